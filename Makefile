@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench lock
+
+demo: .venv/.dev
+	mkdir -p build
+	$(BIN)/surefit fit src/surefit/_examples/british_doctors.parquet --model glm \
+		--family poisson --formula 'deaths ~ C(age) + smoke' --exposure person_years \
+		--out build/doctors.surefit
+	$(BIN)/surefit predict build/doctors.surefit src/surefit/_examples/british_doctors.parquet
+
+test: .venv/.dev
+	$(BIN)/pytest -q
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# make bench JOBS="logistic insurance"
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks $(JOBS)
+
+# Needs uv. Run it after changing the dependencies in pyproject.toml.
+lock:
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
+		pyproject.toml --group dev -o requirements/dev.lock
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
+		pyproject.toml --group bench -c requirements/dev.lock -o requirements/bench.lock
+
+.venv/.dev: pyproject.toml requirements/dev.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q --no-deps -r requirements/dev.lock -e .
+	touch $@
+
+.venv/.bench: .venv/.dev requirements/bench.lock
+	$(BIN)/python -m pip install -q --no-deps -r requirements/bench.lock
+	touch $@

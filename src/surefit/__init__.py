@@ -1,0 +1,42 @@
+"""Classical statistical learning for tables: fast fits and honest error bars."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from surefit import errors as errors
+    from surefit import families as families
+    from surefit._base.model_file import load as load
+    from surefit._examples import load_example as load_example
+    from surefit._linear.glm import GLM as GLM
+    from surefit._linear.least_squares import LinearRegression as LinearRegression
+    from surefit._linear.logistic import LogisticRegression as LogisticRegression
+
+__version__ = "0.1.0"
+
+# Names resolve on first use, so that `import surefit` loads neither Numba nor scikit-learn.
+_HOMES = {
+    "GLM": "surefit._linear.glm",
+    "LinearRegression": "surefit._linear.least_squares",
+    "LogisticRegression": "surefit._linear.logistic",
+    "load": "surefit._base.model_file",
+    "load_example": "surefit._examples",
+}
+_SUBMODULES = ("errors", "families")
+
+__all__ = ["GLM", "LinearRegression", "LogisticRegression", "load", "load_example"]
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, *_SUBMODULES, "__version__"])
+
+
+if not TYPE_CHECKING:  # a visible __getattr__ would let any misspelt name pass a type checker
+
+    def __getattr__(name):
+        if name in _SUBMODULES:
+            return import_module(f"surefit.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'surefit' has no attribute {name!r}")
+        globals()[name] = value = getattr(import_module(_HOMES[name]), name)
+        return value

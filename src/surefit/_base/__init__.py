@@ -1,0 +1,1 @@
+"""What every estimator shares: reading input, roles and the model file."""

@@ -1,0 +1,312 @@
+"""The base class of every estimator: reading input, roles, and saving."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from surefit._base.model_file import save_model
+from surefit._base.roles import (
+    Arguments,
+    Roles,
+    columns_equal_to,
+    read_responses,
+    read_role,
+    require_same_index,
+)
+from surefit._base.sample import Sample, read_sample
+from surefit._data.profile import Profile
+from surefit._data.schema import Imputation, Schema
+from surefit._data.sources import Source, open_table
+from surefit._data.table import Table
+from surefit._formula.parsing import Formula, Name, columns_of, parse_formula
+from surefit._runtime.messages import counted, listed, require_choice, warn
+from surefit._saved import record
+from surefit._types import Array, Floats, Integers
+from surefit.errors import DataError, FormulaError, MissingValueWarning, SurefitError
+
+
+@record
+class Inputs:
+    """What a fitted model remembers of the data that it was given."""
+
+    schema: Schema
+    roles: Roles
+    has_formula: bool
+    has_offset: bool
+    has_exposure: bool
+    drops_nulls: bool
+    n_rows: int
+    n_dropped: int
+    profile: Profile
+    checksums: Floats
+    spans: Floats
+
+    def is_valid(self) -> bool:
+        return self.checksums.ndim == 1 and self.checksums.shape == self.spans.shape
+
+    def describes_same_data(self, other: "Inputs") -> bool:
+        if (self.n_rows, self.checksums.shape) != (other.n_rows, other.checksums.shape):
+            return False
+        # Not to the bit: a response such as log(y) may round differently on another machine.
+        slack = 1e-14 * (np.abs(self.checksums) + self.spans * 2.0**-32 * self.n_rows**0.5)
+        return bool(np.all(np.abs(self.checksums - other.checksums) <= slack))
+
+
+@dataclass(slots=True)
+class Training:
+    inputs: Inputs
+    sample: Sample
+    terms: tuple[tuple[Name, ...], ...] | None  # None without a formula
+    intercept: bool
+    response_names: tuple[str, ...] | None  # if the response came as a table
+
+
+@dataclass(slots=True)
+class NewRows:
+    """Rows to predict. `table` lacks any that get no prediction; its `origin` lists the rest."""
+
+    table: Table
+    offset: Floats | None
+    exposure: Floats | None
+    n_rows: int
+
+    def spread(self, values: Array, blank: Any = np.nan) -> Array:
+        """One result for each of the user's rows."""
+        rows: Integers | None = self.table.origin
+        if rows is None:
+            return values
+        full = np.full((self.n_rows, *values.shape[1:]), blank)
+        full[rows] = values
+        return full
+
+
+class Estimator(BaseEstimator):  # type: ignore[misc]
+    """Subclasses keep what they learn in one record, `_fitted`, whose `inputs` are an `Inputs`."""
+
+    formula: str | None
+    weights: str | None
+    offset: str | None
+    exposure: str | None
+    groups: str | None
+    time: str | None
+    missing: str
+    unseen: str
+    n_jobs: int | None
+
+    _fitted: Any
+    _fitted_type: type
+    _training_arguments: Arguments | None = None
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_fitted" in self.__dict__
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.string = True
+        tags.input_tags.allow_nan = self.missing != "error"
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = dict(super().__getstate__())
+        state.pop("_training_arguments", None)
+        return state
+
+    def _require_fitted(self) -> Any:
+        if "_fitted" not in self.__dict__:
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self._fitted
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns that the model reads as features."""
+        return len(self._require_fitted().inputs.schema.names)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """Their names, if the training table had names."""
+        schema = self._require_fitted().inputs.schema
+        if not schema.named:
+            raise AttributeError("feature_names_in_ is absent: the training table had no names.")
+        return np.array(schema.names, dtype=object)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to a file that `surefit.load` reads.
+
+        The file holds no code and no training rows. It is written whole or not at all.
+        """
+        save_model(
+            Path(path), type(self).__name__, self.get_params(deep=False), self._require_fitted()
+        )
+
+    def _role_columns(self, source: Source, given: Arguments) -> set[str]:
+        columns = set()
+        for role, argument in (
+            ("weights", given.sample_weight),
+            ("offset", given.offset),
+            ("exposure", given.exposure),
+            ("groups", None),
+            ("time", None),
+        ):
+            if (name := getattr(self, role)) is None:
+                continue
+            if not isinstance(name, str):
+                raise SurefitError(
+                    f"{role}= on the constructor must name a column. Pass arrays to fit."
+                )
+            if argument is not None:
+                raise SurefitError(
+                    f"The {role} came twice: as column {name!r}, and as an argument."
+                )
+            source.position(name, f"is given as {role}=")
+            columns.add(name)
+        return columns
+
+    def _resolve_formula(self, source: Source, given: Arguments) -> tuple[Formula, bool]:
+        """The formula, and whether the user gave it. By default, all other columns are features."""
+        reserved = self._role_columns(source, given)
+        named = isinstance(given.y, str)
+        responses = (Name(given.y, True),) if named else columns_equal_to(source, given.y)
+        reserved.update(name.label for name in responses)
+        features = tuple(n for n in source.names if n not in reserved) if reserved else source.names
+        if self.formula is None:
+            if not features:
+                raise DataError(
+                    f"X has 0 feature(s) (shape=({source.n_rows}, 0)) while a minimum of 1 is "
+                    "required. For an intercept alone, use a formula such as 'y ~ 1'."
+                )
+            return Formula(responses, True, (), features), False
+        if not isinstance(self.formula, str):
+            raise FormulaError(f"formula={self.formula!r} must be text, such as 'y ~ x + C(g)'.")
+        formula = parse_formula(self.formula, features)
+        if named and formula.responses not in ((), responses):
+            raise DataError(f"y={given.y!r} differs from the response of {self.formula!r}.")
+        formula = formula._replace(responses=formula.responses or responses)
+        if repeated := [name.label for name in formula.responses if (name,) in formula.terms]:
+            raise FormulaError(f"The response {listed(repeated)} is also a term of the formula.")
+        return formula, True
+
+    def _read_training(self, given: Arguments) -> Training:
+        require_choice("missing", self.missing, ("error", "impute", "drop"))
+        require_choice("unseen", self.unseen, ("mean", "error"))
+        source = open_table(given.X)
+        require_same_index(source, given)
+        formula, has_formula = self._resolve_formula(source, given)
+        if given.y is None and not formula.responses:
+            raise self._no_response()
+        names, terms = formula.feature_columns, formula.terms if has_formula else None
+        table = source.read_columns(names) if has_formula else source.read(names)
+        responses, response_names = read_responses(source, formula.responses, given.y, has_formula)
+        roles = Roles(formula.responses, self.weights, self.offset, self.exposure)
+        drop = self.missing == "drop"
+        sample = read_sample(source, table, responses, roles, given, drop)
+        profile, imputation = Profile.of(sample.table), None
+        if self.missing == "impute" and table.sparse is None:
+            imputation = Imputation.learn(sample.table, sample.weight)
+            sample.table = imputation.apply(sample.table)
+            if terms is not None:
+                terms += tuple((Name(name, True),) for name in imputation.indicators.values())
+        self._require_finite(sample.table)
+        inputs = Inputs(
+            Schema(table.names, table.kinds, source.named, source.names, imputation),
+            roles,
+            has_formula,
+            sample.offset is not None,
+            sample.exposure is not None,
+            drop,
+            sample.table.n_rows,
+            sample.n_dropped,
+            profile,
+            *sample.fingerprint(),
+        )
+        return Training(inputs, sample, terms, formula.intercept, response_names)
+
+    def _no_response(self) -> DataError:
+        return DataError(
+            f"{type(self).__name__} requires y to be passed, but the target y is None. Pass y, or "
+            "name the response in a formula such as 'y ~ x'."
+        )
+
+    def _require_finite(self, table: Table) -> None:
+        if table.is_finite():
+            return
+        remedy = f', which {type(self).__name__} cannot use. Pass missing="drop"'
+        remedy += ' or missing="impute" when fitting.' if table.sparse is None else " when fitting."
+        for name, values in table.non_finite_columns().items():
+            table.require_finite(values, f"Column {name!r}", remedy)
+
+    def _open(self, given: Arguments) -> tuple[Source, Table]:
+        """New data, with the columns and roles that the fit had."""
+        inputs: Inputs = self._require_fitted().inputs
+        source = open_table(given.X)
+        require_same_index(source, given)
+        inputs.schema.match_columns(source, type(self).__name__)
+        for role, was_used, column, argument, neutral in (
+            (
+                "exposure",
+                inputs.has_exposure,
+                inputs.roles.exposure,
+                given.exposure,
+                "1 for a rate",
+            ),
+            ("offset", inputs.has_offset, inputs.roles.offset, given.offset, "0 for none"),
+        ):
+            if argument is not None and not was_used:
+                raise DataError(f"This model was fitted without an {role}, so it cannot take one.")
+            if was_used and argument is None and (column is None or column not in source):
+                where = "" if column is None else f"add the column {column!r}, or "
+                raise DataError(
+                    f"This model was fitted with an {role}, and needs one to predict: {where}pass "
+                    f"{role}= (use {role}={neutral})."
+                )
+        return source, inputs.schema.read(source, whole=not inputs.has_formula)
+
+    def _read_new_rows(self, given: Arguments) -> NewRows:
+        """The table's numbers are left for the caller to check with `_require_finite`."""
+        source, table = self._open(given)
+        inputs: Inputs = self._fitted.inputs
+        offset = read_role(source, "offset", inputs.roles.offset, given.offset)
+        exposure = read_role(source, "exposure", inputs.roles.exposure, given.exposure)
+        arrays: list[Any] = [role and role.column.values for role in (offset, exposure)]
+        if inputs.drops_nulls:
+            table, arrays = _without_nulls(table, arrays)
+        for role, values in zip((offset, exposure), arrays, strict=True):
+            if role is not None and not np.isfinite(values).all():
+                table.require_finite(values, role.label, ". Fill them in.")
+        if exposure is not None and (arrays[1] < 0).any():
+            found = table.locate(arrays[1] < 0, "negative value", f"{arrays[1].min():g}")
+            raise DataError(f"{exposure.label} has {found}. Correct them.")
+        return NewRows(table, arrays[0], arrays[1], source.n_rows)
+
+    def _read_scored_rows(self, given: Arguments) -> Sample:
+        source, table = self._open(given)
+        inputs: Inputs = self._fitted.inputs
+        names = tuple(Name(*name) for name in inputs.roles.responses)
+        if isinstance(given.y, str):
+            names = (Name(given.y, True),)
+        if given.y is None and not (names and all(c in source for c in columns_of(names))):
+            raise self._no_response()
+        responses, _ = read_responses(source, names, given.y, inputs.has_formula)
+        return read_sample(source, table, responses, inputs.roles, given, inputs.drops_nulls)
+
+
+def _without_nulls(table: Table, arrays: list[Any]) -> tuple[Table, list[Any]]:
+    nulls = table.null_number_rows()
+    for values in arrays:
+        nulls |= False if values is None else np.isnan(values)
+    if not nulls.any():
+        return table, arrays
+    columns = [
+        name for name, values in table.non_finite_columns().items() if np.isnan(values).any()
+    ]
+    warn(
+        f"No prediction for {counted(int(nulls.sum()), 'row')} with missing values in "
+        f'{listed(columns) or "the offset or exposure"}. Fit with missing="impute" to get one.',
+        MissingValueWarning,
+    )
+    rows = np.flatnonzero(~nulls)
+    return table.take(rows), [None if values is None else values[rows] for values in arrays]

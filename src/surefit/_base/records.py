@@ -1,0 +1,78 @@
+"""Records as JSON and arrays, and back again with every field checked against its annotation."""
+
+import functools
+import math
+import types
+import typing
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from surefit._saved import RECORDS
+from surefit._types import Array
+from surefit.errors import ModelFileError
+
+
+def encode(value: Any, keep_array: Callable[[Array], str]) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": repr(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
+        return {"array": keep_array(value)}
+    if isinstance(value, tuple):
+        return [encode(item, keep_array) for item in value]
+    if isinstance(value, dict):
+        return {"dict": {key: encode(item, keep_array) for key, item in value.items()}}
+    if RECORDS.get(type(value).__name__) is type(value):
+        return {"record": type(value).__name__, **encode(vars(value), keep_array)}
+    raise ModelFileError(
+        f"Cannot save {value!r:.80}: a model file holds data, never code. Give families and links "
+        "by name, or use pickle, for files that you trust."
+    )
+
+
+def decode(stored: Any, load_array: Callable[[str], Array]) -> Any:
+    """Raises ValueError, TypeError or KeyError if `stored` is not what `encode` writes."""
+    if isinstance(stored, list):
+        return tuple(decode(item, load_array) for item in stored)
+    if not isinstance(stored, dict):
+        return stored
+    if "float" in stored:
+        return float(stored["float"])
+    if "array" in stored:
+        return load_array(stored["array"])
+    fields = {key: decode(item, load_array) for key, item in dict(stored["dict"]).items()}
+    if "record" not in stored:
+        return fields
+    cls = RECORDS[stored["record"]]
+    built = cls(**fields)
+    for name, hint in _hints(cls).items():
+        if not _conforms(fields[name], hint):
+            raise ValueError(f"{cls.__name__}.{name} has the wrong type")
+    if hasattr(built, "is_valid") and not built.is_valid():
+        raise ValueError(f"the parts of its {cls.__name__} do not agree")
+    return built
+
+
+_hints = functools.cache(typing.get_type_hints)
+
+
+def _conforms(value: Any, hint: Any) -> bool:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):
+        return any(_conforms(value, option) for option in arguments)
+    if origin is Literal:
+        return isinstance(value, str) and value in arguments
+    if origin is tuple and isinstance(value, tuple):
+        wanted = arguments[:1] * len(value) if arguments[-1] is Ellipsis else arguments
+        return len(wanted) == len(value) and all(map(_conforms, value, wanted))
+    if origin is dict and isinstance(value, dict):
+        return all(_conforms(item, arguments[1]) for item in value.values())
+    if isinstance(value, np.ndarray):
+        is_array = origin is np.ndarray or getattr(origin, "__name__", "") == "NDArray"
+        return is_array and ("float64" not in str(hint) or value.dtype == np.float64)
+    return type(value) is hint or (hint is float and type(value) is int)

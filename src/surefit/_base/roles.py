@@ -1,0 +1,146 @@
+"""The response, weights, offset and exposure: as columns of the table, or as vectors beside it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from surefit._data.categories import Categories
+from surefit._data.columns import Column
+from surefit._data.sources import Source, read_vectors
+from surefit._formula.parsing import Name, columns_of
+from surefit._formula.variables import variable
+from surefit._saved import record
+from surefit._types import Mask
+from surefit.errors import DataError
+
+
+@record
+class Roles:
+    """The columns that play each role, where the table holds them."""
+
+    responses: tuple[tuple[str, bool], ...]
+    weights: str | None
+    offset: str | None
+    exposure: str | None
+
+
+class Arguments(NamedTuple):
+    """What the user passed to `fit`, `score` or `predict`."""
+
+    X: Any
+    y: Any = None
+    sample_weight: Any = None
+    exposure: Any = None
+    offset: Any = None
+
+
+class Vector(NamedTuple):
+    label: str  # how messages refer to it
+    column: Column
+    nulls: Mask | None = None  # of the columns that it was computed from
+
+
+def require_same_index(source: Source, arguments: Arguments) -> None:
+    """Rows are paired by position, so pandas labels that disagree mean a mistake."""
+    owner, index = "X", source.index
+    for position in range(1, len(arguments)):
+        if isinstance(values := arguments[position], pd.Series | pd.DataFrame):
+            name = arguments._fields[position]
+            if index is None:
+                owner, index = name, values.index
+            elif len(index) == len(values) and not index.equals(values.index):
+                raise DataError(
+                    f"The index of {name} differs from the index of {owner}, so their rows may not "
+                    f"match. Align them with {name}.loc[{owner}.index], or pass {name}.to_numpy() "
+                    "to pair rows by position."
+                )
+
+
+def _given_vectors(
+    values: Any, label: str, n_rows: int
+) -> tuple[list[Vector], tuple[str, ...] | None]:
+    columns, names = read_vectors(values, label)
+    for _, found in columns:
+        if (length := len(found.codes if isinstance(found, Categories) else found)) != n_rows:
+            raise DataError(f"X has {n_rows:,} rows, but {label} has {length:,}. They must match.")
+    return [Vector(label, column) for column in columns], names
+
+
+def read_role(source: Source, role: str, name: str | None, given: Any) -> Vector | None:
+    """A numeric role, from the argument `given` if there is one, else from the column `name`."""
+    if given is None:
+        if name is None:
+            return None
+        column = source.column(name, f"the model uses as its {role}")
+        vector = Vector(f"The {role} column {name!r}", column)
+    else:
+        label = "sample_weight" if role == "weights" else role
+        if isinstance(given, str):
+            raise DataError(
+                f"To use a column as the {role}, pass {role}={given!r} to the constructor."
+            )
+        if isinstance(given, int | float | np.number):
+            given = np.full(source.n_rows, given, np.float64)
+        vectors, _ = _given_vectors(given, label, source.n_rows)
+        if len(vectors) != 1:
+            raise DataError(f"{label} must have one value for each row, not {len(vectors)}.")
+        vector = vectors[0]
+    kind, values = vector.column
+    if isinstance(values, Categories) or kind == "date":
+        raise DataError(f"{vector.label} must hold numbers, not text, categories or dates.")
+    return Vector(vector.label, Column("number", values.astype(np.float64, copy=False)))
+
+
+def _evaluate_response(source: Source, name: Name) -> Vector:
+    used = {column: source.column(column, "is the response") for column in columns_of((name,))}
+    label = f"The response {name.label!r}"
+    if name.is_column:
+        return Vector(label, used[name.label])
+    nulls = np.any([column.nulls() for column in used.values()], axis=0)
+    column = variable(*name).evaluate(used)
+    if nulls.any() and not isinstance(column.values, Categories):
+        column = Column(column.kind, np.where(nulls, np.nan, column.values))
+    return Vector(label, column, nulls)
+
+
+def read_responses(
+    source: Source, names: tuple[Name, ...], y: Any, must_agree: bool
+) -> tuple[list[Vector], tuple[str, ...] | None]:
+    """The responses, and their names if there can be several."""
+    if y is not None and not isinstance(y, str):
+        given, given_names = _given_vectors(y, "y", source.n_rows)
+        if names and must_agree and all(column in source for column in columns_of(names)):
+            own = [_evaluate_response(source, name).column for name in names]
+            if len(own) != len(given) or not all(map(same_values, own, (v.column for v in given))):
+                raise DataError(
+                    f"y differs from the formula's response, {' + '.join(n.label for n in names)}. "
+                    "Leave y out: the formula supplies it."
+                )
+        return given, given_names
+    labels = tuple(name.label for name in names) if len(names) > 1 else None
+    return [_evaluate_response(source, name) for name in names], labels
+
+
+def same_values(first: Column, second: Column) -> bool:
+    a, b = first.values, second.values
+    if not isinstance(a, Categories) and not isinstance(b, Categories):
+        return np.array_equal(a, b) or bool(np.allclose(a, b, rtol=1e-12, atol=0, equal_nan=True))
+    a, b = (np.array(v.levels, object)[v.codes] if isinstance(v, Categories) else v for v in (a, b))
+    return bool(np.all(a == b))
+
+
+def columns_equal_to(source: Source, y: Any) -> tuple[Name, ...]:
+    """The columns of X that `y` is, by name and by value, and that must not become features."""
+    if y is None or not source.named:
+        return ()
+    labels = getattr(y, "columns", None)
+    labels = [getattr(y, "name", None)] if labels is None else list(labels)
+    if not any(str(label) in source for label in labels):
+        return ()
+    vectors, _ = _given_vectors(y, "y", source.n_rows)
+    return tuple(
+        Name(str(label), True)
+        for label, vector in zip(labels, vectors, strict=True)
+        if str(label) in source and same_values(source.column(str(label)), vector.column)
+    )

@@ -1,0 +1,181 @@
+"""The `surefit` command. Heavy imports wait until a command runs, so that `--help` is quick."""
+
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import surefit
+from surefit.errors import SurefitError
+
+app = typer.Typer(
+    help="Fit statistical models to tables, and predict with them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+class Model(StrEnum):
+    GLM = "glm"
+
+
+Data = Annotated[Path, typer.Argument(help="A CSV or Parquet file.")]
+Encoding = Annotated[str, typer.Option(help="Of a CSV file.")]
+SkipRows = Annotated[int, typer.Option(min=0, help="Lines above a CSV file's header.")]
+Decimal = Annotated[str | None, typer.Option(help="The decimal mark, . or , where in doubt.")]
+DateFormat = Annotated[str | None, typer.Option(help="For dates that are not ISO, as in %d/%m/%Y.")]
+
+# The library's messages speak Python; here they name flags, and count data rows from 1.
+_FLAGS = "missing|unseen|family|link|alpha|power|theta|weights|weight_type|cov|max_iter|n_jobs"
+_REWORDINGS = (
+    (r"pass exposure= \(use exposure=1 for a rate\)", "pass --rate"),
+    (r", or pass offset= \(use offset=0 for none\)", ""),
+    (r"use LogisticRegression", "use --family binomial or --family multinomial"),
+    (r"\b(pass|Pass) alpha > 0", r"\1 --alpha above 0"),
+    (r"Raise max_iter", "Raise --max-iter"),
+    (rf"""\b({_FLAGS})=["']?([\w.+-]*\w)["']?""", lambda m: f"--{m[1].replace('_', '-')} {m[2]}"),
+    (r"\bfirst at row (\d+)", lambda m: f"first at data row {int(m[1]) + 1}"),
+)
+
+
+def _say(kind: str, message: object) -> None:
+    text = " ".join(str(message).split("\n"))
+    for pattern, replacement in _REWORDINGS:
+        text = re.sub(pattern, replacement, text)
+    print(f"{kind}: {''.join(c if c.isprintable() else ' ' for c in text)}", file=sys.stderr)
+
+
+@contextmanager
+def _reporting() -> Iterator[None]:
+    """Turn any failure into one line and a non-zero exit, and warnings into one line each."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        try:
+            yield
+            sys.stdout.flush()
+        except BrokenPipeError:  # the reader, such as head, has seen enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except Exception as error:
+            _say("error", _describe(error))
+            raise typer.Exit(1) from None
+    for message in dict.fromkeys(str(w.message) for w in caught):
+        _say("warning", message)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, SurefitError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    if isinstance(error, MemoryError):
+        return "There is not enough memory. Use fewer rows, columns or levels."
+    return f"surefit failed unexpectedly, which is a bug: {type(error).__name__}: {error}"
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"surefit {surefit.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def fit(
+    data: Data,
+    target: Annotated[str | None, typer.Option(help="The response column.")] = None,
+    model: Annotated[Model, typer.Option(help="The kind of model.")] = Model.GLM,
+    formula: Annotated[
+        str | None, typer.Option(help="As in 'y ~ s(age) + area'. [default: all other columns]")
+    ] = None,
+    family: Annotated[
+        str | None,
+        typer.Option(
+            help="gaussian, binomial, multinomial, poisson, quasipoisson, negative_binomial, "
+            "gamma, inverse_gaussian or tweedie. [default: guessed from the response]"
+        ),
+    ] = None,
+    link: Annotated[str | None, typer.Option(help="[default: the family's]")] = None,
+    power: Annotated[float | None, typer.Option(help="Tweedie's. [default: 1.5]")] = None,
+    theta: Annotated[
+        float | None, typer.Option(help="Negative binomial's. [default: estimated]")
+    ] = None,
+    exposure: Annotated[str | None, typer.Option(help="A column that multiplies the mean.")] = None,
+    offset: Annotated[
+        str | None, typer.Option(help="A column added to the linear predictor.")
+    ] = None,
+    weights: Annotated[str | None, typer.Option(help="A column of row weights.")] = None,
+    weight_type: Annotated[
+        str, typer.Option(help="precision, frequency or sampling.")
+    ] = "precision",
+    alpha: Annotated[float, typer.Option(help="Ridge penalty.")] = 0.0,
+    cov: Annotated[str | None, typer.Option(help="Standard errors: classical or HC0.")] = None,
+    missing: Annotated[str, typer.Option(help="Null numbers: error, drop or impute.")] = "error",
+    unseen: Annotated[str, typer.Option(help="New levels at prediction: mean or error.")] = "mean",
+    categorical: Annotated[
+        list[str] | None, typer.Option(help="A column of codes to read as text. Repeatable.")
+    ] = None,
+    drop: Annotated[
+        list[str] | None, typer.Option(help="A column to leave out. Repeatable.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="Where to save the model.")] = None,
+    max_iter: Annotated[int, typer.Option(help="The most Newton steps.")] = 100,
+    n_jobs: Annotated[int | None, typer.Option(help="Threads. [default: all cores]")] = None,
+    encoding: Encoding = "utf-8",
+    skip_rows: SkipRows = 0,
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
+) -> None:
+    """Fit a model to DATA, print its summary, and save it."""
+    given = {
+        "formula": formula, "link": link, "power": power, "theta": theta, "exposure": exposure,
+        "offset": offset, "weights": weights, "weight_type": weight_type, "alpha": alpha,
+        "cov": cov, "missing": missing, "unseen": unseen, "max_iter": max_iter, "n_jobs": n_jobs,
+    }  # fmt: skip
+    with _reporting():
+        from surefit._cli import commands
+
+        reading = commands.Reading(data, encoding, skip_rows, decimal, date_format)
+        parameters = {name: value for name, value in given.items() if value is not None}
+        commands.fit(reading, target, family, out, categorical or [], drop or [], parameters)
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(help="A file saved by `surefit fit` or `save`.")],
+    data: Data,
+    out: Annotated[
+        Path | None, typer.Option(help="A CSV or Parquet file. [default: standard output]")
+    ] = None,
+    rate: Annotated[bool, typer.Option("--rate", help="Predict for one unit of exposure.")] = False,
+    encoding: Encoding = "utf-8",
+    skip_rows: SkipRows = 0,
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
+) -> None:
+    """Write one prediction for each row of DATA."""
+    with _reporting():
+        from surefit._cli import commands
+
+        reading = commands.Reading(data, encoding, skip_rows, decimal, date_format)
+        commands.predict(model, reading, out, rate)
+
+
+def main() -> None:
+    app(prog_name="surefit")

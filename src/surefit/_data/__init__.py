@@ -1,0 +1,1 @@
+"""The input layer: any table in, typed columns and a remembered schema out."""

@@ -1,0 +1,157 @@
+"""One column of any library, as numbers or categories."""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from surefit._data.categories import Categories, categories_from_codes, categories_from_values
+from surefit._types import Array, Mask
+from surefit.errors import DataError
+
+# Dates count days since 1970 in UTC, and durations count days. "empty" is all null, of no type.
+Kind = Literal["number", "boolean", "date", "duration", "category", "empty"]
+
+_DAY = np.timedelta64(1, "D")
+_NUMBER_TYPES = {"integer", "floating", "mixed-integer-float", "decimal"}
+_DATE_TYPES = {"date", "datetime", "datetime64"}
+
+
+class Column(NamedTuple):
+    kind: Kind
+    values: Array | Categories  # null numbers are NaN
+
+    def nulls(self) -> Mask:
+        values = self.values
+        return values.nulls() if isinstance(values, Categories) else np.isnan(values)
+
+    def take(self, rows: Array) -> "Column":
+        return Column(self.kind, self.values.take(rows))
+
+
+def as_categories(column: Column) -> Categories:
+    if isinstance(column.values, Categories):
+        return column.values
+    codes, levels = categories_from_values(column.values)
+    if column.kind == "date":
+        levels = tuple(None if days is None else _iso_date(float(days)) for days in levels)
+    elif column.kind == "boolean":
+        levels = tuple(None if level is None else bool(level) for level in levels)
+    return Categories(codes, levels)
+
+
+def _iso_date(days: float) -> str:
+    return str(np.datetime_as_string(np.datetime64(round(days * 86_400_000), "ms"), unit="auto"))
+
+
+def from_numpy(values: Array, name: str) -> Column:
+    kind = values.dtype.kind
+    if kind in "fiu":
+        return Column("number", values)
+    if kind == "b":
+        return Column("boolean", values)
+    if kind == "M":
+        return Column("date", (values - np.datetime64(0, "D")) / _DAY)
+    if kind == "m":
+        return Column("duration", values / _DAY)
+    if kind in "UST":
+        return Column("category", categories_from_values(values.astype(object)))
+    if kind == "O":
+        return _from_objects(values, name)
+    if kind == "c":
+        raise DataError(f"Complex data not supported: {name} holds complex numbers.")
+    raise _unsupported(name, values.dtype)
+
+
+def _from_objects(values: Array, name: str) -> Column:
+    inferred = pd.api.types.infer_dtype(values, skipna=True)
+    if inferred in ("string", "bytes", "period", "interval", "time"):
+        return Column("category", categories_from_values(values))
+    nulls = pd.isna(values)
+    if nulls.all():
+        return Column("empty", np.full(len(values), np.nan))
+    inferred = pd.api.types.infer_dtype(values[~nulls])
+    if inferred == "string":
+        return Column("category", categories_from_values(values))
+    if inferred in _NUMBER_TYPES or inferred == "boolean":
+        plain = not nulls.any() and inferred in ("integer", "boolean")
+        numbers = np.array(values.tolist()) if plain else np.where(nulls, np.nan, values)
+        numbers = numbers.astype(np.float64) if numbers.dtype == object else numbers
+        return Column("boolean" if inferred == "boolean" else "number", numbers)
+    if inferred in _DATE_TYPES:
+        return from_pandas(pd.Series(pd.to_datetime(values, utc=True)), name)
+    if inferred in ("timedelta", "timedelta64"):
+        return from_numpy(pd.to_timedelta(values).to_numpy(), name)
+    return _from_mixed(values, nulls, name)
+
+
+def _from_mixed(values: Array, nulls: Mask, name: str) -> Column:
+    (rows,) = np.nonzero(~nulls)
+    is_number = np.array(
+        [isinstance(values[row], int | float | np.number | np.bool_) for row in rows]
+    )
+    if is_number.all():
+        return Column("number", np.where(nulls, np.nan, values).astype(np.float64))
+    if not is_number.any():
+        row = next(row for row in rows if not isinstance(values[row], str))
+    else:
+        row = rows[np.argmax(is_number != (is_number.mean() >= 0.5))]
+    raise DataError(
+        f"Cannot read {name} as all numbers, all text or all dates: row {row} holds "
+        f"{values[row]!r:.60}. Correct that value, or convert the column with astype(str) if it "
+        "holds categories."
+    )
+
+
+def from_pandas(series: Any, name: str) -> Column:
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype):
+        return from_numpy(series.values, name)
+    if isinstance(dtype, pd.CategoricalDtype):
+        codes, levels = series.array.codes, dtype.categories.tolist()
+        return Column("category", categories_from_codes(codes, levels, keep_order=True))
+    if isinstance(series.array, pd.arrays.ArrowExtensionArray):
+        return from_arrow(pa.array(series.array), name)
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return from_numpy(series.dt.tz_convert(None).to_numpy(), name)
+    if dtype.kind in "fiub":
+        values = (
+            series.to_numpy(np.float64, na_value=np.nan) if series.hasnans else series.to_numpy()
+        )
+        return Column("boolean" if dtype.kind == "b" else "number", values)
+    return _from_objects(series.to_numpy(object), name)
+
+
+def from_arrow(array: Any, name: str) -> Column:
+    kind, is_a = array.type, pa.types
+    if is_a.is_string(kind) or is_a.is_large_string(kind) or is_a.is_string_view(kind):
+        return _from_dictionary(pc.dictionary_encode(array))
+    if is_a.is_dictionary(kind):
+        return _from_dictionary(array)
+    if is_a.is_null(kind):
+        return Column("empty", np.full(len(array), np.nan))
+    if is_a.is_nested(kind):
+        raise _unsupported(name, kind)
+    if is_a.is_boolean(kind) and array.null_count:
+        return Column("boolean", array.cast(pa.float64()).to_numpy(zero_copy_only=False))
+    if is_a.is_decimal(kind):  # by way of text, as the direct cast does not round correctly
+        array = array.cast(pa.string()).cast(pa.float64())
+    return from_numpy(array.to_numpy(zero_copy_only=False), name)
+
+
+def _from_dictionary(array: Any) -> Column:
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    indices = array.indices.cast(pa.int32())
+    codes = (indices.fill_null(-1) if indices.null_count else indices).to_numpy()
+    levels = array.dictionary.to_pylist()
+    return Column("category", categories_from_codes(codes, levels, array.type.ordered))
+
+
+def _unsupported(name: str, dtype: object) -> DataError:
+    return DataError(
+        f"Cannot use {name}, whose type is {dtype}. Columns must hold numbers, text, categories, "
+        "booleans or dates: convert it or leave it out."
+    )

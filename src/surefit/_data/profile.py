@@ -1,0 +1,49 @@
+"""A small description of each training column, kept so that later data can be compared with it."""
+
+import numpy as np
+
+from surefit._data.categories import Level
+from surefit._data.table import Table
+from surefit._saved import record
+from surefit._types import Floats
+
+_SAMPLED_ROWS = 1024
+_MOST_SAMPLED_CELLS = 1_000_000
+_QUANTILES = 17
+_MOST_LEVELS = 32
+
+
+@record
+class LevelShares:
+    """The commonest levels of a categorical column."""
+
+    levels: tuple[Level, ...]
+    shares: Floats
+
+
+@record
+class Profile:
+    """From evenly spaced rows. Each column is sorted alone, so no training row can be rebuilt."""
+
+    quantiles: Floats  # (quantile, numeric column), evenly spaced; nulls sort last
+    nonzero_shares: Floats | None  # of sparse columns
+    categories: dict[str, LevelShares]
+
+    @classmethod
+    def of(cls, table: Table) -> "Profile":
+        numbers = table.numbers
+        wanted = max(_QUANTILES, min(_SAMPLED_ROWS, _MOST_SAMPLED_CELLS // (numbers.width + 1)))
+        step = -(-table.n_rows // wanted)
+        nonzero_shares = None
+        if table.sparse is not None:
+            sample = table.sparse[::step]
+            nonzero_shares = (
+                np.bincount(sample.indices, minlength=sample.shape[1]) / sample.shape[0]
+            )
+        categories = {}
+        for name, (codes, levels) in table.categories.items():
+            counts = np.bincount(codes[::step])
+            common = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
+            shares = counts[common] / counts.sum()
+            categories[name] = LevelShares(tuple(levels[code] for code in common), shares)
+        return cls(numbers.sampled_quantiles(step, _QUANTILES), nonzero_shares, categories)

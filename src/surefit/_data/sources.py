@@ -1,0 +1,233 @@
+"""The user's table, opened but not yet read. Only the columns that a model uses are converted."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import scipy.sparse
+
+from surefit._data.columns import Column, Kind, from_arrow, from_numpy, from_pandas
+from surefit._data.numbers import Numbers
+from surefit._data.table import Table
+from surefit._runtime.messages import suggestion
+from surefit._runtime.threads import parallel_map
+from surefit._types import Array
+from surefit.errors import DataError
+
+_LEAST_THREADED_ROWS = 20_000
+_MOST_COPIED_ROWS = 2_000  # up to here, one copy of a frame costs less than a look-up a column
+
+
+class Source(ABC):
+    """Columns by name. Those of an array are called x0, x1 and so on."""
+
+    names: tuple[str, ...]
+    n_rows: int
+    named = False  # whether the user gave the names
+    index: Any = None  # pandas row labels
+
+    @abstractmethod
+    def _column_at(self, position: int, label: str) -> Column: ...
+
+    @functools.cached_property
+    def _positions(self) -> dict[str, int]:
+        positions = {name: position for position, name in enumerate(self.names)}
+        if len(positions) < len(self.names):
+            positions |= {name: -1 for name, count in Counter(self.names).items() if count > 1}
+        return positions
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._positions
+
+    def position(self, name: str, purpose: str = "the model uses") -> int:
+        position = self._positions.get(name)
+        if position is None:
+            raise DataError(
+                f"The table has no column {name!r}, which {purpose}. {suggestion(name, self.names)}"
+            )
+        if position < 0:
+            raise DataError(f"The table has several columns named {name!r}. Rename or drop one.")
+        return position
+
+    def column(self, name: str, purpose: str = "the model uses") -> Column:
+        return self._column_at(self.position(name, purpose), f"column {name!r}")
+
+    def read_columns(self, names: Sequence[str]) -> Table:
+        if self.n_rows < _LEAST_THREADED_ROWS:
+            columns = [self.column(name) for name in names]
+        else:
+            columns = parallel_map(self.column, names)
+        return Table.of_columns(self.n_rows, dict(zip(names, columns, strict=True)))
+
+    def read(self, names: tuple[str, ...]) -> Table:
+        """As `read_columns`, but a matrix stays in one piece, and a sparse one stays sparse."""
+        return self.read_columns(names)
+
+    def rename(self, names: tuple[str, ...]) -> None:
+        self.names = names
+        self.__dict__.pop("_positions", None)
+
+
+@functools.lru_cache(maxsize=8)
+def _positional_names(width: int) -> tuple[str, ...]:
+    return tuple(f"x{position}" for position in range(width))
+
+
+def _matrix_table(names: tuple[str, ...], matrix: Array) -> Table:
+    kind: Kind = "boolean" if matrix.dtype.kind == "b" else "number"
+    return Table(names, (kind,) * len(names), Numbers(len(matrix), [matrix]))
+
+
+class _MatrixSource(Source):
+    def __init__(self, matrix: Array) -> None:
+        self._matrix = matrix
+        self.n_rows, self.names = len(matrix), _positional_names(matrix.shape[1])
+
+    def _column_at(self, position: int, label: str) -> Column:
+        return from_numpy(self._matrix[:, position], label)
+
+    def read(self, names: tuple[str, ...]) -> Table:
+        if self._matrix.dtype.kind in "fiub" and names == self.names:
+            return _matrix_table(names, self._matrix)
+        return self.read_columns(names)
+
+
+class _SparseSource(Source):
+    def __init__(self, matrix: Any) -> None:
+        if matrix.dtype.kind == "c":
+            raise DataError("Complex data not supported: X holds complex numbers.")
+        # In float64 first, or duplicate entries would be summed in a type that can overflow.
+        if matrix.format == "coo":
+            matrix = scipy.sparse.coo_array(
+                (matrix.data.astype(float), matrix.coords), matrix.shape
+            )
+        matrix = scipy.sparse.csr_array(matrix, dtype=np.float64)
+        matrix.check_format(full_check=True)  # kernels trust the indices
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+        self._matrix = matrix
+        self.n_rows, self.names = matrix.shape[0], _positional_names(matrix.shape[1])
+
+    def _column_at(self, position: int, label: str) -> Column:
+        return Column("number", self._matrix[:, [position]].toarray()[:, 0])
+
+    def read(self, names: tuple[str, ...]) -> Table:
+        matrix = self._matrix
+        if names != self.names:
+            matrix = matrix[:, [self.position(name) for name in names]]
+            matrix.sort_indices()
+        kind: Kind = "number"
+        return Table(names, (kind,) * len(names), Numbers(self.n_rows), sparse=matrix)
+
+
+class _PandasSource(Source):
+    def __init__(self, frame: Any) -> None:
+        self._frame, self.index, self.n_rows = frame, frame.index, len(frame)
+        self._labels = frame.columns.tolist()
+        self.names = tuple(map(str, self._labels))
+        self.named = self._labels != list(range(len(self._labels)))
+
+    def _column_at(self, position: int, label: str) -> Column:
+        return from_pandas(self._frame[self._labels[position]], label)
+
+    def read(self, names: tuple[str, ...]) -> Table:
+        whole = names == self.names and len(self._positions) == len(names)
+        if whole and self.n_rows <= _MOST_COPIED_ROWS:
+            dtypes = set(self._frame.dtypes.tolist())
+            if all(isinstance(dtype, np.dtype) and dtype.kind in "fi" for dtype in dtypes):
+                return _matrix_table(names, self._frame.to_numpy(np.float64))
+        return self.read_columns(names)
+
+
+class _NarwhalsSource(Source):
+    named = True
+
+    def __init__(self, frame: Any) -> None:
+        self._frame, self._labels = frame, tuple(frame.columns)
+        self.n_rows, self.names = len(frame), self._labels
+
+    def _column_at(self, position: int, label: str) -> Column:
+        return _from_narwhals(self._frame.get_column(self._labels[position]), label)
+
+
+def _from_narwhals(series: Any, label: str) -> Column:
+    if series.dtype == nw.Object:
+        return from_numpy(series.to_numpy(), label)
+    return from_arrow(series.to_arrow(), label)
+
+
+def _as_array(values: Any, label: str) -> Array:
+    if isinstance(values, np.ma.MaskedArray):
+        filled: Array = values.data.astype(object)
+        filled[np.ma.getmaskarray(values)] = None
+        return filled
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise DataError(f"The rows of {label} differ in length.") from error
+    # NumPy would turn the numbers of a mixed list into text.
+    from_list = array.dtype.kind in "US" and isinstance(values, list | tuple)
+    return np.array(values, dtype=object) if from_list else array
+
+
+def open_table(X: Any) -> Source:
+    if type(X) is np.ndarray and X.ndim == 2:
+        return _MatrixSource(X)
+    if isinstance(X, pd.DataFrame):
+        return _PandasSource(X)
+    if scipy.sparse.issparse(X):
+        _require_two_dimensions(X, X.ndim)
+        return _SparseSource(X)
+    if isinstance(X, Mapping) or (isinstance(X, np.ndarray) and X.dtype.names):
+        return _PandasSource(pd.DataFrame(X))
+    if isinstance(X, pa.RecordBatch):
+        X = pa.table(X)
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        frame = frame.collect()
+    if isinstance(frame, nw.DataFrame):
+        return _NarwhalsSource(frame)
+    matrix = _as_array(X, "X")
+    _require_two_dimensions(X, matrix.ndim)
+    return _MatrixSource(matrix)
+
+
+def _require_two_dimensions(X: Any, ndim: int) -> None:
+    if ndim == 1:
+        raise DataError(
+            "X must be a table, but it has one dimension. Reshape your data with "
+            "X.reshape(-1, 1) if it is one column, or X.reshape(1, -1) if it is one row."
+        )
+    if ndim != 2:
+        raise DataError(
+            f"X must be a data frame or a 2-D array, not a {ndim}-D {type(X).__name__}."
+        )
+
+
+def read_vectors(values: Any, label: str) -> tuple[list[Column], tuple[str, ...] | None]:
+    """The columns of a vector or table given beside X, and their names if it is a table."""
+    if isinstance(values, pd.Series):
+        return [from_pandas(values, label)], None
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return [from_arrow(values, label)], None
+    if type(values) is not np.ndarray:
+        if isinstance(values, pd.api.extensions.ExtensionArray | pd.Index):
+            return [from_pandas(pd.Series(values), label)], None
+        native = nw.from_native(values, pass_through=True, allow_series=True)
+        if isinstance(native, nw.Series):
+            return [_from_narwhals(native, label)], None
+        if not (isinstance(native, nw.DataFrame) or scipy.sparse.issparse(values)):
+            values = _as_array(values, label)
+    if isinstance(values, np.ndarray) and values.ndim != 2:
+        if values.ndim != 1:
+            raise DataError(f"{label} must have one value for each row, not shape {values.shape}.")
+        return [from_numpy(values, label)], None
+    source = open_table(values)
+    return [source.column(name) for name in source.names], source.names

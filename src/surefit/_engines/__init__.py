@@ -1,0 +1,1 @@
+"""Solvers and inference. They see designs and losses, never tables."""

@@ -1,0 +1,252 @@
+"""From a design and a loss to certified coefficients, each marked as estimated or not."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal
+
+import numpy as np
+
+from surefit._design.design import Design, as_matrix
+from surefit._design.scaling import Scaling
+from surefit._engines.basis import Basis, find_basis
+from surefit._engines.boundary import follow_barrier, reachable_edge, touches_edge
+from surefit._engines.covariance import inverse_information, sandwich
+from surefit._engines.losses import FamilyLoss, Loss
+from surefit._engines.newton import Solution
+from surefit._engines.objective import Factored, Objective, Point, Ridge
+from surefit._engines.row_space import has_few_distinct_rows, row_space
+from surefit._engines.separation import Limit
+from surefit._engines.softmax import SoftmaxLoss
+from surefit._engines.starting import first_coef, fit_sample, null_point
+from surefit._engines.theta import estimate_theta
+from surefit._types import Array, Floats, Mask
+
+MOST_COEFFICIENTS = 12_000  # of an unpenalised fit, whose Hessian is formed
+MOST_WIDE_CELLS = 250_000_000
+
+# Rounding may be magnified this much before the basis is changed: standard errors then keep
+# eleven digits. A penalised fit has none, and its Newton steps refine the coefficients.
+_MOST_AMPLIFICATION = 1e5
+_MOST_PENALISED_AMPLIFICATION = 1e10
+_LEAST_IMPLICIT_ORDER = 300
+
+
+class Standing(IntEnum):
+    ESTIMATED = 0
+    ALIASED = 1
+    SEPARATED = 2
+
+
+# Why a fit is or is not an ordinary maximum of the likelihood.
+Kind = Literal["regular", "penalised", "minimum_norm", "boundary"]
+
+
+@dataclass(slots=True)
+class Request:
+    alpha: float = 0.0
+    standardised: Mask | None = None  # the columns that the penalty or the norm sees scaled
+    sandwich: bool = False
+    repeats: Floats | None = None  # frequency weights
+    estimate_theta: bool = False
+    max_iter: int = 100
+
+
+@dataclass(slots=True)
+class Fit:
+    coef: Floats  # (output, column), in the user's units
+    standing: Array  # of each coefficient
+    kind: Kind
+    rank: int
+    loss: Loss  # with theta as estimated
+    totals: Floats
+    null_deviance: Floats  # for each total that is a deviance
+    # (1 or output, n, n), to be multiplied by the dispersion unless it is a sandwich.
+    covariance: Floats | None
+    converged: bool
+    decrement: float
+    iterations: int
+    separated_rows: Mask | None = None
+    theta_error: float = math.nan
+
+
+def is_solvable(design: Design, loss: Loss, request: Request) -> bool:
+    """Whether the problem is within the size limits."""
+    if request.alpha:
+        return True
+    coupled = loss.n_outputs if loss.n_grams > 1 else 1
+    order = min(design.n_rows, design.n_columns) * coupled
+    wide_cells = design.n_rows * design.n_columns * (design.n_rows < design.n_columns)
+    return order <= MOST_COEFFICIENTS and wide_cells <= MOST_WIDE_CELLS
+
+
+def fit_linear(design: Design, loss: Loss, request: Request) -> Fit:
+    scaling = design.normalise()
+    if not request.alpha and design.n_rows < design.n_columns:
+        return _fit_minimum_norm(design, scaling, loss, request)
+    fitter = _Fitter(design, scaling, loss, request)
+    rank = fitter.objective.design.n_columns
+    # Repeated rows must give what their counts would give as weights, which is a wide problem.
+    is_deficient = rank < design.n_columns and not request.alpha
+    if is_deficient and has_few_distinct_rows(design, as_matrix(loss.values), rank):
+        return _fit_minimum_norm(design, scaling, loss, request)
+    return fitter.run()
+
+
+def _spreads(design: Design, scaling: Scaling, loss: Loss, request: Request) -> Floats:
+    """What each coefficient is multiplied by in a penalty: a standard deviation, or 1."""
+    if request.standardised is None or not request.standardised.any():
+        return np.ones(design.n_columns)
+    mean, square = design.moments(loss.weight)
+    deviation = np.sqrt(np.maximum(square - mean * mean, 0))
+    in_user_units = np.divide(deviation, scaling.factor, deviation, where=scaling.factor > 0)
+    return np.where(request.standardised, in_user_units, 1.0)
+
+
+def _fit_minimum_norm(design: Design, scaling: Scaling, loss: Loss, request: Request) -> Fit:
+    space = row_space(design, scaling, _spreads(design, scaling, loss, request))
+    reduced = Design.of_matrix(space.coordinates, design.has_intercept)
+    plain = dataclasses.replace(request, sandwich=False)
+    fit = _Fitter(reduced, reduced.normalise(), loss, plain).run()
+    coef, separated = space.lift(fit.coef), fit.separated_rows is not None
+    standing = np.full(coef.shape, Standing.SEPARATED if separated else Standing.ESTIMATED, np.int8)
+    return dataclasses.replace(
+        fit, coef=coef, standing=standing, kind="minimum_norm", covariance=None
+    )
+
+
+class _Fitter:
+    """Construction finds a starting point and a sound basis; `run` does the rest."""
+
+    def __init__(self, design: Design, scaling: Scaling, loss: Loss, request: Request) -> None:
+        self._scaling, self._request, self._width = scaling, request, design.n_columns
+        self._basis: Basis | None = None
+        self.objective = Objective(design, loss)
+        if request.alpha:
+            self._penalise()
+        self._null_coef, null_deviance = first_coef(design, loss)
+        self._point, null_totals = self._first_point(null_deviance)
+        self._null_deviance = null_totals if loss.is_quadratic else null_totals[:1]
+        limit = _MOST_PENALISED_AMPLIFICATION if request.alpha else _MOST_AMPLIFICATION
+        curvature = self._point.curvature
+        if isinstance(curvature, Factored) and curvature.root.worst > limit:
+            self._change_basis(loss.weight, limit)
+
+    def _penalise(self) -> None:
+        objective, scaling = self.objective, self._scaling
+        design, loss = objective.design, objective.loss
+        total = design.n_rows if loss.weight is None else loss.weight.sum()
+        spreads = _spreads(design, scaling, loss, self._request)
+        strength = self._request.alpha * total * (spreads * scaling.factor) ** 2
+        strength[: design.has_intercept] = 0
+        objective.ridge = Ridge(
+            strength, loss.n_classes if isinstance(loss, SoftmaxLoss) else math.inf
+        )
+        order = design.n_columns * (loss.n_outputs if loss.n_grams > 1 else 1)
+        # Conjugate gradients take some hundreds of passes in all; Newton's method a few Hessians.
+        costly = objective.curvature_cost() > (300 if loss.is_quadratic else 100)
+        objective.implicit = order > MOST_COEFFICIENTS or (order > _LEAST_IMPLICIT_ORDER and costly)
+
+    def _first_point(self, null_deviance: float | None) -> tuple[Point, Floats]:
+        objective = self.objective
+        null_totals = None if null_deviance is None else np.array([null_deviance])
+        rough = fit_sample(objective, self._null_coef)
+        if rough is not None:
+            if null_totals is None:
+                null_totals = objective.evaluate(self._null_coef).totals
+            point = objective.evaluate(rough, "expected")
+            if 2 * point.value < null_totals[0]:
+                return point, null_totals
+        point = objective.evaluate(self._null_coef, "expected")
+        return point, point.totals if null_totals is None else null_totals
+
+    def _change_basis(self, weight: Floats | None, limit: float) -> None:
+        design, ridge = self.objective.design, self.objective.ridge
+        strength = None if ridge is None else ridge.strength
+        basis = find_basis(design, self._scaling, weight, strength, limit)
+        if basis.kept.all() and not len(basis.derived):
+            return
+        self._basis = basis
+        ridge = ridge and dataclasses.replace(ridge, strength=basis.penalty(ridge.strength))
+        self.objective = Objective(basis.of(design), self.objective.loss, ridge)
+        self._null_coef = basis.coordinates(self._null_coef)
+        self._point = self.objective.evaluate(basis.coordinates(self._point.coef), "expected")
+
+    def _to_user(self, coef: Floats) -> Floats:
+        return self._scaling.to_user(coef if self._basis is None else self._basis.expand(coef))
+
+    def _minimise(self, limit: Limit, point: Point) -> tuple[Solution, bool]:
+        """The solution, and whether it lies on the edge of the family's range."""
+        max_iter, edge = self._request.max_iter, reachable_edge(limit.objective.loss)
+        if edge is None:
+            return limit.minimise(point, max_iter), False
+        solution = limit.minimise(point, min(max_iter, 25))
+        if solution.status != "converged" or touches_edge(limit.objective, solution.coef, edge):
+            solution = follow_barrier(limit.objective, self._null_coef, limit.scale, max_iter)
+            limit.iterations += solution.iterations
+            return solution, touches_edge(limit.objective, solution.coef, edge)
+        return solution, False
+
+    def run(self) -> Fit:
+        request, null_deviance, theta_error = self._request, self._null_deviance, math.nan
+        scale = self.objective.loss.deviance(null_deviance)
+        scale = scale if math.isfinite(scale) else 2 * self._point.value
+        limit = Limit(self.objective, self._null_coef, scale)
+        solution, on_edge = self._minimise(limit, self._point)
+        loss = self.objective.loss
+        if request.estimate_theta:
+            assert isinstance(loss, FamilyLoss)
+            loss, solution, theta_error = estimate_theta(
+                loss, limit, solution, lambda point: self._minimise(limit, point)[0]
+            )
+            null = null_point(
+                loss, self.objective.design.n_rows, self.objective.design.has_intercept
+            )
+            null_deviance = null.totals[:1]
+        kind: Kind = "penalised" if request.alpha else "boundary" if on_edge else "regular"
+        converged = solution.status == "converged"
+        return Fit(
+            coef=self._to_user(limit.approach(solution.coef)),
+            standing=self._standing(limit),
+            kind=kind,
+            rank=self.objective.design.n_columns,
+            loss=loss,
+            totals=solution.point.totals,
+            null_deviance=null_deviance,
+            covariance=self._covariance(limit, solution)
+            if converged and kind == "regular"
+            else None,
+            converged=converged,
+            decrement=solution.decrement,
+            iterations=limit.iterations,
+            separated_rows=limit.separated_rows(),
+            theta_error=theta_error,
+        )
+
+    def _standing(self, limit: Limit) -> Array:
+        standing = np.zeros((len(self._null_coef), self._width), np.int8)
+        if limit.null_space is not None:
+            directions = limit.null_space
+            directions = directions if self._basis is None else self._basis.expand(directions)
+            noise = 1e-8 * np.abs(directions).max(axis=(1, 2), keepdims=True)
+            directions = np.where(np.abs(directions) > noise, directions, 0.0)
+            # The intercept is involved unless its own part and the centres' cancel.
+            shifts = directions * self._scaling.centre * self._scaling.factor
+            directions[..., 0] -= shifts.sum(axis=-1)
+            cancelled = np.abs(directions[..., 0]) <= 1e-8 * np.abs(shifts).sum(axis=-1)
+            directions[..., 0] *= ~cancelled
+            standing[directions.any(axis=0)] = Standing.SEPARATED
+        if self._basis is not None and not self._request.alpha:
+            standing[:, ~self._basis.kept] = Standing.ALIASED
+        return standing
+
+    def _covariance(self, limit: Limit, solution: Solution) -> Floats | None:
+        objective, curvature = limit.objective, solution.point.curvature
+        assert isinstance(curvature, Factored)
+        if not objective.design.n_columns:
+            return None
+        if self._request.sandwich:
+            repeats = self._request.repeats
+            return sandwich(objective, solution.coef, curvature.root, self._to_user, repeats)
+        return inverse_information(objective, curvature.root, self._to_user)

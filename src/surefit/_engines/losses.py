@@ -1,0 +1,290 @@
+"""Losses: a response bound to the row function that a design's pass calls."""
+
+import dataclasses
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numba.core.errors import NumbaError
+
+from surefit._design.design import as_matrix, as_vector
+from surefit._design.sweep import NO_MATRIX, Batch, RowFunction, Rows
+from surefit._runtime import scalar
+from surefit._runtime.compiling import helper, inline, kernel, summing_kernel
+from surefit._types import Floats, Mask
+from surefit.errors import SurefitError
+from surefit.families._builtin import is_builtin
+from surefit.families._family import Family, TermsFunction
+
+# How close to its limit a separated row's fitted mean is taken.
+NEARLY_NEVER = 1e-12
+
+_CANONICAL = {"poisson": "log", "quasipoisson": "log", "binomial": "logit", "gamma": "inverse"}
+
+
+@dataclass
+class Loss:
+    """Half the deviance, as a function of one or more linear predictors for each row.
+
+    Asked for `out`, the row function writes there each output's score and then its *state*: what
+    `times_curvature` needs to multiply by the second derivative.
+    """
+
+    values: Floats
+    weight: Floats | None
+    offset: Floats | None
+
+    is_quadratic: ClassVar[bool] = False
+
+    @property
+    def n_outputs(self) -> int:
+        return 1
+
+    @property
+    def n_grams(self) -> int:
+        """One if outputs share their curvature; otherwise one for each pair of outputs."""
+        return 1
+
+    @property
+    def n_totals(self) -> int:
+        return 1
+
+    @property
+    def is_canonical(self) -> bool:
+        """Whether observed and expected information are the same."""
+        return True
+
+    @property
+    def unit(self) -> float:
+        """A natural size for a change of the predictor, or 0 if there is none."""
+        return 1.0
+
+    @property
+    def function(self) -> RowFunction:
+        raise NotImplementedError
+
+    @property
+    def times_curvature(self) -> RowFunction:
+        return _times_weight
+
+    def parameters(self, observed: bool) -> Floats:
+        return np.empty(0)
+
+    def rows(self, observed: bool = False, out: Floats = NO_MATRIX) -> Rows:
+        values, weight, offset = self._arrays
+        return Rows(values, weight, offset, self.parameters(observed), out)
+
+    @functools.cached_property
+    def _arrays(self) -> tuple[Floats, Floats, Floats]:
+        return as_matrix(self.values), as_vector(self.weight), as_vector(self.offset)
+
+    def deviance(self, totals: Floats) -> float:
+        return float(totals[0])
+
+    def intercepts(self) -> list[Floats]:
+        """Guesses at the intercepts of the null model, best first. Exact if there is no offset."""
+        raise NotImplementedError
+
+    def margins(self, eta: Floats) -> Floats | None:
+        """For each *cell* of the data, how far `eta` goes the way that fits it ever better.
+
+        A cell whose loss has a finite minimum gets `-abs(eta)`. None if all are like that.
+        """
+        return None
+
+    def limiting_margins(self) -> Floats | float:
+        """The margin at which each cell is fitted all but perfectly."""
+        raise NotImplementedError
+
+    def without(self, cells: Mask) -> Self:
+        """The limit of this loss as these cells' margins go to infinity."""
+        raise NotImplementedError
+
+
+def weighted_mean(values: Floats, weight: Floats | None) -> Any:
+    if weight is None:
+        return np.add.reduce(values, axis=-1) / values.shape[-1]
+    return np.einsum("...i,i->...", values, weight) / weight.sum()
+
+
+@RowFunction
+@kernel
+def _times_weight(rows: Rows, first: int, count: int, batch: Batch) -> None:
+    curvature = rows.values[0, first:]
+    for output in range(len(batch.score)):
+        for row in range(count):
+            batch.score[output, row] = curvature[row] * batch.eta[output, row]
+
+
+@helper
+def keep_row_results(rows: Rows, first: int, count: int, score: Floats, state: Floats) -> None:
+    for k in range(len(rows.out)):
+        out, source = rows.out[k, first:], score[k] if k < len(score) else state[k - len(score)]
+        for row in range(count):
+            out[row] = source[row]
+
+
+@dataclass
+class SquaredLoss(Loss):
+    """Least squares for the targets `(values - centre) * factor`."""
+
+    centre: Floats
+    factor: Floats
+
+    is_quadratic: ClassVar[bool] = True
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.centre)
+
+    @property
+    def n_totals(self) -> int:
+        return len(self.centre)
+
+    @property
+    def function(self) -> RowFunction:
+        return _squared_rows
+
+    def parameters(self, observed: bool) -> Floats:
+        return np.concatenate((self.centre, self.factor))
+
+    def deviance(self, totals: Floats) -> float:
+        return math.fsum(totals.tolist())
+
+    def intercepts(self) -> list[Floats]:
+        shifted = self.values - self.centre[:, None] if self.centre.any() else self.values
+        return [weighted_mean(shifted, self.weight) * self.factor]
+
+
+@RowFunction
+@summing_kernel
+def _squared_rows(rows: Rows, first: int, count: int, batch: Batch) -> None:
+    n_targets = len(batch.eta)
+    for k in range(n_targets):
+        y, eta, score = rows.values[k, first:], batch.eta[k], batch.score[k]
+        centre, factor, total = rows.parameters[k], rows.parameters[n_targets + k], 0.0
+        for row in range(count):
+            residual = _residual(y[row], centre, factor, eta[row])
+            score[row] = batch.weight[row] * residual
+            total += score[row] * residual
+        batch.totals[k] += total
+    for k in range(len(batch.curvature)):
+        for row in range(count):
+            batch.curvature[k, row] = batch.weight[row]
+    keep_row_results(rows, first, count, batch.score, batch.weight[None])
+
+
+@inline
+def _residual(y: float, centre: float, factor: float, eta: float) -> float:
+    """Apart from its caller, whose freedom to reorder sums must not reach this order."""
+    return (y - centre) * factor - eta
+
+
+@dataclass
+class FamilyLoss(Loss):
+    """A GLM's loss. Its totals are the deviance and Pearson's statistic."""
+
+    family: Family
+
+    @property
+    def n_totals(self) -> int:
+        return 2
+
+    @property
+    def is_canonical(self) -> bool:
+        return _CANONICAL.get(self.family.name) == self.family.link.name
+
+    @property
+    def unit(self) -> float:
+        return float(self.family.link.unitless)
+
+    @functools.cached_property
+    def function(self) -> RowFunction:
+        family = self.family
+        functions = (family.link.mean, family.deviance, family.variance)
+        variant = "".join(getattr(function, "__name__", "") for function in functions)
+        return _family_rows(family.terms_function, variant, is_builtin(family))
+
+    def parameters(self, observed: bool) -> Floats:
+        return np.array([self.family.parameter, float(observed)])
+
+    @functools.cached_property
+    def mean_response(self) -> float:
+        return float(weighted_mean(self.values, self.weight))
+
+    def intercepts(self) -> list[Floats]:
+        link, mean = self.family.link, self.mean_response
+        if not link.limits[0] < mean < max(link.limits[1], link.limits[0] + 1) and link.unitless:
+            mean = float(np.abs(self.values).mean())  # the link cannot reach the mean response
+        try:
+            level = float(link.apply(mean))
+        except (ValueError, ZeroDivisionError):
+            return []
+        if self.offset is None:
+            return [np.array([level])]
+        low, high = self.offset.min(), self.offset.max()
+        if link.name == "log":
+            typical = high + math.log(weighted_mean(np.exp(self.offset - high), self.weight))
+        else:
+            typical = weighted_mean(self.offset, self.weight)
+        return [np.array([level - shift]) for shift in (typical, high, low)]
+
+    @functools.cached_property
+    def _directions(self) -> Floats | None:
+        """-1 or 1 for each row that is fitted best as eta goes to that infinity, else 0."""
+        at_minus, at_plus = self.family.link.limits
+        y = self.values
+        rising = y >= at_plus if at_plus > 0 else (y == 0)
+        directions: Floats = rising.astype(np.float64) - (y <= at_minus)
+        return directions if directions.any() else None
+
+    def margins(self, eta: Floats) -> Floats | None:
+        directions = self._directions
+        if directions is None:
+            return None
+        margins = np.where(directions == 0, -np.abs(eta), directions * eta)
+        return margins if self.weight is None else np.where(self.weight > 0, margins, np.nan)
+
+    def limiting_margins(self) -> Floats | float:
+        link, gap = self.family.link, NEARLY_NEVER * abs(self.mean_response)
+        at_minus, at_plus = link.limits
+        down = -link.apply(at_minus + gap) if math.isfinite(at_minus) else 0.0
+        up = link.apply(at_plus - gap if at_plus else gap) if math.isfinite(at_plus) else 0.0
+        return np.where(np.less(self._directions, 0), down, up)  # type: ignore[arg-type]
+
+    def without(self, cells: Mask) -> Self:
+        weight = np.where(cells[0], 0.0, 1.0 if self.weight is None else self.weight)
+        return dataclasses.replace(self, weight=weight)
+
+
+@functools.cache
+def _family_rows(terms_of: TermsFunction, variant: str, builtin: bool) -> RowFunction:
+    def family_rows(rows: Rows, first: int, count: int, batch: Batch) -> None:
+        y, eta, weight, score = rows.values[0, first:], batch.eta[0], batch.weight, batch.score[0]
+        curvatures = batch.curvature if len(batch.curvature) else batch.scratch
+        curvature, parameter, observed = curvatures[0], rows.parameters[0], rows.parameters[1] > 0
+        deviance = pearson = 0.0
+        for row in range(count):
+            terms = terms_of(scalar, y[row], eta[row], parameter)
+            information = scalar.where(observed, terms.observed, terms.expected)
+            counts = weight[row] > 0  # a row of no weight may lie outside the family's range
+            score[row] = scalar.where(counts, weight[row] * terms.score, 0.0)
+            curvature[row] = scalar.where(counts, weight[row] * information, 0.0)
+            deviance += scalar.where(counts, weight[row] * terms.deviance, 0.0)
+            pearson += scalar.where(counts, weight[row] * terms.pearson, 0.0)
+        batch.totals[0] += deviance
+        batch.totals[1] += pearson
+        keep_row_results(rows, first, count, batch.score, curvatures)
+
+    variant += "" if builtin else f"_{id(terms_of)}"
+    function = RowFunction(kernel(family_rows, variant=variant, cache=builtin, reorder_sums=True))
+    try:
+        function.address  # noqa: B018  (compiles)
+    except NumbaError as error:
+        raise SurefitError(
+            "The family's functions cannot be compiled. They may use only arithmetic, comparisons "
+            "and the xp functions listed in help(surefit.families.Family)."
+        ) from error
+    return function

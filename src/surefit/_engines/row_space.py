@@ -1,0 +1,104 @@
+"""More columns than rows: the minimum-norm solution lies in the span of the rows.
+
+So the design is replaced by its rows' coordinates in an orthonormal basis of that span, which is a
+small problem of full rank for any loss.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from surefit._design.design import Design
+from surefit._design.scaling import Scaling
+from surefit._linalg.cholesky import factorise
+from surefit._runtime.blas import blas_for_order
+from surefit._types import Floats
+
+_BLOCK_CELLS = 500_000
+_MOST_AMPLIFICATION = 1e5
+
+
+class RowSpace(NamedTuple):
+    coordinates: Floats  # (row, dimension)
+    # From coefficients of the coordinates (and of the intercept, first) to those of the columns.
+    lift: Callable[[Floats], Floats]
+
+
+class _Rows:
+    """A design's columns but the intercept, centred if there is one, and divided by `spread`."""
+
+    def __init__(self, design: Design, scaling: Scaling, spread: Floats) -> None:
+        self._design, self._centre = design, scaling.centre
+        self.first = int(design.has_intercept)
+        self.factor = np.divide(scaling.factor > 0, spread, np.zeros(len(spread)), where=spread > 0)
+        self.means = np.zeros(design.n_columns)
+
+    def blocks(self) -> Iterator[tuple[slice, Floats]]:
+        design = self._design
+        width = max(_BLOCK_CELLS // design.n_rows, 256)
+        for start in range(self.first, design.n_columns, width):
+            columns = slice(start, start + width)
+            block = design.given_columns(columns)
+            if self.first:
+                block -= self._centre[columns]
+                rest = block.mean(axis=0)
+                block -= rest
+                self.means[columns] = self._centre[columns] + rest
+            block *= self.factor[columns]
+            yield columns, block
+
+    def to_user(self, coef: Floats, slopes: Floats) -> Floats:
+        user = np.hstack([coef[:, : self.first], slopes * self.factor[self.first :]])
+        user[:, : self.first] -= np.sum(user * self.means, axis=1, keepdims=True)
+        return user
+
+
+def row_space(design: Design, scaling: Scaling, spread: Floats) -> RowSpace:
+    """The norm that is least is that of the coefficients times `spread`."""
+    rows, n_rows = _Rows(design, scaling, spread), design.n_rows
+    with blas_for_order(n_rows):
+        products = sum((block @ block.T for _, block in rows.blocks()), np.zeros((n_rows, n_rows)))
+        rank = n_rows - rows.first  # centred rows sum to zero, so the last adds nothing
+        root = factorise(products[:rank, :rank].copy(), 1 / _MOST_AMPLIFICATION)
+        if root.worst > _MOST_AMPLIFICATION:
+            return _by_orthogonal_factors(rows, n_rows)
+        coordinates = products[:, :rank] @ root.root.T
+
+    def lift(coef: Floats) -> Floats:
+        with blas_for_order(n_rows):
+            dual = coef[:, rows.first :] @ root.root
+            return rows.to_user(
+                coef, np.hstack([dual @ block[:rank] for _, block in rows.blocks()])
+            )
+
+    return RowSpace(coordinates, lift)
+
+
+def _by_orthogonal_factors(rows: _Rows, n_rows: int) -> RowSpace:
+    """For dependent rows or columns of very different sizes."""
+    matrix = np.hstack([block for _, block in rows.blocks()])
+    norms = np.linalg.norm(matrix, axis=0)
+    # The rank is judged on columns of equal size, so that it does not depend on their units.
+    left, singular, _ = np.linalg.svd(matrix / np.where(norms > 0, norms, 1), full_matrices=False)
+    left = left[:, singular > singular[0] * max(matrix.shape) * np.finfo(float).eps]
+    # Largest first and pivoted, QR is accurate for each column however small.
+    order = np.argsort(-norms, kind="stable")
+    basis, _, _ = scipy.linalg.qr(matrix.T[order] @ left, mode="economic", pivoting=True)
+    basis = basis[np.argsort(order)]
+
+    def lift(coef: Floats) -> Floats:
+        with blas_for_order(n_rows):
+            return rows.to_user(coef, coef[:, rows.first :] @ basis.T)
+
+    return RowSpace(matrix @ basis, lift)
+
+
+def has_few_distinct_rows(design: Design, response: Floats, most: int) -> bool:
+    """Whether at most this many rows differ, in a column or in the response."""
+    probe = np.random.default_rng(0).uniform(1, 2, (1, design.n_columns))
+    if len(np.unique(response[0, : 4 * most + 4])) > most:
+        return False
+    keys = np.vstack([design.matvec(probe), response])
+    return all(np.unique(part, axis=1).shape[1] <= most for part in (keys[:, : 4 * most + 4], keys))

@@ -1,0 +1,102 @@
+"""Where Newton's method starts: at the null model, or at a fit to a sample of the rows."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from surefit._data.numbers import Numbers
+from surefit._design.design import Design, dense_cells
+from surefit._engines.losses import FamilyLoss, Loss
+from surefit._engines.newton import minimise
+from surefit._engines.objective import Objective, Point, Ridge
+from surefit._linalg.cholesky import factorise
+from surefit._types import Floats
+from surefit.errors import DataError
+
+_LEAST_SAMPLE_ROWS = 8192
+_SAMPLE_ROWS_PER_COEFFICIENT = 100
+_MOST_STRIDE = 32
+_NULL_STEPS = 100
+
+
+def _constant_design(n_rows: int) -> Design:
+    return Design(Numbers(n_rows), dense_cells(0, intercept=True))
+
+
+def null_point(loss: Loss, n_rows: int, intercept: bool) -> Point:
+    """The best intercept-only fit, or without an intercept the offset alone."""
+    objective = Objective(_constant_design(n_rows), loss)
+    if not intercept:
+        return objective.evaluate(np.zeros((loss.n_outputs, 1)))
+    for guess in loss.intercepts():
+        point = objective.evaluate(guess[:, None], "expected")
+        if math.isfinite(point.value):
+            if loss.offset is None:
+                return point
+            return minimise(objective, point, 2 * point.value, max_iter=_NULL_STEPS).point
+    raise _no_start(loss)
+
+
+def first_coef(design: Design, loss: Loss) -> tuple[Floats, float | None]:
+    """Coefficients inside the domain, and the null deviance unless it is the deviance there."""
+    coef = np.zeros((loss.n_outputs, design.n_columns))
+    if loss.is_quadratic or (design.has_intercept and not isinstance(loss, FamilyLoss)):
+        if design.has_intercept:
+            coef[:, 0] = loss.intercepts()[0]
+        return coef, None
+    null = null_point(loss, design.n_rows, design.has_intercept)
+    if design.has_intercept:
+        coef[:, :1] = null.coef
+    elif isinstance(loss, FamilyLoss):
+        coef = _imitate_intercept(design, loss, null.value)
+    return coef, loss.deviance(null.totals)
+
+
+def _imitate_intercept(design: Design, loss: FamilyLoss, value_at_zero: float) -> Floats:
+    """Without an intercept, zero may be outside the domain, or far from the response."""
+    objective, root = Objective(design, loss), factorise(design.gram(loss.weight), 1e-10)
+    best, lowest = np.zeros((1, design.n_columns)), value_at_zero
+    weight = np.ones(design.n_rows) if loss.weight is None else loss.weight
+    like_ones = root.solve(design.rmatvec(weight))
+    each_alone = np.eye(design.n_columns)[:, None] * np.sign(design.rmatvec(weight))
+    for directions in ([like_ones], each_alone):
+        for coef in (guess * direction for guess in loss.intercepts() for direction in directions):
+            if (value := objective.evaluate(coef).value) < lowest:
+                best, lowest = coef, value
+        if math.isfinite(lowest):
+            return best
+    raise _no_start(loss)
+
+
+def _no_start(loss: Loss) -> DataError:
+    assert isinstance(loss, FamilyLoss)
+    family = loss.family
+    return DataError(
+        f"No coefficients were found that keep every mean within the range of the {family.name} "
+        f"family under the {family.link.name} link. Use the family's default link, keep the "
+        "intercept, or check the offset."
+    )
+
+
+def fit_sample(objective: Objective, coef: Floats) -> Floats | None:
+    """A rough fit to evenly spaced tiles, which spares the costly first steps on all rows."""
+    design, loss = objective.design, objective.loss
+    wanted = max(_LEAST_SAMPLE_ROWS, _SAMPLE_ROWS_PER_COEFFICIENT * design.n_columns)
+    stride = min(design.n_rows // wanted, _MOST_STRIDE)
+    if stride < 4 or loss.is_quadratic or objective.implicit or not loss.unit:
+        return None
+    sample = dataclasses.replace(objective, stride=stride)
+    totals = sample.evaluate(coef).totals
+    # A prior worth about two rows keeps levels that are rare in the sample from running off.
+    row_information = totals[-1] * stride / design.n_rows
+    strength = np.full(design.n_columns, 2 * row_information)
+    strength[: design.has_intercept] = 0
+    if objective.ridge is not None:
+        strength += objective.ridge.strength / stride
+    sample.ridge = Ridge(strength)
+    point = sample.evaluate(coef, "expected")
+    if point.curvature is None:
+        return None
+    solution = minimise(sample, point, 2 * point.value, max_iter=8, tolerance=0.1)
+    return solution.coef

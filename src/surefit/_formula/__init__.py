@@ -1,0 +1,1 @@
+"""Formulas: from terms to the columns of a design."""

@@ -1,0 +1,121 @@
+"""Products of encoded variables, laid out as the blocks of a design.
+
+A product has a grid of cells with an axis for each variable, the first varying fastest. Numbers
+alone make dense columns, and factors alone one integer code a row. A mixture makes sparse columns.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from surefit._data.categories import code_type
+from surefit._data.numbers import Numbers
+from surefit._data.table import Table
+from surefit._design.design import Design, Factor
+from surefit._types import Array, Integers
+from surefit.errors import DataError
+
+Encoded = Array | Factor
+
+_MOST_CELLS = 20_000_000
+
+
+class Grid(NamedTuple):
+    block: Literal["dense", "sparse", "factor"]
+    start: int  # within its block
+    shape: tuple[int, ...]
+
+
+class Assembly:
+    """Collects blocks, starting from a table's own numeric columns if `keep_numbers`."""
+
+    def __init__(self, table: Table, keep_numbers: bool) -> None:
+        self._n_rows = table.n_rows
+        self._given = table.numbers if keep_numbers else Numbers(table.n_rows)
+        self._given_sparse = table.sparse
+        self._dense: list[Array] = []
+        self._entries: list[tuple[Integers, Array]] = []
+        self._factors: list[Factor] = []
+        n_sparse = 0 if table.sparse is None else table.sparse.shape[1]
+        self._sizes = {"dense": self._given.width, "sparse": n_sparse, "factor": 0}
+
+    def add_product(self, label: str, parts: Sequence[Encoded]) -> Grid:
+        shape = tuple(part.n_levels if isinstance(part, Factor) else len(part) for part in parts)
+        size = math.prod(shape)
+        if size > _MOST_CELLS:
+            raise DataError(
+                f"The term {label!r} would have {size:,} columns; the limit is {_MOST_CELLS:,}. "
+                "Merge rare levels, or drop the interaction."
+            )
+        strides = [math.prod(shape[:axis]) for axis in range(len(shape))]
+        axes = list(zip(parts, strides, strict=True))
+        coded = [(part, stride) for part, stride in axes if isinstance(part, Factor)]
+        numeric = [(part, stride) for part, stride in axes if not isinstance(part, Factor)]
+        block: Any = "sparse" if coded and numeric else "factor" if coded else "dense"
+        grid = Grid(block, self._sizes[block], shape)
+        self._sizes[block] += size
+        if block == "factor":
+            self._factors.append(Factor(_joint_codes(coded, size), size))
+        elif block == "dense":
+            self._dense += [values for _, values in _products(numeric)]
+        else:
+            codes = _joint_codes(coded, size).astype(np.int32) + grid.start
+            self._entries += [(codes + offset, values) for offset, values in _products(numeric)]
+        return grid
+
+    @property
+    def ones_cell(self) -> int:
+        return self._sizes["dense"]
+
+    @property
+    def n_cells(self) -> int:
+        return sum(self._sizes.values()) + 1
+
+    def first_cell(self, grid: Grid) -> int:
+        """Where a grid starts among the design's cells, once every product has been added."""
+        if grid.block == "dense":
+            return grid.start
+        return self.ones_cell + 1 + self._sizes["sparse"] * (grid.block == "factor") + grid.start
+
+    def design(self, cells: Integers) -> Design:
+        dense = self._given
+        if self._dense:
+            dense = Numbers(self._n_rows, [*dense.blocks, *self._dense])
+        return Design(dense, cells, self._sparse(), self._factors)
+
+    def _sparse(self) -> Any:
+        if not self._entries:
+            return self._given_sparse
+        indices, values = (
+            np.stack(part, axis=1).ravel() for part in zip(*self._entries, strict=True)
+        )
+        bounds = np.arange(self._n_rows + 1) * len(self._entries)
+        shape = (self._n_rows, self._sizes["sparse"])
+        return scipy.sparse.csr_array(
+            (values.astype(np.float64, copy=False), indices, bounds), shape
+        )
+
+
+def _joint_codes(factors: list[tuple[Factor, int]], size: int) -> Integers:
+    if len(factors) == 1 and factors[0][1] == 1:
+        return factors[0][0].codes
+    dtype = code_type(size + 1)
+    return np.asarray(sum(f.codes.astype(dtype) * dtype(stride) for f, stride in factors))
+
+
+def _products(numeric: list[tuple[Array, int]]) -> list[tuple[int, Array]]:
+    """Each product of one column from every variable, with its offset in the grid, ascending."""
+    multiply = functools.partial(np.multiply, dtype=np.float64)
+    options = [[(k * stride, row) for k, row in enumerate(rows)] for rows, stride in numeric]
+    return [
+        (
+            sum(offset for offset, _ in chosen),
+            functools.reduce(multiply, (row for _, row in chosen)),
+        )
+        for chosen in itertools.product(*reversed(options))
+    ]

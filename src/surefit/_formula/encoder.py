@@ -1,0 +1,224 @@
+"""The learned map from a table to the columns of a linear model."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from surefit._data.categories import Categories
+from surefit._data.columns import Column
+from surefit._data.table import Table
+from surefit._design.design import Design, Factor, dense_cells
+from surefit._formula.assembly import Assembly, Encoded, Grid
+from surefit._formula.coding import full_rank_pieces
+from surefit._formula.factors import CategoricalVariable, NumericVariable, evaluate, learn_variable
+from surefit._formula.parsing import Name
+from surefit._saved import record
+from surefit._types import Floats, Integers, Mask
+from surefit.errors import DataError
+
+
+@record
+class Product:
+    """The columns of a product of variables. Those `reduced` lack their reference level."""
+
+    variables: tuple[int, ...]
+    reduced: tuple[bool, ...]
+
+
+@record
+class Run:
+    """The table's numeric columns start:stop, used as they are, however many there are."""
+
+    start: int
+    stop: int
+
+
+@record
+class Encoder:
+    intercept: bool
+    plain_names: tuple[str, ...]  # the table's numeric columns, if runs use them
+    variables: tuple[NumericVariable | CategoricalVariable, ...]
+    terms: tuple[Product | Run, ...]
+
+    def is_valid(self) -> bool:
+        return all(
+            0 <= term.start <= term.stop <= len(self.plain_names)
+            if isinstance(term, Run)
+            else 0 < len(term.variables) == len(term.reduced)
+            and all(0 <= v < len(self.variables) for v in term.variables)
+            for term in self.terms
+        )
+
+    def term_label(self, term: Product) -> str:
+        return ":".join(self.variables[v].label for v in term.variables)
+
+    def _axis_names(self, term: Product) -> list[list[str]]:
+        pairs = zip(term.variables, term.reduced, strict=True)
+        return [self.variables[v].names(reduced) for v, reduced in pairs]
+
+    def term_width(self, term: Product | Run) -> int:
+        if isinstance(term, Run):
+            return term.stop - term.start
+        return math.prod(map(len, self._axis_names(term)))
+
+    def column_names(self) -> list[str]:
+        names = ["Intercept"] if self.intercept else []
+        for term in self.terms:
+            if isinstance(term, Run):
+                names += self.plain_names[term.start : term.stop]
+            else:
+                choices = itertools.product(*reversed(self._axis_names(term)))
+                names += [":".join(reversed(choice)) for choice in choices]
+        return names
+
+    def has_units(self, table: Table) -> Mask:
+        """Which columns are measurements, rather than indicators or entries of a sparse matrix."""
+        plain = [k != "boolean" and table.sparse is None for k in table.kinds if k != "category"]
+        flags = [False] if self.intercept else []
+        for term in self.terms:
+            if isinstance(term, Run):
+                flags += plain[term.start : term.stop]
+            else:
+                variables = [self.variables[v] for v in term.variables]
+                measured = any(
+                    isinstance(v, NumericVariable) and not v.is_indicator for v in variables
+                )
+                flags += [measured] * self.term_width(term)
+        return np.array(flags, dtype=bool)
+
+    def _encode(self, columns: Sequence[Column], refuse_unseen: bool) -> list[Encoded]:
+        encoded: list[Encoded] = []
+        for variable, (_, values) in zip(self.variables, columns, strict=True):
+            if isinstance(variable, CategoricalVariable) and isinstance(values, Categories):
+                encoded.append(variable.encode(values, refuse_unseen))
+            elif isinstance(variable, NumericVariable) and not isinstance(values, Categories):
+                encoded.append(variable.encode(values))
+            else:
+                raise DataError(f"The term {variable.label!r} has changed type since training.")
+        return encoded
+
+    def _evaluate(self, table: Table) -> list[Column]:
+        return [evaluate(Name(v.label, v.is_column), table) for v in self.variables]
+
+    def _assemble(
+        self, table: Table, encoded: Sequence[Encoded]
+    ) -> tuple[Assembly, list[Grid], Integers]:
+        """The blocks, each term's grid, and the cell of each column."""
+        assembly = Assembly(table, keep_numbers=bool(self.plain_names))
+        grids = [
+            Grid(
+                "dense" if table.sparse is None else "sparse", term.start, (term.stop - term.start,)
+            )
+            if isinstance(term, Run)
+            else assembly.add_product(self.term_label(term), [encoded[v] for v in term.variables])
+            for term in self.terms
+        ]
+        cells: list[Integers] = [
+            np.array([assembly.ones_cell] if self.intercept else [], dtype=np.intp)
+        ]
+        for term, grid in zip(self.terms, grids, strict=True):
+            cells.append(assembly.first_cell(grid) + self._kept_cells(term, grid.shape))
+        return assembly, grids, np.concatenate(cells)
+
+    def _kept_cells(self, term: Product | Run, shape: tuple[int, ...]) -> Integers:
+        if isinstance(term, Run):
+            return np.arange(shape[0])
+        cells, stride = np.zeros(1, np.intp), 1
+        for v, reduced, size in zip(term.variables, term.reduced, shape, strict=True):
+            variable, kept = self.variables[v], np.arange(size)
+            if isinstance(variable, CategoricalVariable):
+                kept = kept[: len(variable.levels) - reduced]
+                kept[variable.reference :] += reduced
+            cells, stride = (stride * kept[:, None] + cells).ravel(), stride * size
+        return cells
+
+    def _design(self, table: Table, encoded: Sequence[Encoded]) -> Design:
+        if not self.variables and self.plain_names and table.sparse is None:
+            return Design(table.numbers, dense_cells(table.numbers.width, self.intercept))
+        assembly, _, cells = self._assemble(table, encoded)
+        return assembly.design(cells)
+
+    def predictors(
+        self, table: Table, coef: Floats, offset: Floats | None, refuse_unseen: bool
+    ) -> Floats:
+        """`coef @ X.T + offset` for new rows."""
+        encoded = self._encode(self._evaluate(table), refuse_unseen)
+        mixtures = {
+            v: variable.shares
+            for v, (variable, part) in enumerate(zip(self.variables, encoded, strict=True))
+            if isinstance(variable, CategoricalVariable)
+            and isinstance(part, Factor)
+            and part.n_levels > len(variable.levels)
+        }
+        if not mixtures:
+            return self._design(table, encoded).matvec(coef, offset)
+        assembly, grids, cells = self._assemble(table, encoded)
+        by_cell = np.zeros((len(coef), assembly.n_cells))
+        by_cell[:, cells] = coef
+        for term, grid in zip(self.terms, grids, strict=True):
+            start = assembly.first_cell(grid)
+            effects = by_cell[:, start : start + math.prod(grid.shape)].reshape(
+                -1, *grid.shape[::-1]
+            )
+            for axis, v in enumerate(term.variables if isinstance(term, Product) else ()):
+                if v in mixtures:
+                    along = np.moveaxis(effects, -1 - axis, -1)
+                    along[..., -1] = np.sum(along[..., :-1] * mixtures[v], axis=-1)
+        return assembly.design(np.arange(assembly.n_cells)).matvec(by_cell, offset)
+
+    def average_only_over(self, table: Table, rows: Mask) -> None:
+        """Leave out of the average level those levels that have none of these training rows."""
+        for variable, (_, values) in zip(self.variables, self._evaluate(table), strict=True):
+            if isinstance(variable, CategoricalVariable) and isinstance(values, Categories):
+                shares = variable.shares * (values.totals(rows.astype(np.float64)) > 0)
+                variable.shares = shares / shares.sum() if shares.any() else variable.shares
+
+
+def learn_encoder(
+    table: Table,
+    terms: Sequence[Sequence[Name]] | None,
+    *,
+    intercept: bool,
+    full_rank: bool,
+    weight: Floats | None,
+    importance: Floats | None,
+) -> tuple[Encoder, Design]:
+    """The encoder for a formula's `terms`, or for every column, and the training design."""
+    if terms is None and not table.categories:
+        encoder = Encoder(intercept, table.names, (), (Run(0, len(table.names)),))
+        return encoder, encoder._design(table, ())
+    named = [[Name(name, True)] for name in table.categories] if terms is None else terms
+    index = {name: v for v, name in enumerate(dict.fromkeys(itertools.chain(*named)))}
+    columns = [evaluate(name, table) for name in index]
+    variables = tuple(
+        learn_variable(name, column, weight, importance)
+        for name, column in zip(index, columns, strict=True)
+    )
+    numbered = [[index[name] for name in term] for term in named]
+    if full_rank:
+        categorical = {v for v, column in enumerate(columns) if column.kind == "category"}
+        pieces = list(full_rank_pieces(numbered, categorical, intercept))
+    else:
+        pieces = [tuple((v, False) for v in term) for term in numbered]
+    products = [Product(*zip(*piece, strict=True)) for piece in pieces]
+    if terms is None:
+        encoder = Encoder(intercept, table.numeric_names, variables, _interleave(table, products))
+    else:
+        encoder = Encoder(intercept, (), variables, tuple(products))
+    return encoder, encoder._design(table, encoder._encode(columns, refuse_unseen=True))
+
+
+def _interleave(table: Table, factors: list[Product]) -> tuple[Product | Run, ...]:
+    """One term for each factor and for each stretch of numeric columns, in the table's order."""
+    terms: list[Product | Run] = []
+    remaining, start = iter(factors), 0
+    for is_factor, group in itertools.groupby(table.kinds, key="category".__eq__):
+        count = len(list(group))
+        if is_factor:
+            terms += itertools.islice(remaining, count)
+        else:
+            terms.append(Run(start, start + count))
+            start += count
+    return tuple(terms)

@@ -1,0 +1,145 @@
+"""What training teaches each variable: a numeric one its basis, a categorical one its levels."""
+
+from typing import Any
+
+import numpy as np
+
+from surefit._data.categories import Categories, Level, code_type
+from surefit._data.columns import Column, as_categories
+from surefit._data.table import Table
+from surefit._design.design import Factor
+from surefit._formula.bases import (
+    NaturalSpline,
+    OrthogonalPolynomials,
+    Powers,
+    learn_polynomials,
+    learn_spline,
+)
+from surefit._formula.parsing import Name
+from surefit._formula.variables import variable
+from surefit._runtime.messages import counted, listed, warn
+from surefit._saved import record
+from surefit._types import Array, Floats
+from surefit.errors import DataError, FormulaError, UnseenLevelWarning
+
+
+@record
+class NumericVariable:
+    label: str
+    is_column: bool
+    is_indicator: bool
+    basis: Powers | OrthogonalPolynomials | NaturalSpline | None
+
+    def names(self, reduced: bool) -> list[str]:
+        if self.basis is None:
+            return [self.label]
+        return [f"{self.label}[{k + self.basis.first_suffix}]" for k in range(self.basis.width)]
+
+    def encode(self, values: Array) -> Array:
+        """One row for each column."""
+        if self.basis is None:
+            return values[None]
+        return self.basis.expand(values.astype(np.float64, copy=False))
+
+
+@record
+class CategoricalVariable:
+    label: str
+    is_column: bool
+    levels: tuple[Level, ...]
+    reference: int
+    shares: Floats  # an unseen level is scored as this mixture of the known ones
+
+    def is_valid(self) -> bool:
+        size = len(self.levels)
+        return 0 <= self.reference < size == len(set(self.levels)) and self.shares.shape == (size,)
+
+    def names(self, reduced: bool) -> list[str]:
+        return [
+            f"{self.label}[{'T.' * reduced}{'(missing)' if level is None else level}]"
+            for code, level in enumerate(self.levels)
+            if not (reduced and code == self.reference)
+        ]
+
+    def encode(self, column: Categories, refuse_unseen: bool) -> Factor:
+        """Training codes. Unseen levels, if there are any, share one more code."""
+        size = len(self.levels)
+        if column.levels == self.levels:
+            return Factor(column.codes, size)
+        known = {level: code for code, level in enumerate(self.levels)}
+        new_codes = np.array(
+            [known.get(level, size) for level in column.levels], code_type(size + 1)
+        )
+        codes = new_codes.take(column.codes)
+        unseen = [level for level in column.levels if level not in known]
+        if unseen:
+            self._report_unseen(unseen, int(np.count_nonzero(codes == size)), refuse_unseen)
+        return Factor(codes, size + bool(unseen))
+
+    def _report_unseen(self, unseen: list[Level], n_rows: int, refuse: bool) -> None:
+        were_text, are_text = _text_kinds(self.levels), _text_kinds(unseen)
+        if were_text and are_text and were_text.isdisjoint(are_text):
+            raise DataError(
+                f"{self.label!r} had levels such as {self.levels[0]!r} in training, but now has "
+                f"{unseen[0]!r}. Text and numbers never match: convert the column."
+            )
+        found = (
+            f"{self.label!r} has {counted(len(unseen), 'level')} not seen in training, in "
+            f"{counted(n_rows, 'row')}: {listed(unseen)}."
+        )
+        if refuse:
+            raise DataError(f"{found} Recode them, or pass unseen='mean' to use the average level.")
+        warn(f"{found} They are scored as the average level.", UnseenLevelWarning)
+
+
+def _text_kinds(levels: Any) -> set[bool]:
+    return {isinstance(level, str) for level in levels if level is not None}
+
+
+def evaluate(name: Name, table: Table) -> Column:
+    """A variable's values before any basis. A computed value must be finite."""
+    if name.is_column:
+        return table.columns[name.label]
+    parsed = variable(*name)
+    column = parsed.evaluate(table.columns)
+    if not isinstance(column.values, Categories) and not np.isfinite(column.values).all():
+        undefined = ~np.isfinite(column.values)
+        if parsed.wrapper == "C":  # a null category is a level
+            for source in parsed.columns:
+                undefined &= ~table.columns[source].nulls()
+        if undefined.any():
+            found = table.locate(undefined, "undefined value", str(column.values[undefined][0]))
+            raise DataError(
+                f"The term {name.label!r} has {found}. Check {listed(parsed.columns)} in those "
+                "rows for a logarithm of zero or less, a division by zero or an overflow."
+            )
+    return Column("category", as_categories(column)) if parsed.wrapper == "C" else column
+
+
+def learn_variable(
+    name: Name, column: Column, weight: Floats | None, importance: Floats | None
+) -> NumericVariable | CategoricalVariable:
+    """`importance` weighs the rows when levels are averaged."""
+    _, _, wrapper, options = variable(*name)
+    values = column.values
+    if isinstance(values, Categories):
+        if wrapper not in (None, "C"):
+            raise FormulaError(f"{name.label} needs numbers, but was given text or categories.")
+        totals = values.totals(importance)
+        reference = _reference_code(name.label, values.levels, options)
+        return CategoricalVariable(*name, values.levels, reference, totals / totals.sum())
+    if wrapper is None:
+        return NumericVariable(*name, column.kind == "boolean", None)
+    learn = learn_polynomials if wrapper == "poly" else learn_spline
+    basis = learn(name.label, values.astype(np.float64, copy=False), weight, **options)
+    return NumericVariable(*name, False, basis)
+
+
+def _reference_code(label: str, levels: tuple[Level, ...], options: dict[str, Any]) -> int:
+    if "reference" not in options:
+        return 0
+    if options["reference"] not in levels:
+        raise FormulaError(
+            f"The reference level of {label} does not occur. The levels are {listed(levels)}."
+        )
+    return levels.index(options["reference"])

@@ -1,0 +1,105 @@
+"""From a formula's text to its response and terms. formulaic supplies the grammar alone."""
+
+import functools
+import re
+from typing import Any, NamedTuple
+
+from surefit._formula.expression import QUOTED
+from surefit._formula.variables import variable
+from surefit.errors import FormulaError
+
+_MOST_CHARACTERS = 100_000
+_MOST_TERMS = 20_000
+
+
+class Name(NamedTuple):
+    """A variable, as the formula spells it."""
+
+    label: str
+    is_column: bool
+
+
+class Formula(NamedTuple):
+    responses: tuple[Name, ...]
+    intercept: bool
+    terms: tuple[tuple[Name, ...], ...]
+    feature_columns: tuple[str, ...]
+
+
+def columns_of(names: tuple[Name, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(column for name in names for column in variable(*name).columns))
+
+
+@functools.lru_cache(maxsize=64)
+def parse_formula(text: str, available: tuple[str, ...]) -> Formula:
+    """`.` stands for the `available` columns that the response does not use."""
+    if len(text) > _MOST_CHARACTERS:
+        raise FormulaError(f"A formula may have at most {_MOST_CHARACTERS:,} characters.")
+    # Before parsing: Python gives ^ a lower precedence than +, and brackets would be lost.
+    spelled = re.sub(rf"({QUOTED})|\^", lambda match: match[1] or "**", text)
+    left, right = _sides(spelled, text, ())
+    responses = tuple(_response(term, text) for term in left)
+    if "." in spelled:
+        used = columns_of(responses)
+        left, right = _sides(spelled, text, tuple(name for name in available if name not in used))
+    terms = tuple(_names(term, text) for term in right if term.degree or str(term) != "1")
+    features = columns_of(tuple(name for term in terms for name in term))
+    return Formula(responses, len(terms) < len(right), terms, features)
+
+
+def _sides(spelled: str, text: str, available: tuple[str, ...]) -> tuple[Any, Any]:
+    # Imported here so that models without a formula never pay for it.
+    import formulaic
+    from formulaic.errors import FormulaicError
+    from formulaic.parser import DefaultFormulaParser
+
+    try:
+        _check_tokens(list(DefaultFormulaParser().get_tokens(spelled)), text, len(available))
+        context = {"__formulaic_variables_available__": available}
+        parsed = formulaic.Formula.from_spec(spelled, context=context)
+    except (FormulaicError, SyntaxError, RecursionError, MemoryError) as error:
+        reason = str(error).partition("\n")[0]
+        raise FormulaError(f"Cannot parse the formula {text!r}: {reason}") from None
+    return getattr(parsed, "lhs", ()), getattr(parsed, "rhs", parsed)
+
+
+def _check_tokens(tokens: list[Any], text: str, n_available: int) -> None:
+    """Refuse what the grammar would read in a way that its writer cannot have meant."""
+    size = 0
+    for before, token, after in zip([None, *tokens], tokens, [*tokens[1:], None], strict=False):
+        operator = token.token if token.kind.name == "OPERATOR" else ""
+        size += n_available if operator == "." else token.kind.name in ("NAME", "PYTHON")
+        if "|" in operator:
+            raise FormulaError(f"The formula {text!r} uses '|', which only I() supports.")
+        if operator == "**" and before is not None and after is not None:
+            if before.kind.name in ("NAME", "PYTHON"):
+                raise FormulaError(
+                    f"In the formula {text!r}, {before.token}^{after.token} would mean "
+                    f"{before.token} alone. For a power, write I({before.token}**{after.token})."
+                )
+            power = int(after.token) if after.token.isdigit() else 1
+            if power > 16 or size**power > 10 * _MOST_TERMS:
+                raise _too_many_terms(text)
+
+
+def _too_many_terms(text: str) -> FormulaError:
+    return FormulaError(f"The formula {text!r:.200} expands to too many terms.")
+
+
+def _names(term: Any, text: str) -> tuple[Name, ...]:
+    if any(factor.eval_method.name == "LITERAL" for factor in term.factors):
+        raise FormulaError(
+            f"In the formula {text!r}, the term {str(term)!r} holds a bare constant. "
+            "Put arithmetic inside I(), and odd column names in back-quotes."
+        )
+    return tuple(Name(factor.expr, factor.eval_method.name == "LOOKUP") for factor in term.factors)
+
+
+def _response(term: Any, text: str) -> Name:
+    name, *others = _names(term, text)
+    if others or variable(*name).wrapper in ("poly", "s"):
+        raise FormulaError(
+            f"In the formula {text!r}, {str(term)!r} cannot be a response. "
+            "Put arithmetic inside I()."
+        )
+    return name

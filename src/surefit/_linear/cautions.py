@@ -1,0 +1,81 @@
+"""What a linear fit must tell its user. The same sentences serve as warnings and in summaries."""
+
+from collections.abc import Iterator
+
+from surefit._engines.fitting import MOST_COEFFICIENTS, Standing
+from surefit._formula.encoder import Encoder, Product
+from surefit._linear.results import LinearFit
+from surefit._runtime.messages import counted, listed
+from surefit.errors import (
+    AliasWarning,
+    BoundaryWarning,
+    ConvergenceWarning,
+    DataError,
+    SeparationWarning,
+)
+
+Caution = tuple[str, type[Warning]]
+
+
+def columns_with(fit: LinearFit, standing: Standing) -> list[str]:
+    marked = (fit.standing == standing).any(axis=0)
+    return [name for name, mark in zip(fit.encoder.column_names(), marked, strict=True) if mark]
+
+
+def _widest_term(encoder: Encoder) -> tuple[str, int]:
+    products = [term for term in encoder.terms if isinstance(term, Product)]
+    widths = {encoder.term_label(term): encoder.term_width(term) for term in products}
+    return max(widths.items(), key=lambda item: item[1], default=("", 0))
+
+
+def cautions(fit: LinearFit) -> Iterator[Caution]:
+    if fit.standing.any():
+        if aliased := columns_with(fit, Standing.ALIASED):
+            message = (
+                f"{counted(len(aliased), 'column')} aliased (constant, or a linear combination of "
+                f"earlier columns) and not estimated: {listed(aliased)}. Predictions use a "
+                "coefficient of 0. Remove the redundancy to silence this."
+            )
+            yield message, AliasWarning
+        if separated := columns_with(fit, Standing.SEPARATED):
+            message = (
+                "Separation: some responses are predicted perfectly, so there is no finite "
+                f"estimate, and no test, for {listed(separated)}. Predictions and any other "
+                "coefficients are their limits. Merge rare levels, or pass alpha > 0."
+            )
+            yield message, SeparationWarning
+    if fit.kind == "minimum_norm":
+        label, width = _widest_term(fit.encoder)
+        if width >= 0.9 * fit.inputs.n_rows:
+            message = f"{label!r} has about as many levels as there are rows. Is it an identifier?"
+            yield message, AliasWarning
+    if fit.kind == "boundary":
+        message = (
+            f"The optimum is on the boundary: some fitted means are at the end of the "
+            f"{fit.response.family} family's range, so standard errors do not apply. The family's "
+            "default link cannot reach it."
+        )
+        yield message, BoundaryWarning
+    if fit.statistics.n_nuisance and fit.response.parameter == float("inf"):
+        message = (
+            "The counts are not overdispersed: theta is infinite, and the fit is Poisson's. "
+            "Use family='poisson'."
+        )
+        yield message, BoundaryWarning
+    if not fit.certificate.converged:
+        message = (
+            f"The fit did not converge in {counted(fit.certificate.iterations, 'step')} (Newton "
+            f"decrement {fit.certificate.decrement:.1e}), so its coefficients are not the optimum. "
+            "Raise max_iter, pass alpha > 0, or use the family's default link."
+        )
+        yield message, ConvergenceWarning
+
+
+def too_large(encoder: Encoder, n_rows: int, n_columns: int) -> DataError:
+    label, width = _widest_term(encoder)
+    culprit = f"{label!r} alone has {width:,}: drop it if it is an identifier, or pass"
+    return DataError(
+        f"An unpenalised fit of {n_columns:,} columns to {n_rows:,} rows is past the limit of "
+        f"{MOST_COEFFICIENTS:,} coefficients. {culprit if 2 * width > n_columns else 'Pass'} "
+        "alpha > 0, which has no such limit."
+    )

@@ -1,0 +1,144 @@
+"""Generalised linear models."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+
+from surefit._base.estimator import Training
+from surefit._base.sample import Sample
+from surefit._data.categories import Categories, Level
+from surefit._linear.base import document_parameters
+from surefit._linear.regressor import LinearRegressor
+from surefit._linear.responses import (
+    Problem,
+    family_problem,
+    numeric_response,
+    only_response,
+    require_support,
+)
+from surefit._runtime.messages import listed
+from surefit._types import Floats
+from surefit.errors import DataError, SurefitError
+from surefit.families import Family, Link, family_named
+
+
+@document_parameters
+class GLM(LinearRegressor):
+    """A generalised linear model, fitted by Newton's method with no need for starting values.
+
+    Parameters
+    ----------
+    family : str or surefit.families.Family, default="gaussian"
+        "gaussian", "binomial", "poisson", "quasipoisson", "negative_binomial", "gamma",
+        "inverse_gaussian" or "tweedie". A binomial response is 0 or 1, a pair of labels, or a
+        proportion with the trials as weights.
+    link : str or surefit.families.Link, optional
+        "identity", "log", "logit", "probit", "cloglog", "inverse", "inverse_squared" or "sqrt".
+        The default is identity for gaussian, logit for binomial, and log for the rest.
+    power : float, optional
+        Tweedie's variance power; 1.5 by default.
+    theta : float, optional
+        The negative binomial's, with variance `mu + mu^2 / theta`; estimated by default.
+    {parameters}
+
+    Examples
+    --------
+    >>> import surefit as sf
+    >>> model = sf.GLM("poisson", formula="deaths ~ C(age) + smoke", exposure="person_years")
+    >>> model.fit(sf.load_example("british_doctors")).summary().ratios.loc["smoke"].round(2)
+    ratio    1.43
+    lower    1.15
+    upper    1.76
+    Name: smoke, dtype: float64
+    """
+
+    def __init__(
+        self,
+        family: str | Family = "gaussian",
+        link: str | Link | None = None,
+        *,
+        power: float | None = None,
+        theta: float | None = None,
+        alpha: float = 0.0,
+        formula: str | None = None,
+        exposure: str | None = None,
+        offset: str | None = None,
+        weights: str | None = None,
+        groups: str | None = None,
+        time: str | None = None,
+        weight_type: str = "precision",
+        cov: str | None = None,
+        missing: str = "error",
+        unseen: str = "mean",
+        standardize: bool | str = "auto",
+        fit_intercept: bool = True,
+        max_iter: int = 100,
+        n_jobs: int | None = None,
+    ) -> None:
+        super().__init__(
+            alpha=alpha, formula=formula, exposure=exposure, offset=offset, weights=weights,
+            groups=groups, time=time, weight_type=weight_type, cov=cov, missing=missing,
+            unseen=unseen, standardize=standardize, fit_intercept=fit_intercept,
+            max_iter=max_iter, n_jobs=n_jobs,
+        )  # fmt: skip
+        self.family = family
+        self.link = link
+        self.power = power
+        self.theta = theta
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        with contextlib.suppress(SurefitError):  # fit reports it
+            tags.target_tags.positive_only = self._family().support[0] >= 0
+        return tags
+
+    @property
+    def theta_(self) -> float:
+        """The negative binomial's theta, as given or estimated."""
+        response = self._require_fitted().response
+        if response.family != "negative_binomial":
+            raise AttributeError("Only the negative_binomial family has theta_.")
+        return float(response.parameter)
+
+    def _family(self) -> Family:
+        return family_named(self.family, self.link, power=self.power, theta=self.theta)
+
+    def _estimates_theta(self) -> bool:
+        return self.family == "negative_binomial" and self.theta is None
+
+    def _problem(self, training: Training) -> Problem:
+        family, sample = self._family(), training.sample
+        classes: tuple[Level, ...] = ()
+        labels = only_response(training, "GLM").column.values
+        if family.support == (0, 1) and isinstance(labels, Categories) and len(labels.levels) == 2:
+            classes = () if set(labels.levels) == {0, 1} else labels.levels
+        y = _response_values(sample, family, classes)
+        if y[0] in family.support and y.min() == y.max():
+            raise DataError(
+                f"{sample.responses[0].label} is {y[0]:g} in every row: no finite estimate exists."
+            )
+        problem = family_problem(sample, family, y[None], training.intercept)
+        problem.classes = classes
+        return problem
+
+    def _scored_responses(self, sample: Sample) -> tuple[Family, Floats]:
+        response, family = self._fitted.response, self._family()
+        if self._estimates_theta():
+            family = family_named(family, theta=response.parameter)
+        if len(sample.responses) != 1:
+            raise DataError(f"y has {len(sample.responses)} columns, but the model predicts 1.")
+        return family, _response_values(sample, family, response.classes)[None]
+
+
+def _response_values(sample: Sample, family: Family, classes: tuple[Level, ...]) -> Floats:
+    """As numbers within the family's range. Of two `classes`, the second counts as 1."""
+    response = sample.responses[0]
+    labels = response.column.values
+    if classes and isinstance(labels, Categories):
+        if unknown := [level for level in labels.levels if level not in classes]:
+            raise DataError(f"{response.label} holds {listed(unknown)}, not {listed(classes)}.")
+        return np.array([classes.index(level) for level in labels.levels], float)[labels.codes]
+    y = numeric_response(response, "For classes, use LogisticRegression.")
+    require_support(sample, y, float(y.min()), float(y.max()), family)
+    return y

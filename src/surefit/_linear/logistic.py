@@ -1,0 +1,122 @@
+"""Logistic regression, binary and multinomial."""
+
+from typing import Any
+
+import numpy as np
+import scipy.special
+from sklearn.base import ClassifierMixin
+
+from surefit._base.estimator import NewRows, Training
+from surefit._base.roles import Arguments
+from surefit._data.columns import as_categories
+from surefit._engines.softmax import SoftmaxLoss
+from surefit._linear.base import LinearModel, document_parameters
+from surefit._linear.responses import Problem, class_labels, family_problem, only_response
+from surefit._runtime.threads import Jobs
+from surefit._types import Array, Floats, Integers
+from surefit.errors import DataError, SurefitError
+from surefit.families import FAMILIES
+
+
+@document_parameters
+class LogisticRegression(ClassifierMixin, LinearModel):  # type: ignore[misc]
+    """Logistic regression for two classes or more, by maximum likelihood unless `alpha` is set.
+
+    With more than two classes, `coef_` has a row for each. Unpenalised, the first class is the
+    reference and its row is zero; penalised, the rows sum to zero.
+
+    Parameters
+    ----------
+    {parameters}
+
+    Examples
+    --------
+    >>> import surefit as sf
+    >>> penguins = sf.load_example("penguins").dropna()
+    >>> model = sf.LogisticRegression(formula="sex ~ body_mass_g + species").fit(penguins)
+    >>> model.predict(penguins.head(2)).tolist()
+    ['male', 'male']
+    """
+
+    @property
+    def classes_(self) -> Array:
+        """The labels, sorted. A class whose rows all have zero weight is not among them."""
+        response = self._require_fitted().response
+        return np.array(response.classes, dtype=response.class_dtype)
+
+    @property
+    def coef_(self) -> Floats:
+        """One column for each of `coef_names_`; one row for two classes, else one for each."""
+        return self._slopes()
+
+    @property
+    def intercept_(self) -> Floats:
+        return self._intercepts()
+
+    def _check_loaded(self) -> None:
+        if len(self.classes_) < 2:
+            raise ValueError("it is a classifier without classes")
+
+    def _problem(self, training: Training) -> Problem:
+        sample, response = training.sample, only_response(training, "LogisticRegression")
+        (codes, classes), dtype = class_labels(response, sample.scan.low[0], sample.scan.high[0])
+        if len(classes) < 2:
+            among = "" if sample.weight is None else " among the rows of positive weight"
+            raise DataError(f"{response.label} has only one class{among}, {classes[0]!r}.")
+        y = codes.astype(np.float64)[None]
+        if len(classes) == 2:
+            problem = family_problem(sample, FAMILIES["binomial"], y, training.intercept)
+        elif sample.offset is None and sample.exposure is None:
+            problem = Problem(SoftmaxLoss(y, sample.weight, None, len(classes)), None, y)
+        else:
+            raise SurefitError("An offset or exposure has no meaning with more than two classes.")
+        problem.classes, problem.class_dtype = classes, dtype
+        return problem
+
+    def _scores(self, X: Any, offset: Any) -> tuple[NewRows, Floats]:
+        with Jobs(self.n_jobs):
+            rows = self._read_new_rows(Arguments(X, offset=offset))
+            return rows, self._predictors(rows.table, rows.offset, None)
+
+    def decision_function(self, X: Any, *, offset: Any = None) -> Floats:
+        """The log-odds of the second class, or with more than two classes a score for each."""
+        rows, eta = self._scores(X, offset)
+        return rows.spread(eta[0] if len(eta) == 1 else eta.T)
+
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Floats:
+        """The probability of each of `classes_`."""
+        rows, eta = self._scores(X, offset)
+        if len(eta) == 1:
+            return rows.spread(scipy.special.expit(np.vstack([-eta, eta])).T)
+        return rows.spread(scipy.special.softmax(eta, axis=0).T)
+
+    def predict_log_proba(self, X: Any, *, offset: Any = None) -> Floats:
+        """The logarithm of `predict_proba`, accurate in the tails."""
+        rows, eta = self._scores(X, offset)
+        if len(eta) == 1:
+            return rows.spread(scipy.special.log_expit(np.vstack([-eta, eta])).T)
+        return rows.spread(scipy.special.log_softmax(eta, axis=0).T)
+
+    def predict(self, X: Any, *, offset: Any = None) -> Array:
+        """The most probable class of each row."""
+        rows, eta = self._scores(X, offset)
+        return rows.spread(self.classes_[_best_class(eta)], blank=None)
+
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
+    ) -> float:
+        """Accuracy."""
+        with Jobs(self.n_jobs):
+            sample = self._read_scored_rows(Arguments(X, y, sample_weight, offset=offset))
+            predicted = _best_class(self._predictors(sample.table, sample.offset, None))
+        if len(sample.responses) != 1:
+            raise DataError(f"y has {len(sample.responses)} columns, but the model predicts 1.")
+        codes, labels = as_categories(sample.responses[0].column)
+        known = {label: code for code, label in enumerate(self._fitted.response.classes)}
+        actual = np.array([known.get(label, -1) for label in labels])[codes]
+        return float(np.average(actual == predicted, weights=sample.weight))
+
+
+def _best_class(eta: Floats) -> Integers:
+    best: Integers = (eta[0] > 0).astype(np.intp) if len(eta) == 1 else eta.argmax(axis=0)
+    return best

@@ -1,0 +1,130 @@
+"""From a sample's response, weights, offset and exposure to the loss that the solver minimises."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import DataConversionWarning
+
+from surefit._base.estimator import Training
+from surefit._base.roles import Vector
+from surefit._base.sample import Sample
+from surefit._data.categories import Categories, Level, categories_from_codes
+from surefit._data.columns import as_categories
+from surefit._data.numbers import Numbers
+from surefit._design.scaling import centre_and_factor
+from surefit._engines.losses import FamilyLoss, Loss, SquaredLoss
+from surefit._runtime.messages import listed, warn
+from surefit._types import Floats
+from surefit.errors import DataError, SurefitError
+from surefit.families import FAMILIES, Family, Link
+
+
+@dataclass(slots=True)
+class Problem:
+    loss: Loss
+    family: Family | None  # None for the multinomial
+    y: Floats  # (target, row), as given
+    classes: tuple[Level, ...] = ()
+    class_dtype: str = "O"
+
+
+def exposure_is_offset(link: Link) -> bool:
+    """Otherwise exposure multiplies the mean directly."""
+    return link.name in ("log", "cloglog")
+
+
+def with_log_exposure(offset: Floats | None, exposure: Floats) -> Floats:
+    with np.errstate(divide="ignore"):  # new rows may have no exposure
+        log_exposure = np.log(exposure)
+    return log_exposure if offset is None else offset + log_exposure
+
+
+def numeric_response(vector: Vector, advice: str) -> Floats:
+    values = vector.column.values
+    if isinstance(values, Categories):
+        if text := [level for level in values.levels if isinstance(level, str)]:
+            raise DataError(
+                f"{vector.label} must hold numbers, but holds {listed(text, 3)}. {advice}"
+            )
+        return np.array(values.levels, dtype=np.float64)[values.codes]
+    return np.ascontiguousarray(values, np.float64)
+
+
+def class_labels(vector: Vector, low: float, high: float) -> tuple[Categories, str]:
+    """The sorted classes of a response that lies between `low` and `high`, and their dtype."""
+    values = vector.column.values
+    if isinstance(values, Categories):
+        classes = categories_from_codes(*values, keep_order=False)
+        is_text = any(isinstance(level, str) for level in classes.levels)
+        return classes, "O" if is_text else np.array(classes.levels).dtype.str
+    if values.dtype.kind == "f" and (fractions := values != np.round(values)).any():
+        raise DataError(
+            f"Unknown label type: continuous. {vector.label} holds {values[fractions][0]:g}, which "
+            "is not a class. For proportions use GLM('binomial', weights=trials)."
+        )
+    if vector.column.kind not in ("number", "boolean"):
+        return as_categories(vector.column), "O"
+    dtype = np.dtype(bool) if vector.column.kind == "boolean" else values.dtype
+    if high - low == 1 and high < 2**53:
+        levels = np.array([low, high]).astype(dtype).tolist()
+        return Categories((values == high).view(np.int8), tuple(levels)), dtype.str
+    return as_categories(vector.column), dtype.str
+
+
+def require_support(sample: Sample, y: Floats, low: float, high: float, family: Family) -> None:
+    label = sample.responses[0].label
+    if not (family.allows(low) and family.allows(high)):
+        outside = ~family.allows(y)
+        found = sample.table.locate(outside, "value", f"{y[outside][0]:g}")
+        start, end = family.support
+        allowed = f"{'at least' if family.closed else 'above'} {start:g}"
+        advice = "Use family='tweedie' for amounts with zeros." if low == 0 else "Check those rows."
+        if end == 1:
+            allowed, advice = (
+                "from 0 to 1",
+                "For counts, use successes / trials, with the trials as weights.",
+            )
+        raise DataError(
+            f"{label} has {found} outside the range of the {family.name} family, which is "
+            f"{allowed}. {advice}"
+        )
+
+
+def family_problem(sample: Sample, family: Family, y: Floats, intercept: bool) -> Problem:
+    weight, offset, exposure, rates = sample.weight, sample.offset, sample.exposure, y
+    if exposure is not None and exposure_is_offset(family.link):
+        offset = with_log_exposure(offset, exposure)
+    elif exposure is not None:
+        if family.power is None or family.link.unitless:
+            raise SurefitError(
+                f"The {family.name} family with the {family.link.name} link has no meaning for an "
+                "exposure. Use a GLM with link='log', or link='cloglog' for a binary response."
+            )
+        # The rate, at these weights, has the same deviance and score as the total.
+        rates, weight = (
+            y / exposure,
+            exposure ** (2 - family.power) * (1 if weight is None else weight),
+        )
+    if family.deviance is not FAMILIES["gaussian"].deviance or family.link.name != "identity":
+        return Problem(FamilyLoss(rates[0], weight, offset, family), family, y)
+    targets = rates if offset is None else rates - offset
+    # The sample's scan has each response's range, unless the values have been worked on since.
+    as_scanned = targets.base is sample.responses[0].column.values
+    scan = sample.scan if as_scanned else Numbers(y.shape[1], [targets.T]).scan()
+    scalings: Any = [centre_and_factor(scan.low[k], scan.high[k], intercept) for k in range(len(y))]
+    centre, factor = np.array([(c, f or 1.0) for c, f in scalings]).T
+    return Problem(SquaredLoss(targets, weight, None, centre, factor), family, y)
+
+
+def only_response(training: Training, model: str) -> Vector:
+    responses = training.sample.responses
+    if len(responses) != 1:
+        raise DataError(
+            f"{model} takes one response, but y has {len(responses)} columns. Fit one model to "
+            "each; LinearRegression takes several."
+        )
+    if training.response_names is not None:
+        warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning)
+        training.response_names = None
+    return responses[0]

@@ -1,0 +1,119 @@
+"""Everything that a fitted linear model holds."""
+
+from typing import Literal
+
+import numpy as np
+
+from surefit._base.estimator import Inputs
+from surefit._data.categories import Level
+from surefit._engines.fitting import Kind, Standing
+from surefit._formula.encoder import Encoder
+from surefit._formula.variables import variable
+from surefit._saved import record
+from surefit._types import Array, Floats
+from surefit.families import LINKS, Link
+
+CovarianceType = Literal["classical", "HC0"]
+
+
+@record
+class Certificate:
+    """How close a fit came to its optimum.
+
+    Attributes
+    ----------
+    converged : bool
+    decrement : float
+        The Newton decrement over the root of the null deviance. It has no unit, and its square
+        estimates the share of the null deviance that a better fit could still remove.
+    iterations : int
+    """
+
+    converged: bool
+    decrement: float
+    iterations: int
+
+
+@record
+class Response:
+    """How the response was modelled."""
+
+    family: str
+    link: str | Link
+    parameter: float  # theta, or Tweedie's power
+    fixed_dispersion: bool
+    names: tuple[str, ...]  # of each target
+    is_table: bool  # whether y had two dimensions
+    classes: tuple[Level, ...]  # the labels, if the response had any
+    class_dtype: str
+
+    def is_valid(self) -> bool:
+        return self.link in LINKS and np.dtype(self.class_dtype).kind in "fiubO"
+
+    @property
+    def link_function(self) -> Link:
+        return LINKS[self.link] if isinstance(self.link, str) else self.link
+
+
+@record
+class Statistics:
+    """Each array has an entry for each target."""
+
+    n: float  # observations: rows, or the sum of frequency weights
+    rank: int
+    deviance: Floats
+    null_deviance: Floats
+    pearson: Floats
+    log_likelihood: Floats | None
+    n_nuisance: int  # dispersion or theta, if estimated
+    theta_error: float
+
+
+@record
+class Covariance:
+    type: CovarianceType
+    # (1 or target, n, n). A classical one is still to be multiplied by each target's dispersion.
+    matrices: Floats
+
+
+@record
+class LinearFit:
+    inputs: Inputs
+    encoder: Encoder
+    response: Response
+    coef: Floats  # (output, column); a multinomial model has an output for each class
+    standing: Array
+    kind: Kind
+    statistics: Statistics
+    covariance: Covariance | None
+    certificate: Certificate
+
+    def is_valid(self) -> bool:
+        schema, encoder, statistics = self.inputs.schema, self.encoder, self.statistics
+        indicators = (
+            () if schema.imputation is None else tuple(schema.imputation.indicators.values())
+        )
+        numeric = tuple(
+            n for n, k in zip(schema.names, schema.kinds, strict=True) if k != "category"
+        )
+        used = {c for v in encoder.variables for c in variable(v.label, v.is_column).columns}
+        n_targets, n_classes = len(self.response.names), len(self.response.classes)
+        width = encoder.intercept + sum(map(encoder.term_width, encoder.terms))
+        order = width * max(n_classes - 1, 1)
+        per_target = (statistics.deviance, statistics.null_deviance, statistics.pearson)
+        return (
+            self.coef.shape
+            == self.standing.shape
+            == (n_classes if n_classes > 2 else n_targets, width)
+            and bool(np.isfinite(self.coef).all() and np.isin(self.standing, list(Standing)).all())
+            and encoder.plain_names == (() if self.inputs.has_formula else numeric + indicators)
+            and used <= {*schema.names, *indicators}
+            and all(
+                values is None or values.shape == (n_targets,)
+                for values in (*per_target, statistics.log_likelihood)
+            )
+            and (
+                self.covariance is None
+                or self.covariance.matrices.shape in ((1, order, order), (n_targets, order, order))
+            )
+        )

@@ -1,0 +1,76 @@
+"""The one way to compile: `kernel` for entry points, `inline` and `helper` for what they call."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import register_jitable
+
+from surefit._runtime.kernel_cache import KernelCache
+from surefit._types import Array
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# No flag here assumes finite values. Callees state theirs, or they would inherit their caller's.
+_STRICT: dict[str, Any] = {"error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True}
+
+if hasattr(os, "register_at_fork"):
+    # A child forked while another thread compiles would inherit a lock that is never released.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+def kernel(
+    function: Function, *, variant: str = "", cache: bool = True, reorder_sums: bool = False
+) -> Function:
+    """Compile on first call, to run without the GIL.
+
+    A closure needs a `variant` that identifies what it captures. `reorder_sums` lets the kernel's
+    own sums be vectorised; the order is still fixed on any one machine.
+    """
+    name = function.__name__ + (f"_{variant}" if variant else "")
+    function.__qualname__ = name  # it becomes a symbol, which must differ between variants
+    options = _STRICT | ({"fastmath": {"reassoc", "nsz", "contract"}} if reorder_sums else {})
+    dispatcher = numba.njit(nogil=True, **options)(function)
+    if cache:
+        dispatcher._cache = KernelCache(function.__module__, name)
+    return cast(Function, dispatcher)
+
+
+def summing_kernel(function: Function) -> Function:
+    """A kernel whose sums may be vectorised."""
+    return kernel(function, reorder_sums=True)
+
+
+def inline(function: Function) -> Function:
+    """A small function that kernels inline. It stays callable from Python."""
+    return cast(Function, register_jitable(forceinline=True, _nrt=False, **_STRICT)(function))
+
+
+def helper(function: Function) -> Function:
+    """A loop that kernels call. It cannot allocate, so threads share no reference counts."""
+    return cast(Function, register_jitable(_nrt=False, **_STRICT)(function))
+
+
+def address_of(compiled: Callable[..., None], *examples: Any) -> int:
+    """Where a kernel's code for arguments like these lives, for `intrinsics.call`.
+
+    Passing an address compiles the caller once for all callees, and keeps it cacheable.
+    """
+    dispatcher: Any = compiled
+    signature = tuple(numba.typeof(example) for example in examples)
+    dispatcher.compile(signature)
+    result = dispatcher.overloads[signature]
+    return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
+
+
+def frozen(array: Array) -> Array:
+    """A read-only view. Numba compiles anew for each mix of writable and read-only arguments."""
+    view = array.view()
+    view.setflags(write=False)
+    return view

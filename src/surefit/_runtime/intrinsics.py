@@ -1,0 +1,249 @@
+"""What Numba's Python cannot say: vector registers, raw memory, bit casts and calls by address.
+
+A `Lanes` value holds eight float64s. LLVM maps it to one AVX-512 register, two AVX2 registers or
+four NEON ones, so code written with it is portable.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 8
+# Whether eight `Lanes` accumulators fit in registers, with room left for their operands.
+MANY_REGISTERS = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
+
+Lanes = Any
+_INT32 = ir.IntType(32)
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+
+
+class _LanesType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="Lanes")
+
+
+_lanes = _LanesType()
+register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    compiled: Callable[..., Any] = intrinsic(definition)
+    return compiled
+
+
+def _llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def _shuffle(builder: Any, left: Any, right: Any, picks: list[int]) -> Any:
+    return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(_INT32, LANES), picks))
+
+
+def _lanes_pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """The address of `array[index]`, where `array` and `index` are the first two arguments."""
+    array_type, index_type = signature.args[:2]
+    array = context.make_array(array_type)(context, builder, args[0])
+    values = cgutils.unpack_tuple(builder, args[1])
+    index = [
+        context.cast(builder, *pair, types.intp) for pair in zip(values, index_type, strict=True)
+    ]
+    if context.enable_boundscheck:
+        last = [*index[:-1], builder.add(index[-1], index[-1].type(LANES - 1))]
+        cgutils.get_item_pointer(context, builder, array_type, array, last, boundscheck=True)
+    pointer = cgutils.get_item_pointer(context, builder, array_type, array, index)
+    return builder.bitcast(pointer, _VECTOR.as_pointer())
+
+
+@_intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """Eight values of a C-ordered float64 array, from the tuple `index` on."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_lanes_pointer(context, builder, signature, args), align=8)
+
+    return _lanes(array, index), build
+
+
+@_intrinsic
+def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _lanes_pointer(context, builder, signature, args), align=8)
+
+    return types.void(array, index, _lanes), build
+
+
+@_intrinsic
+def broadcast(_: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        single = builder.insert_element(ir.Constant(_VECTOR, ir.Undefined), args[0], _INT32(0))
+        return _shuffle(builder, single, single, [0] * LANES)
+
+    return _lanes(types.float64), build
+
+
+@_intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c` on lanes or scalars, fused where the processor can."""
+    kind, suffix = (_lanes, f"v{LANES}f64") if a == _lanes else (types.float64, "f64")
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _llvm(builder, f"llvm.fmuladd.{suffix}", args[0].type, *args)
+
+    return kind(kind, kind, kind), build
+
+
+@_intrinsic
+def product_error(_: Any, a: Any, b: Any) -> Any:
+    """What rounding removes from `a * b`, exactly."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rounded = builder.fneg(builder.fmul(*args))
+        return _llvm(builder, f"llvm.fma.v{LANES}f64", _VECTOR, *args, rounded)
+
+    return _lanes(_lanes, _lanes), build
+
+
+def _selection(comparison: str) -> Callable[..., Any]:
+    def pick(_: Any, a: Any, b: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.select(builder.fcmp_ordered(comparison, *args), *args)
+
+        return _lanes(_lanes, _lanes), build
+
+    return _intrinsic(pick)
+
+
+# Each gives its second argument where the first is NaN.
+lesser, greater = _selection("<"), _selection(">")
+
+
+@_intrinsic
+def lane_sum(_: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (total,) = args
+        for half in (4, 2, 1):
+            upper = _shuffle(builder, total, total, [lane ^ half for lane in range(LANES)])
+            total = builder.fadd(total, upper)
+        return builder.extract_element(total, _INT32(0))
+
+    return types.float64(_lanes), build
+
+
+@_intrinsic
+def transpose(_: Any, rows: Any) -> Any:
+    """The transpose of a tuple of eight `Lanes`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vectors = cgutils.unpack_tuple(builder, args[0])
+        for bit in (1, 2, 4):  # each round swaps one bit of the row index with that of the lane
+            low = [LANES + (lane ^ bit) if lane & bit else lane for lane in range(LANES)]
+            high = [LANES + lane if lane & bit else lane ^ bit for lane in range(LANES)]
+            vectors = [
+                _shuffle(
+                    builder, vectors[row & ~bit], vectors[row | bit], high if row & bit else low
+                )
+                for row in range(LANES)
+            ]
+        return context.make_tuple(builder, signature.return_type, vectors)
+
+    return rows(rows), build
+
+
+def _define_operator(function: Any, instruction: str) -> None:
+    type_callable(function)(lambda _: lambda a, b: _lanes if a == b == _lanes else None)
+    lower_builtin(function, _LanesType, _LanesType)(
+        lambda context, builder, signature, args: getattr(builder, instruction)(*args)
+    )
+
+
+for _functions, _instruction in (
+    ((operator.add, operator.iadd), "fadd"),
+    ((operator.sub,), "fsub"),
+    ((operator.mul,), "fmul"),
+):
+    for _function in _functions:
+        _define_operator(_function, _instruction)
+
+
+def _raw_pointer(builder: Any, address: Any, offset: Any, item: Any) -> Any:
+    base = builder.inttoptr(address, ir.IntType(8).as_pointer())
+    return builder.bitcast(builder.gep(base, [offset]), item.as_pointer())
+
+
+@_intrinsic
+def read(_: Any, address: Any, offset: Any, dtype: Any) -> Any:
+    """The value of type `dtype` that lies `offset` bytes past `address`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        item = context.get_value_type(signature.return_type)
+        return builder.load(_raw_pointer(builder, args[0], args[1], item), align=1)
+
+    return dtype.instance_type(types.int64, types.int64, dtype), build
+
+
+@_intrinsic
+def read_lanes(_: Any, address: Any, offset: Any, dtype: Any) -> Any:
+    """Eight adjacent float32s or float64s, `offset` bytes past `address`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        item = ir.VectorType(context.get_value_type(dtype.instance_type), LANES)
+        value = builder.load(_raw_pointer(builder, args[0], args[1], item), align=1)
+        return value if item == _VECTOR else builder.fpext(value, _VECTOR)
+
+    return _lanes(types.int64, types.int64, dtype), build
+
+
+@_intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """Start to bring a cache line into the second-level cache. Any address is safe."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = builder.inttoptr(args[0], ir.IntType(8).as_pointer())
+        _llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _INT32(0), _INT32(2), _INT32(1))
+
+    return types.void(types.int64), build
+
+
+def _bit_cast(source: Any, target: Any) -> Callable[..., Any]:
+    def cast(_: Any, value: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.bitcast(args[0], context.get_value_type(target))
+
+        return target(source), build
+
+    return _intrinsic(cast)
+
+
+to_bits, from_bits = _bit_cast(types.float64, types.int64), _bit_cast(types.int64, types.float64)
+
+
+@_intrinsic
+def select(_: Any, condition: Any, a: Any, b: Any) -> Any:
+    """`a if condition else b` for floats, without a branch."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(*args)
+
+    return types.float64(types.boolean, types.float64, types.float64), build
+
+
+@_intrinsic
+def call(_: Any, address: Any, arguments: Any) -> Any:
+    """Call the kernel at `compiling.address_of(...)` on a tuple of its argument types."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        convention, kinds = context.call_conv, tuple(arguments)
+        pointer_type = convention.get_function_type(types.none, kinds).as_pointer()
+        values = cgutils.unpack_tuple(builder, args[1])
+        callee = builder.inttoptr(args[0], pointer_type)
+        status, _ = convention.call_function(builder, callee, types.none, kinds, values)
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+
+    return types.void(types.int64, arguments), build

@@ -1,0 +1,43 @@
+"""The wording that errors and warnings share."""
+
+import difflib
+import inspect
+import warnings
+from collections.abc import Iterable, Sequence
+
+from surefit.errors import SurefitError
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn, pointing at the first caller outside this package."""
+    frame, depth = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("surefit."):
+        frame, depth = frame.f_back, depth + 1
+    warnings.warn(message, category, stacklevel=depth)
+
+
+def listed(items: Iterable[object], most: int = 8) -> str:
+    """`'a', 'b' and 3 more`."""
+    shown = [repr(item) for item in items]
+    if len(shown) > most:
+        shown[most:] = [f"{len(shown) - most:,} more"]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 row`, `1,200 rows`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def suggestion(name: object, choices: Sequence[str]) -> str:
+    """A sentence that offers the nearest choice, or else lists them."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    close = difflib.get_close_matches(str(name).casefold(), by_folded, n=1)
+    return (
+        f"Did you mean {by_folded[close[0]]!r}?" if close else f"There are {listed(choices, 12)}."
+    )
+
+
+def require_choice(parameter: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
+        raise SurefitError(f"{parameter}={value!r} is not one of {listed(choices, 12)}.")
