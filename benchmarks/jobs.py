@@ -65,7 +65,8 @@ JOBS = {
         partial(tables.factors, 1_000_000, (5, 10, 15, 20, 30, 46, 60, 70, 90)), _GLM,
     ),
     "insurance": _real(
-        "insurance", "ClaimNb", "poisson", _GLM, 3, drop=("IDpol", "ClaimAmount"), exposure="Exposure"
+        "insurance", "ClaimNb", "poisson", _GLM, 3,
+        drop=("IDpol", "ClaimAmount"), exposure="Exposure"
     ),
     **{
         f"small_{family}": _dense(200, 5, family, ("statsmodels",))
@@ -76,7 +77,8 @@ JOBS = {
         lambda: tables.as_frame(tables.dense(200, 5, "gaussian")), ("statsmodels",),
     ),
     "small_formula": _job(
-        "poisson, 200 rows, formula", 1, partial(tables.with_formula, 200, "poisson"), ("statsmodels",)
+        "poisson, 200 rows, formula", 1,
+        partial(tables.with_formula, 200, "poisson"), ("statsmodels",)
     ),
     "least_squares_frame": _job(
         "gaussian, 600,000 x 100, pandas", 2,
@@ -89,7 +91,10 @@ JOBS = {
     "logistic_uncorrelated": _dense(400_000, 100, "binomial", _LOGISTIC, correlation=0),
     "logistic_medium": _dense(20_000, 30, "binomial", _LOGISTIC),
     "gamma": _dense(1_000_000, 10, "gamma", _GLM),
-    "sparse": _job("binomial, sparse 200,000 x 500", 1, partial(tables.sparse, 200_000, 500, 10), _LOGISTIC[:3]),
+    "sparse": _job(
+        "binomial, sparse 200,000 x 500", 1,
+        partial(tables.sparse, 200_000, 500, 10), _LOGISTIC[:3],
+    ),
     "sparse_ridge": _job(
         "binomial, sparse 50,000 x 100,000, alpha 1e-5", 1,
         partial(tables.sparse, 50_000, 100_000, 30, alpha=1e-5), ("sklearn lbfgs",),

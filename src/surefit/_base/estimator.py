@@ -20,6 +20,7 @@ from surefit._base.roles import (
 )
 from surefit._base.sample import Sample, read_sample
 from surefit._data.profile import Profile
+from surefit._data.scan import CHECKSUM, CHECKSUM_WEIGHT
 from surefit._data.schema import Imputation, Schema
 from surefit._data.sources import Source, open_table
 from surefit._data.table import Table
@@ -43,18 +44,18 @@ class Inputs:
     n_rows: int
     n_dropped: int
     profile: Profile
-    checksums: Floats
-    spans: Floats
+    fingerprint: Floats
 
     def is_valid(self) -> bool:
-        return self.checksums.ndim == 1 and self.checksums.shape == self.spans.shape
+        return self.fingerprint.ndim == 2 and len(self.fingerprint) == 3
 
     def describes_same_data(self, other: "Inputs") -> bool:
-        if (self.n_rows, self.checksums.shape) != (other.n_rows, other.checksums.shape):
+        if (self.n_rows, self.fingerprint.shape) != (other.n_rows, other.fingerprint.shape):
             return False
-        # Not to the bit: a response such as log(y) may round differently on another machine.
-        slack = 1e-14 * (np.abs(self.checksums) + self.spans * 2.0**-32 * self.n_rows**0.5)
-        return bool(np.all(np.abs(self.checksums - other.checksums) <= slack))
+        low, high, checksum = self.fingerprint
+        # Not to the bit: another frame library sums in another order.
+        slack = 1e-13 * (np.abs(checksum) + (high - low) * CHECKSUM_WEIGHT * self.n_rows**0.5)
+        return bool(np.all(np.abs(checksum - other.fingerprint[CHECKSUM]) <= slack))
 
 
 @dataclass(slots=True)
@@ -221,7 +222,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             sample.table.n_rows,
             sample.n_dropped,
             profile,
-            *sample.fingerprint(),
+            sample.fingerprint(),
         )
         return Training(inputs, sample, terms, formula.intercept, response_names)
 

@@ -14,6 +14,8 @@ from surefit._saved import record
 from surefit._types import Mask
 from surefit.errors import DataError
 
+_INDEXED = (pd.Series, pd.DataFrame)
+
 
 @record
 class Roles:
@@ -45,7 +47,7 @@ def require_same_index(source: Source, arguments: Arguments) -> None:
     """Rows are paired by position, so pandas labels that disagree mean a mistake."""
     owner, index = "X", source.index
     for position in range(1, len(arguments)):
-        if isinstance(values := arguments[position], pd.Series | pd.DataFrame):
+        if (values := arguments[position]) is not None and isinstance(values, _INDEXED):
             name = arguments._fields[position]
             if index is None:
                 owner, index = name, values.index

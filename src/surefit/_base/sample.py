@@ -7,7 +7,8 @@ import numpy as np
 
 from surefit._base.roles import Arguments, Roles, Vector, read_role
 from surefit._data.categories import Categories
-from surefit._data.numbers import Numbers, Scan
+from surefit._data.numbers import Numbers
+from surefit._data.scan import LOW, Scan
 from surefit._data.sources import Source
 from surefit._data.table import Table
 from surefit._types import Array, Floats
@@ -26,15 +27,15 @@ class Sample:
     n_dropped: int
     scan: Scan  # of the responses, then the other roles, then the table's category codes
 
-    def fingerprint(self) -> tuple[Floats, Floats]:
-        """Sums that change with any value or the order of rows, and the sizes of their terms."""
-        scans = [self.scan, self.table.numbers.scan()]
+    def fingerprint(self) -> Floats:
+        """The ranges and checksums of everything that the fit reads."""
+        found = [self.scan.found, self.table.numbers.scan().found]
         if (sparse := self.table.sparse) is not None:
-            scans += [
-                Numbers(len(a), [a]).scan() for a in (sparse.data, sparse.indices, sparse.indptr)
-            ]
-        low, high, checksum = np.concatenate([scan.found for scan in scans], axis=1)
-        return checksum, high - low
+            for part in (sparse.data, sparse.indices, sparse.indptr):
+                found.append(
+                    np.nan_to_num(Numbers(len(part), [part]).scan().found, posinf=0, neginf=0)
+                )
+        return np.concatenate(found, 1)
 
 
 def _plain(vector: Vector) -> Array:
@@ -63,7 +64,7 @@ def read_sample(
     exposure = read_role(source, "exposure", roles.exposure, given.exposure)
     vectors = [*responses, *filter(None, (weight, offset, exposure))]
     scan, n_dropped, n_responses = _scan(table, vectors), 0, len(responses)
-    if drop or (weight is not None and not (scan.all_finite and scan.low[n_responses] > 0)):
+    if drop or (weight is not None and not (scan.all_finite and scan.found[LOW, n_responses] > 0)):
         rows, n_dropped = _usable_rows(table, vectors, weight, drop)
         if len(rows) < table.n_rows:
             table = table.take(rows)
@@ -76,7 +77,7 @@ def read_sample(
         elif not scan.all_finite:
             remedy = ". Check it for a logarithm of zero or less." if drop else _DROP_REMEDY
             table.require_finite(values, label, remedy)
-    if exposure is not None and scan.low[len(vectors) - 1] <= 0:
+    if exposure is not None and scan.found[LOW, len(vectors) - 1] <= 0:
         values = _plain(vectors[-1])
         found = table.locate(values <= 0, "value", f"{values.min():g}")
         raise DataError(f"{exposure.label} must be positive, but has {found}. Remove those rows.")

@@ -98,7 +98,7 @@ def _read_text(content: Any, path: Path, encoding: str, skip_rows: int) -> DataF
                 use_threads=False,  # or a bad row has no number
             ),
             pyarrow.csv.ParseOptions(
-                separator, newlines_in_values=True, invalid_row_handler=judge,
+                delimiter=separator, newlines_in_values=True, invalid_row_handler=judge,
                 ignore_empty_lines=len(names) > 1,  # in a lone column they are missing values
             ),
             pyarrow.csv.ConvertOptions(

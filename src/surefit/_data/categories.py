@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from surefit._data.numbers import Numbers, read_column
+from surefit._data.memory import read_column
+from surefit._data.numbers import Numbers
 from surefit._runtime.compiling import frozen, kernel
 from surefit._types import Array, Floats, Integers, Mask
 
 Level = str | bool | int | float | None
 
 _BATCH = 1024
+_COPIES = 4  # neighbouring rows add to different copies, so that none waits for the one before
 _UNWEIGHTED = frozen(np.empty(0))
 
 
@@ -73,17 +75,22 @@ def _level_totals(codes: Integers, n_levels: int, weight: Floats | None) -> Floa
     """The weight of code -1, then of each level."""
     weights = _UNWEIGHTED if weight is None else frozen(np.ascontiguousarray(weight))
     column = Numbers(len(codes), [codes])
-    return _add_up_levels(column.layout, len(codes), n_levels, weights)
+    totals = np.zeros((_COPIES if n_levels < _BATCH else 1, n_levels + 1))
+    _add_up_levels(column.layout, len(codes), weights, np.empty(_BATCH), totals)
+    return np.asarray(totals.sum(axis=0))
 
 
 @kernel
-def _add_up_levels(layout: Integers, n_rows: int, n_levels: int, weight: Floats) -> Floats:
-    totals, codes = np.zeros(n_levels + 1), np.zeros(_BATCH)
+def _add_up_levels(
+    layout: Integers, n_rows: int, weight: Floats, codes: Floats, totals: Floats
+) -> None:
     for first in range(0, n_rows, _BATCH):
-        count = min(_BATCH, n_rows - first)
-        read_column(layout, 0, first, count, codes)
+        count, weights, is_valid = min(_BATCH, n_rows - first), weight[first:], True
+        read_column(layout, len(layout) - 1, first, count, codes)
         for row in range(count):
-            if not -1 <= codes[row] < n_levels:
-                raise IndexError("A categorical column has a code that matches no level.")
-            totals[np.uint32(codes[row] + 1)] += weight[first + row] if len(weight) else 1.0
-    return totals
+            is_valid &= (codes[row] >= -1) & (codes[row] < totals.shape[1] - 1)
+        if not is_valid:
+            raise IndexError("A categorical column has a code that matches no level.")
+        for row in range(count):
+            copy = np.uint32(row & (len(totals) - 1))
+            totals[copy, np.uint32(codes[row] + 1)] += weights[row] if len(weight) else 1.0

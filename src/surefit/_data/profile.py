@@ -1,11 +1,16 @@
 """A small description of each training column, kept so that later data can be compared with it."""
 
+import functools
+
 import numpy as np
 
 from surefit._data.categories import Level
+from surefit._data.memory import ADDRESS, KIND, STRIDE, read_values
+from surefit._data.numbers import Numbers
 from surefit._data.table import Table
+from surefit._runtime.compiling import kernel
 from surefit._saved import record
-from surefit._types import Floats
+from surefit._types import Floats, Integers
 
 _SAMPLED_ROWS = 1024
 _MOST_SAMPLED_CELLS = 1_000_000
@@ -25,7 +30,7 @@ class LevelShares:
 class Profile:
     """From evenly spaced rows. Each column is sorted alone, so no training row can be rebuilt."""
 
-    quantiles: Floats  # (quantile, numeric column), evenly spaced; nulls sort last
+    quantiles: Floats  # (numeric column, quantile), evenly spaced; nulls sort last
     nonzero_shares: Floats | None  # of sparse columns
     categories: dict[str, LevelShares]
 
@@ -46,4 +51,23 @@ class Profile:
             common = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
             shares = counts[common] / counts.sum()
             categories[name] = LevelShares(tuple(levels[code] for code in common), shares)
-        return cls(numbers.sampled_quantiles(step, _QUANTILES), nonzero_shares, categories)
+        return cls(_quantiles(numbers, step), nonzero_shares, categories)
+
+
+def _quantiles(numbers: Numbers, step: int) -> Floats:
+    sample = np.empty((numbers.width, -(-numbers.n_rows // step)))
+    _read_every(numbers.layout, step, sample)
+    sample.sort()
+    return sample.take(_even_ranks(sample.shape[1]), axis=1)
+
+
+@functools.lru_cache(maxsize=8)
+def _even_ranks(size: int) -> Integers:
+    return np.linspace(0, size - 1, _QUANTILES).round().astype(np.intp)
+
+
+@kernel
+def _read_every(layout: Integers, step: int, sample: Floats) -> None:
+    for column in range(len(layout)):
+        address, stride = layout[column, ADDRESS], layout[column, STRIDE] * step
+        read_values(address, stride, layout[column, KIND], sample.shape[1], sample[column])

@@ -213,11 +213,11 @@ def _require_two_dimensions(X: Any, ndim: int) -> None:
 
 def read_vectors(values: Any, label: str) -> tuple[list[Column], tuple[str, ...] | None]:
     """The columns of a vector or table given beside X, and their names if it is a table."""
-    if isinstance(values, pd.Series):
-        return [from_pandas(values, label)], None
-    if isinstance(values, pa.Array | pa.ChunkedArray):
-        return [from_arrow(values, label)], None
     if type(values) is not np.ndarray:
+        if isinstance(values, pd.Series):
+            return [from_pandas(values, label)], None
+        if isinstance(values, pa.Array | pa.ChunkedArray):
+            return [from_arrow(values, label)], None
         if isinstance(values, pd.api.extensions.ExtensionArray | pd.Index):
             return [from_pandas(pd.Series(values), label)], None
         native = nw.from_native(values, pass_through=True, allow_series=True)

@@ -9,6 +9,7 @@ import numpy as np
 from surefit._data.categories import Categories
 from surefit._data.columns import Column, Kind
 from surefit._data.numbers import Numbers
+from surefit._data.scan import CHECKSUM
 from surefit._runtime.messages import counted
 from surefit._types import Array, Integers, Mask
 from surefit.errors import DataError
@@ -75,7 +76,7 @@ class Table:
             found = np.unique(self.sparse.indices[~np.isfinite(self.sparse.data)])
             return {self.names[j]: self.sparse[:, [j]].toarray()[:, 0] for j in found[:1]}
         names, columns = self.numeric_names, self.numbers.columns()
-        (found,) = np.nonzero(~np.isfinite(self.numbers.scan().checksum))
+        (found,) = np.nonzero(~np.isfinite(self.numbers.scan().found[CHECKSUM]))
         return {names[j]: columns[j] for j in found}
 
     def null_number_rows(self) -> Mask:

@@ -1,13 +1,15 @@
 """The design matrix, as solvers see it."""
 
 import copy
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
 
-from surefit._data.numbers import Numbers, padded
+from surefit._data.memory import SPAN, padded
+from surefit._data.numbers import Numbers
 from surefit._design.scaling import Scaling, fill_scaling
 from surefit._design.sweep import (
     NO_MATRIX,
@@ -17,7 +19,7 @@ from surefit._design.sweep import (
     Plan,
     RowFunction,
     Rows,
-    gather_grams,
+    gather_sums,
     keep_predictors,
     sweep,
     weigh_rows,
@@ -79,9 +81,7 @@ class Design:
         self.dense, self.sparse, self.factors, self.cells = dense, sparse, factors, cells
         self.has_intercept = len(cells) > 0 and int(cells[0]) == dense.width
         n_dense, n_sparse = padded(dense.width + 1), 0 if sparse is None else sparse.shape[1]
-        affine = np.zeros((2, n_dense))
-        affine[1] = 1.0
-        affine[0, dense.width] = -1.0  # turns the zeros past the last column into ones
+        affine = _unscaled(dense.width).copy()
         self.slots, self._codes, starts = cells, _NO_CODES, [n_dense + n_sparse]
         if factors or n_sparse:
             self._place_coded_blocks(starts)
@@ -89,6 +89,9 @@ class Design:
         self._blocks = Blocks(
             dense.layout, affine, self._codes.layout, np.array(starts), *csr, NO_MATRIX
         )
+        self.n_columns = len(cells)
+        self._coded = len(factors) + len(csr[2]) / (self.n_rows or 1)
+        self._work = _row_work(n_dense // LANES, 0, self._coded)
 
     def _place_coded_blocks(self, starts: list[int]) -> None:
         """Give factors their slots, the largest last, and extend `starts` with them."""
@@ -109,13 +112,11 @@ class Design:
     def of_matrix(cls, matrix: Array, intercept: bool) -> Self:
         return cls(Numbers(len(matrix), [matrix]), dense_cells(matrix.shape[1], intercept))
 
-    @property
-    def n_columns(self) -> int:
-        return len(self.slots)
-
     def _with(self, slots: Integers, blocks: Blocks) -> Self:
         changed = copy.copy(self)
-        changed.slots, changed._blocks = slots, blocks
+        changed.slots, changed.n_columns, changed._blocks = slots, len(slots), blocks
+        panels = blocks.affine.shape[1] // LANES, blocks.recipes.shape[1] // LANES
+        changed._work = _row_work(*panels, self._coded)
         return changed
 
     def select(self, columns: Array) -> Self:
@@ -123,9 +124,10 @@ class Design:
 
     def normalise(self) -> Scaling:
         """Shift and scale the columns in place, exactly, so that their values are of order one."""
-        blocks, scan = self._blocks, self.dense.scan()
-        scaling = Scaling(np.zeros(self.n_columns), np.ones(self.n_columns))
-        fill_scaling(blocks, scan.low, scan.high, self.has_intercept, self.slots, *scaling)
+        scaling = Scaling(np.empty(self.n_columns), np.empty(self.n_columns))
+        fill_scaling(
+            self._blocks, self.dense.scan().found, self.has_intercept, self.slots, *scaling
+        )
         return scaling
 
     def with_derived(self, columns: Integers, recipes: Floats) -> Self:
@@ -141,41 +143,33 @@ class Design:
 
     def row_work(self, n_outputs: int, n_grams: int) -> float:
         """Rough processor cycles that a pass spends on a row."""
-        blocks = self._blocks
-        derived: int = blocks.recipes.shape[1] // LANES
-        panels: int = blocks.affine.shape[1] // LANES + derived
-        coded = len(blocks.codes) + len(blocks.data) / max(self.n_rows, 1)
-        vector = 12 + 6 * panels + 2 * coded + n_outputs * (6 + 3 * panels + 3 * coded)
-        gram = 2.3 * panels * (panels + 2) + coded * (2 * panels + coded)
-        return vector + 4 * derived * (LANES * panels + coded) + n_grams * gram
+        fixed, per_output, per_gram = self._work
+        return fixed + n_outputs * per_output + n_grams * per_gram
 
     def sweep(self, function: RowFunction, rows: Rows, coef: Floats, plan: Plan) -> Sums:
         """One pass: the sum over row chunks of what `function` makes of the predictors."""
+        n_scores, n_grams, n_totals, diagonal_only, stride = plan
         blocks, slots, address, n_rows = self._blocks, self.slots, function.address, self.n_rows
-        n_slots = padded(int(blocks.level_starts[-1]))
-        by_slot = np.zeros((len(coef), n_slots))
-        if len(coef):
-            by_slot[:, slots] = coef
-        full_grams = 0 if plan.diagonal_only else plan.n_grams
+        width, full_grams = self.n_columns, 0 if diagonal_only else n_grams
+        if coef.size != len(coef) * width:
+            raise ValueError(f"Expected {width} coefficients, not {coef.shape[1]}.")
+        coef = np.ascontiguousarray(coef) if coef.flags.writeable else coef.copy()
+        work = self.row_work(len(coef) or n_scores, full_grams) / stride
         chunks = row_chunks(
-            n_rows,
-            self.row_work(max(len(coef), plan.n_scores), full_grams) / plan.stride,
-            setup_work=n_slots * (plan.n_scores + full_grams * n_slots),
-            multiple=256 * plan.stride,
+            n_rows, work, width * (n_scores + 1 + full_grams * width), SPAN * stride
         )
 
         def sweep_chunk(start: int) -> Floats:
             stop = min(start + chunks.step, n_rows)
-            return sweep(blocks, address, rows, by_slot, plan, start, stop)
+            return sweep(blocks, slots, address, rows, coef, plan, start, stop)
 
         sums = ordered_sum(sweep_chunk, chunks)
-        n_vectors = plan.n_scores + plan.n_grams - full_grams
-        vectors = sums[: n_vectors * n_slots].reshape(n_vectors, n_slots).take(slots, axis=1)
-        grams = vectors[plan.n_scores :]
-        if full_grams:
-            grams = np.empty((full_grams, len(slots), len(slots)))
-            gather_grams(blocks, plan, sums, slots, grams)
-        return Sums(vectors[: plan.n_scores], grams, sums[len(sums) - plan.n_totals :])
+        vectors = np.empty((n_scores + n_grams - full_grams, width))
+        grams, totals = np.empty((full_grams, width, width)), np.empty(n_totals)
+        gather_sums(blocks.level_starts, self.dense.width, slots, sums, vectors, grams, totals)
+        if diagonal_only:
+            return Sums(vectors[:n_scores], vectors[n_scores:], totals)
+        return Sums(vectors, grams, totals)
 
     def matvec(self, coef: Floats, offset: Floats | None = None) -> Floats:
         """`coef @ X.T + offset`."""
@@ -220,6 +214,25 @@ class Design:
         return out
 
 
+def _row_work(given_panels: int, derived_panels: int, coded: float) -> tuple[float, float, float]:
+    """The cycles that a row costs: once, for each output, and for each Gram matrix."""
+    panels = given_panels + derived_panels
+    return (
+        12 + 6 * panels + 2 * coded + 4 * derived_panels * (LANES * panels + coded),
+        6 + 3 * panels + 3 * coded,
+        2.3 * panels * (panels + 2) + coded * (2 * panels + coded),
+    )
+
+
+@functools.lru_cache(maxsize=8)
+def _unscaled(width: int) -> Floats:
+    affine = np.zeros((2, padded(width + 1)))
+    affine[1] = 1.0
+    affine[0, width] = -1.0  # turns the zeros past the last column into ones
+    return affine
+
+
+@functools.lru_cache(maxsize=8)
 def dense_cells(width: int, intercept: bool) -> Integers:
     """The cells of a design that has only dense columns."""
     cells = np.arange(-1 if intercept else 0, width)

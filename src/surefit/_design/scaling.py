@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from surefit._data.scan import HIGH, LOW
 from surefit._design.sweep import Blocks
 from surefit._runtime.compiling import inline, kernel
 from surefit._types import Floats, Integers
@@ -28,10 +29,19 @@ class Scaling(NamedTuple):
 
     def to_user(self, coef: Floats) -> Floats:
         """Coefficients of the normalised columns, as coefficients of the given ones."""
-        user = coef * self.factor
-        if user.size:
-            user[..., 0] -= np.einsum("...j,j->...", user, self.centre)
+        user = coef.copy()
+        _unscale(user.reshape(-1, len(self.factor)), self.centre, self.factor)
         return user
+
+
+@kernel
+def _unscale(coef: Floats, centre: Floats, factor: Floats) -> None:
+    for k in range(len(coef)):
+        shift = 0.0
+        for column in range(len(factor)):
+            coef[k, column] *= factor[column]
+            shift += coef[k, column] * centre[column]
+        coef[k, 0] -= shift
 
 
 @inline
@@ -54,16 +64,10 @@ def centre_and_factor(low: float, high: float, centred: bool) -> tuple[float, fl
 
 @kernel
 def fill_scaling(
-    blocks: Blocks,
-    low: Floats,
-    high: Floats,
-    centred: bool,
-    slots: Integers,
-    centre: Floats,
-    factor: Floats,
+    blocks: Blocks, found: Floats, centred: bool, slots: Integers, centre: Floats, factor: Floats
 ) -> None:
-    """Normalise `blocks`, and record what was done to each of `slots`."""
-    affine, sparse_factor = blocks.affine, blocks.sparse_factor
+    """Normalise `blocks` by what a scan `found`, and record what was done to each of `slots`."""
+    affine, sparse_factor, low, high = blocks.affine, blocks.sparse_factor, found[LOW], found[HIGH]
     for column in range(len(low)):
         affine[0, column], affine[1, column] = centre_and_factor(low[column], high[column], centred)
     for column in range(len(sparse_factor)):
@@ -75,6 +79,7 @@ def fill_scaling(
         sparse_factor[column] = 1 / _power_of_two_above(sparse_factor[column])
     for column in range(len(slots)):
         slot = slots[column]
+        centre[column], factor[column] = 0.0, 1.0
         if slot < len(low):
             centre[column], factor[column] = affine[0, slot], affine[1, slot]
         elif affine.shape[1] <= slot < blocks.level_starts[0]:

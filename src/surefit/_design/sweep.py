@@ -11,14 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from surefit._data.numbers import (
-    aligned_zeros,
-    load_tile,
-    padded,
-    read_column,
-    row_major_panels,
-    tile_rows,
-)
+from surefit._data.memory import SPAN, aligned_zeros, is_row_major, padded, read_column
+from surefit._design.dense_tile import load_columns, load_rows
 from surefit._design.tile import (
     Tile,
     add_coded_gram,
@@ -28,11 +22,12 @@ from surefit._design.tile import (
     derive_columns,
     square_in_place,
 )
-from surefit._runtime.compiling import address_of, frozen, helper, kernel
+from surefit._runtime.compiling import address_of, allocating_kernel, frozen, helper, inline, kernel
 from surefit._runtime.intrinsics import LANES, call
 from surefit._types import Floats, Integers
 
-_LEAST_GRAM_ROWS = 128  # fewer would not repay reading and writing the Gram matrix
+_FIRST_CACHE_CELLS = 4_096
+_SECOND_CACHE_CELLS = 65_536
 
 
 class Blocks(NamedTuple):
@@ -77,7 +72,7 @@ class Plan(NamedTuple):
     n_grams: int = 0
     n_totals: int = 0
     diagonal_only: int = 0  # 1: of each Gram matrix, only the diagonal
-    stride: int = 1  # visit one tile in this many
+    stride: int = 1  # visit one span of rows in this many
 
 
 NO_VECTOR = frozen(np.empty(0))
@@ -126,7 +121,7 @@ def _load_coded(blocks: Blocks, first: int, count: int, staged: Floats, tile: Ti
         read_column(blocks.codes, factor, first, count, staged)
         start = blocks.level_starts[factor]
         for row in range(count):
-            tile.levels[factor, row] = np.int32(staged[row]) + start
+            tile.levels[factor, row] = np.int32(staged[row] + start)
     if len(blocks.indptr):
         indptr = blocks.indptr[first:]
         indices, data = blocks.indices[indptr[0] :], blocks.data[indptr[0] :]
@@ -157,30 +152,102 @@ def _most_entries(indptr: Integers, start: int, stop: int, size: int) -> int:
     return most
 
 
+@inline
+def _gram_shape(level_starts: Integers) -> tuple[int, int]:
+    """The last factor, the largest, meets only the slots before it, so it needs no columns."""
+    return padded(level_starts[-1]), padded(level_starts[max(len(level_starts) - 2, 0)])
+
+
 @helper
-def sum_shapes(blocks: Blocks, plan: Plan) -> tuple[int, int, int]:
-    """Slots, the columns that a Gram matrix needs, and the length of all sums together."""
-    starts = blocks.level_starts
-    n_slots = padded(starts[-1])
-    # The last factor, the largest, meets only the columns before it.
-    width = 1 if plan.diagonal_only else padded(starts[max(len(starts) - 2, 0)])
-    return n_slots, width, (plan.n_scores + plan.n_grams * width) * n_slots + plan.n_totals
+def _tile_rows(blocks: Blocks, plan: Plan, n_dense: int) -> int:
+    """A power of two that divides a span."""
+    if plan.n_grams and not plan.diagonal_only:
+        cells, size = _SECOND_CACHE_CELLS, SPAN // 2  # fewer would not repay a visit to the Gram
+    elif is_row_major(blocks.dense):
+        cells, size = _FIRST_CACHE_CELLS, 16  # short steps keep memory busy while the core works
+    else:
+        cells, size = _SECOND_CACHE_CELLS, 32
+    while size < SPAN and 2 * size * n_dense <= cells:
+        size *= 2
+    return size
 
 
-@kernel
+class _Work(NamedTuple):
+    tile: Tile
+    batch: Batch
+    staged: Floats  # (lane, row)
+    addresses: Integers
+    weighted: Floats  # (row, lane)
+    gradients: Floats  # (score and then diagonal, slot)
+    grams: Floats
+
+
+@helper
+def _visit_tiles(
+    blocks: Blocks,
+    function: int,
+    rows: Rows,
+    coef: Floats,
+    plan: Plan,
+    start: int,
+    stop: int,
+    work: _Work,
+) -> None:
+    tile, batch, staged, addresses, weighted, gradients, grams = work
+    size, row_major = len(batch.weight), is_row_major(blocks.dense)
+    for span in range(start, stop, SPAN * plan.stride):
+        for first in range(span, min(span + SPAN, stop), size):
+            count = min(size, stop - first)
+            if row_major:
+                load_rows(blocks.dense, first, count, blocks.affine, tile.dense)
+            elif len(blocks.dense) or first == start:  # the ones alone never change
+                load_columns(
+                    blocks.dense, first, count, blocks.affine, staged, addresses, tile.dense
+                )
+            _load_coded(blocks, first, count, staged[0], tile)
+            if blocks.recipes.size:
+                derive_columns(tile, count, blocks.recipes)
+            _load_roles(rows, first, count, batch)
+            for output in range(len(coef)):
+                add_predictor(tile, count, coef[output], batch.eta[output])
+            call(function, (rows, first, count, batch))
+            for output in range(plan.n_scores):
+                add_gradient(tile, count, batch.score[output], gradients[output])
+            if plan.diagonal_only:
+                square_in_place(tile, count)
+            following = first + size + SPAN * (plan.stride - 1)
+            for k in range(plan.n_grams):
+                weight = batch.curvature[k]
+                if plan.diagonal_only:
+                    add_gradient(tile, count, weight, gradients[plan.n_scores + k])
+                else:
+                    add_dense_gram(tile, count, weight, weighted, grams[k], blocks.dense, following)
+                    add_coded_gram(tile, count, weight, grams[k])
+
+
+@allocating_kernel
 def sweep(
-    blocks: Blocks, function: int, rows: Rows, coef: Floats, plan: Plan, start: int, stop: int
+    blocks: Blocks,
+    slots: Integers,
+    function: int,
+    rows: Rows,
+    coef: Floats,
+    plan: Plan,
+    start: int,
+    stop: int,
 ) -> Floats:
-    """The gradients, the Gram matrices and the totals of rows start:stop, end to end."""
-    n_slots, width, length = sum_shapes(blocks, plan)
-    sums = aligned_zeros(length)
-    grams_start, totals_start = plan.n_scores * n_slots, length - plan.n_totals
-    gradients = sums[:grams_start].reshape(plan.n_scores, n_slots)
-    grams = sums[grams_start:totals_start].reshape(plan.n_grams, n_slots, width)
-
+    """The gradients, the Gram matrices and the totals of rows start:stop, end to end, by slot."""
+    n_slots, width = _gram_shape(blocks.level_starts)
+    full_grams = plan.n_grams * (1 - plan.diagonal_only)
+    n_vectors = plan.n_scores + plan.n_grams - full_grams
+    totals_start = (n_vectors + full_grams * width) * n_slots
+    sums = aligned_zeros(totals_start + plan.n_totals)
+    by_slot = aligned_zeros(len(coef) * n_slots).reshape(len(coef), n_slots)
+    for output in range(len(coef)):
+        for column in range(len(slots)):
+            by_slot[output, slots[column]] = coef[output, column]
     n_dense = blocks.affine.shape[1] + blocks.recipes.shape[1]
-    size = max(tile_rows(n_dense), _LEAST_GRAM_ROWS * min(plan.n_grams, 1 - plan.diagonal_only))
-    size = min(size, padded(stop - start + 1))
+    size = _tile_rows(blocks, plan, n_dense)
     entries = _most_entries(blocks.indptr, start, stop, size)
     tile = Tile(
         # The spare row keeps the panels from all falling in the same cache sets.
@@ -198,45 +265,43 @@ def sweep(
         aligned_zeros((len(coef) + 2) * size).reshape(len(coef) + 2, size),
         sums[totals_start:],
     )
-    staged = aligned_zeros(LANES * size).reshape(LANES, size)
-    weighted = staged.reshape(size, LANES)
-    direct_panels = row_major_panels(blocks.dense)
-
-    for first in range(start, stop, size * plan.stride):
-        count = min(size, stop - first)
-        load_tile(blocks.dense, direct_panels, first, count, blocks.affine, staged, tile.dense)
-        _load_coded(blocks, first, count, staged[0], tile)
-        derive_columns(tile, count, blocks.recipes)
-        _load_roles(rows, first, count, batch)
-        for output in range(len(coef)):
-            add_predictor(tile, count, coef[output], batch.eta[output])
-        call(function, (rows, first, count, batch))
-        for output in range(plan.n_scores):
-            add_gradient(tile, count, batch.score[output], gradients[output])
-        if plan.diagonal_only:
-            square_in_place(tile, count)
-        for k in range(plan.n_grams):
-            if plan.diagonal_only:
-                add_gradient(tile, count, batch.curvature[k], sums[grams_start + k * n_slots :])
-            else:
-                weight, following = batch.curvature[k], first + size * plan.stride
-                add_dense_gram(tile, count, weight, weighted, grams[k], blocks.dense, following)
-                add_coded_gram(tile, count, weight, grams[k])
+    staged = aligned_zeros(LANES * size)
+    work = _Work(
+        tile,
+        batch,
+        staged.reshape(LANES, size),
+        np.zeros(2 * LANES, np.int64),
+        staged.reshape(size, LANES),
+        sums[: n_vectors * n_slots].reshape(n_vectors, n_slots),
+        sums[n_vectors * n_slots : totals_start].reshape(full_grams, n_slots, width),
+    )
+    _visit_tiles(blocks, function, rows, by_slot, plan, start, stop, work)
     return sums
 
 
 @kernel
-def gather_grams(blocks: Blocks, plan: Plan, sums: Floats, slots: Integers, out: Floats) -> None:
-    """Write the chosen slots of each Gram matrix in `sums` as full symmetric matrices."""
-    n_slots, width, _ = sum_shapes(blocks, plan)
-    starts, ones = blocks.level_starts, len(blocks.dense)
-    for k in range(plan.n_grams):
-        gram = sums[(plan.n_scores + k * width) * n_slots :]
+def gather_sums(
+    level_starts: Integers,
+    ones: int,
+    slots: Integers,
+    sums: Floats,
+    vectors: Floats,
+    grams: Floats,
+    totals: Floats,
+) -> None:
+    """Unpack what `sweep` gave, by column rather than slot, with whole symmetric matrices."""
+    n_slots, width = _gram_shape(level_starts)
+    for k in range(len(vectors)):
+        for i in range(len(slots)):
+            vectors[k, i] = sums[k * n_slots + slots[i]]
+    for k in range(len(grams)):
+        gram = sums[(len(vectors) + k * width) * n_slots :]
         for i in range(len(slots)):
             for j in range(i + 1):
                 later, earlier = max(slots[i], slots[j]), min(slots[i], slots[j])
-                if later == earlier >= starts[0]:
+                if later == earlier >= level_starts[0]:
                     earlier = ones
-                out[k, i, j] = out[k, j, i] = (
-                    gram[later * width + earlier] if earlier < width else 0.0
-                )
+                value = gram[later * width + earlier] if earlier < width else 0.0
+                grams[k, i, j] = grams[k, j, i] = value
+    for k in range(len(totals)):
+        totals[k] = sums[len(sums) - len(totals) + k]

@@ -6,7 +6,7 @@ panels of eight; then the sparse columns; then one slot for each level of each f
 
 from typing import NamedTuple
 
-from surefit._data.numbers import prefetch_share
+from surefit._data.memory import prefetch_share
 from surefit._runtime.compiling import helper, inline
 from surefit._runtime.intrinsics import (
     LANES,

@@ -66,15 +66,22 @@ class Basis:
 
 class _Conditioner:
     def __init__(
-        self, design: Design, scaling: Scaling, weight: Floats | None, strength: Floats | None
+        self,
+        design: Design,
+        scaling: Scaling,
+        weight: Floats | None,
+        strength: Floats | None,
+        kept: Mask,
     ) -> None:
+        self.judges_aliasing = True
         self._design, self._weight, self._strength = design, weight, strength
         width = design.n_columns
-        self.basis = Basis(np.ones(width, bool), np.empty(0, np.intp), np.empty((0, width)))
+        self.basis = Basis(kept.copy(), np.empty(0, np.intp), np.empty((0, width)))
         self.gram = self._measure()
         # Rounding is relative to the values as given, which centring has made look smaller.
         shifts = np.abs(scaling.centre * scaling.factor) * np.sqrt(self.gram[0, 0])
-        self._sizes = np.sqrt(self.gram.diagonal()) + shifts
+        shifts[kept] += np.sqrt(self.gram.diagonal())
+        self._sizes = shifts
         self._drop(self.gram.diagonal() == 0)
 
     def _measure(self) -> Floats:
@@ -89,7 +96,9 @@ class _Conditioner:
         self.gram = self.gram[np.ix_(~columns, ~columns)] if columns.any() else self.gram
 
     def _noise(self, recipes: Floats) -> Floats:
-        return np.asarray(_ALIASED * np.sum(np.abs(recipes) * self._sizes, axis=1))
+        return np.asarray(
+            _ALIASED * self.judges_aliasing * np.sum(np.abs(recipes) * self._sizes, axis=1)
+        )
 
     def improve(self, limit: float) -> bool:
         """Replace each column whose amplification passes `limit`. False if there is none."""
@@ -155,10 +164,20 @@ class _Conditioner:
 
 
 def find_basis(
-    design: Design, scaling: Scaling, weight: Floats | None, strength: Floats | None, limit: float
+    design: Design,
+    scaling: Scaling,
+    weight: Floats | None,
+    strength: Floats | None,
+    limit: float,
+    earlier: Basis | None,
 ) -> Basis:
-    """A basis in which `X'WX + diag(strength)` magnifies rounding by no more than `limit`."""
-    conditioner = _Conditioner(design, scaling, weight, strength)
+    """A basis in which `X'WX + diag(strength)` magnifies rounding by no more than `limit`.
+
+    It has the columns of an `earlier` one, whose verdict on aliasing stands.
+    """
+    kept = np.ones(design.n_columns, bool) if earlier is None else earlier.kept
+    conditioner = _Conditioner(design, scaling, weight, strength, kept)
+    conditioner.judges_aliasing = earlier is None
     for _ in range(_MOST_ROUNDS):
         if not conditioner.improve(limit):
             break

@@ -6,6 +6,7 @@ barrier, which is then taken away by degrees.
 """
 
 import dataclasses
+import math
 
 import numpy as np
 
@@ -15,25 +16,26 @@ from surefit._engines.objective import Objective
 from surefit._types import Floats
 
 _BARRIER_WEIGHTS = 10.0 ** -np.arange(1, 12)
-_ON_THE_EDGE = 1e-7
+_NEGLIGIBLE_BARRIER = 1e-7
+_ON_THE_EDGE = 1e-5  # the last barrier holds a predictor off by up to the root of its weight
 
 
-def reachable_edge(loss: Loss) -> float | None:
-    """An end of the support that some responses lie on, and that a finite predictor reaches."""
-    if isinstance(loss, FamilyLoss) and loss.family.closed:
-        for end in loss.family.support:
-            if end not in loss.family.link.limits and np.any(loss.values == end):
-                return end
-    return None
+def reachable_edges(loss: Loss) -> list[float]:
+    """The ends of the support that some responses lie on, and that a finite predictor reaches."""
+    if not isinstance(loss, FamilyLoss) or not loss.family.closed:
+        return []
+    limits = loss.family.link.limits
+    ends = [end for end in loss.family.support if math.isfinite(end) and end not in limits]
+    return [end for end in ends if np.any(loss.values == end)]
 
 
-def touches_edge(objective: Objective, coef: Floats, edge: float) -> bool:
+def touches_edge(objective: Objective, coef: Floats, edges: list[float]) -> bool:
     loss = objective.loss
     assert isinstance(loss, FamilyLoss)
     eta = objective.design.matvec(coef, loss.offset)[0]
-    distance = np.abs(eta - loss.family.link.apply(edge))
-    counted = slice(None) if loss.weight is None else loss.weight > 0
-    return bool(distance[counted].min() <= _ON_THE_EDGE * max(distance.mean(), loss.unit))
+    eta = eta if loss.weight is None else eta[loss.weight > 0]
+    distances = [np.abs(eta - loss.family.link.apply(edge)) for edge in edges]
+    return any(d.min() <= _ON_THE_EDGE * (loss.unit or d.mean()) for d in distances)
 
 
 def follow_barrier(
@@ -42,7 +44,7 @@ def follow_barrier(
     """`start` must lie well inside the domain."""
     loss = objective.loss
     assert isinstance(loss, FamilyLoss)
-    coef, iterations = start, 0
+    coef, iterations, best = start, 0, None
     for weight in _BARRIER_WEIGHTS:
         softened = loss.values + weight * (loss.mean_response - loss.values)
         barrier = dataclasses.replace(objective, loss=dataclasses.replace(loss, values=softened))
@@ -50,6 +52,11 @@ def follow_barrier(
         if point.curvature is None or not point.curvature.is_definite:
             point = barrier.evaluate(coef, "expected")
         solution = minimise(barrier, point, null_deviance, max_iter=max_iter, always_observed=True)
-        coef, iterations = solution.point.coef, iterations + solution.iterations
-    point = objective.evaluate(coef, "expected")
-    return Solution(coef, point, solution.status, solution.decrement, iterations)
+        iterations += solution.iterations
+        if solution.status != "converged" and weight < _NEGLIGIBLE_BARRIER:
+            break  # so near the edge, rounding has taken over
+        coef, best = solution.point.coef, solution
+    assert best is not None
+    return Solution(
+        coef, objective.evaluate(coef, "expected"), best.status, best.decrement, iterations
+    )

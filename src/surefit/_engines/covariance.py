@@ -7,7 +7,7 @@ import numpy as np
 from surefit._design.design import Design, as_matrix
 from surefit._design.sweep import NO_MATRIX, NO_ROWS, Batch, Plan, RowFunction, Rows
 from surefit._engines.objective import Objective, join_blocks
-from surefit._linalg.cholesky import InverseRoot, cross_product
+from surefit._linalg.cholesky import InverseRoot
 from surefit._runtime.blas import blas_for_order
 from surefit._runtime.compiling import kernel
 from surefit._types import Floats
@@ -16,14 +16,10 @@ from surefit._types import Floats
 ToUser = Callable[[Floats], Floats]
 
 
-def _user_root(objective: Objective, root: InverseRoot, to_user: ToUser) -> Floats:
+def inverse_root(objective: Objective, root: InverseRoot, to_user: ToUser) -> Floats:
     """R with R'R the inverse information of the user's coefficients."""
     order = len(root.root)
     return to_user(root.root.reshape(order, -1, objective.design.n_columns)).reshape(order, -1)
-
-
-def inverse_information(objective: Objective, root: InverseRoot, to_user: ToUser) -> Floats:
-    return cross_product(_user_root(objective, root, to_user))[None]
 
 
 def sandwich(
@@ -33,12 +29,12 @@ def sandwich(
 
     A row that stands for `repeats` observations adds that many squared scores, not one large one.
     """
-    scores = objective.scores(coef)
+    scores = objective.row_results(coef)
     if repeats is not None:
         scores /= np.sqrt(repeats)
     groups = [scores] if objective.loss.n_grams > 1 else scores[:, None]
     meats = [_outer_products(objective.design, group) for group in groups]
-    user_root = _user_root(objective, root, to_user)
+    user_root = inverse_root(objective, root, to_user)
     with blas_for_order(len(root.root)):
         bread = root.root.T @ user_root
         return np.stack([bread.T @ meat @ bread for meat in meats])

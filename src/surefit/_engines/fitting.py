@@ -11,8 +11,8 @@ import numpy as np
 from surefit._design.design import Design, as_matrix
 from surefit._design.scaling import Scaling
 from surefit._engines.basis import Basis, find_basis
-from surefit._engines.boundary import follow_barrier, reachable_edge, touches_edge
-from surefit._engines.covariance import inverse_information, sandwich
+from surefit._engines.boundary import follow_barrier, reachable_edges, touches_edge
+from surefit._engines.covariance import inverse_root, sandwich
 from surefit._engines.losses import FamilyLoss, Loss
 from surefit._engines.newton import Solution
 from surefit._engines.objective import Factored, Objective, Point, Ridge
@@ -30,6 +30,7 @@ MOST_WIDE_CELLS = 250_000_000
 # eleven digits. A penalised fit has none, and its Newton steps refine the coefficients.
 _MOST_AMPLIFICATION = 1e5
 _MOST_PENALISED_AMPLIFICATION = 1e10
+_MOST_WEIGHTED_AMPLIFICATION = 1e8
 _LEAST_IMPLICIT_ORDER = 300
 
 
@@ -62,7 +63,7 @@ class Fit:
     loss: Loss  # with theta as estimated
     totals: Floats
     null_deviance: Floats  # for each total that is a deviance
-    # (1 or output, n, n), to be multiplied by the dispersion unless it is a sandwich.
+    # A sandwich for each output, or else one R with R'R the inverse information.
     covariance: Floats | None
     converged: bool
     decrement: float
@@ -83,15 +84,23 @@ def is_solvable(design: Design, loss: Loss, request: Request) -> bool:
 
 def fit_linear(design: Design, loss: Loss, request: Request) -> Fit:
     scaling = design.normalise()
-    if not request.alpha and design.n_rows < design.n_columns:
-        return _fit_minimum_norm(design, scaling, loss, request)
+    if design.n_rows < design.n_columns and (not request.alpha or _rows_are_few(design, request)):
+        return _fit_in_row_space(design, scaling, loss, request)
     fitter = _Fitter(design, scaling, loss, request)
     rank = fitter.objective.design.n_columns
     # Repeated rows must give what their counts would give as weights, which is a wide problem.
     is_deficient = rank < design.n_columns and not request.alpha
     if is_deficient and has_few_distinct_rows(design, as_matrix(loss.values), rank):
-        return _fit_minimum_norm(design, scaling, loss, request)
+        return _fit_in_row_space(design, scaling, loss, request)
     return fitter.run()
+
+
+def _rows_are_few(design: Design, request: Request) -> bool:
+    """Whether a ridge fit is cheaper in the span of the rows than by conjugate gradients."""
+    if not design.has_intercept and request.standardised is not None:
+        return False  # a constant column would have no spread, and so no penalty
+    n_rows = design.n_rows
+    return n_rows * (design.n_columns + 4 * n_rows) / 16 < 300 * design.row_work(1, 0)
 
 
 def _spreads(design: Design, scaling: Scaling, loss: Loss, request: Request) -> Floats:
@@ -104,15 +113,19 @@ def _spreads(design: Design, scaling: Scaling, loss: Loss, request: Request) -> 
     return np.where(request.standardised, in_user_units, 1.0)
 
 
-def _fit_minimum_norm(design: Design, scaling: Scaling, loss: Loss, request: Request) -> Fit:
+def _fit_in_row_space(design: Design, scaling: Scaling, loss: Loss, request: Request) -> Fit:
     space = row_space(design, scaling, _spreads(design, scaling, loss, request))
     reduced = Design.of_matrix(space.coordinates, design.has_intercept)
-    plain = dataclasses.replace(request, sandwich=False)
+    plain = dataclasses.replace(request, sandwich=False, standardised=None)
     fit = _Fitter(reduced, reduced.normalise(), loss, plain).run()
     coef, separated = space.lift(fit.coef), fit.separated_rows is not None
     standing = np.full(coef.shape, Standing.SEPARATED if separated else Standing.ESTIMATED, np.int8)
     return dataclasses.replace(
-        fit, coef=coef, standing=standing, kind="minimum_norm", covariance=None
+        fit,
+        coef=coef,
+        standing=standing,
+        kind="penalised" if request.alpha else "minimum_norm",
+        covariance=None,
     )
 
 
@@ -122,7 +135,7 @@ class _Fitter:
     def __init__(self, design: Design, scaling: Scaling, loss: Loss, request: Request) -> None:
         self._scaling, self._request, self._width = scaling, request, design.n_columns
         self._basis: Basis | None = None
-        self.objective = Objective(design, loss)
+        self.objective = self._given = Objective(design, loss)
         if request.alpha:
             self._penalise()
         self._null_coef, null_deviance = first_coef(design, loss)
@@ -131,7 +144,7 @@ class _Fitter:
         limit = _MOST_PENALISED_AMPLIFICATION if request.alpha else _MOST_AMPLIFICATION
         curvature = self._point.curvature
         if isinstance(curvature, Factored) and curvature.root.worst > limit:
-            self._change_basis(loss.weight, limit)
+            self._change_basis(loss.weight, limit, self._point.coef)
 
     def _penalise(self) -> None:
         objective, scaling = self.objective, self._scaling
@@ -151,7 +164,7 @@ class _Fitter:
     def _first_point(self, null_deviance: float | None) -> tuple[Point, Floats]:
         objective = self.objective
         null_totals = None if null_deviance is None else np.array([null_deviance])
-        rough = fit_sample(objective, self._null_coef)
+        rough = None if objective.loss.is_quadratic else fit_sample(objective, self._null_coef)
         if rough is not None:
             if null_totals is None:
                 null_totals = objective.evaluate(self._null_coef).totals
@@ -161,31 +174,46 @@ class _Fitter:
         point = objective.evaluate(self._null_coef, "expected")
         return point, point.totals if null_totals is None else null_totals
 
-    def _change_basis(self, weight: Floats | None, limit: float) -> None:
-        design, ridge = self.objective.design, self.objective.ridge
+    def _change_basis(self, weight: Floats | None, limit: float, coef: Floats) -> None:
+        """Move to a basis that is sound under these weights, and start again from `coef`."""
+        given, ridge, old = self._given.design, self._given.ridge, self._basis
         strength = None if ridge is None else ridge.strength
-        basis = find_basis(design, self._scaling, weight, strength, limit)
-        if basis.kept.all() and not len(basis.derived):
-            return
-        self._basis = basis
-        ridge = ridge and dataclasses.replace(ridge, strength=basis.penalty(ridge.strength))
-        self.objective = Objective(basis.of(design), self.objective.loss, ridge)
-        self._null_coef = basis.coordinates(self._null_coef)
-        self._point = self.objective.evaluate(basis.coordinates(self._point.coef), "expected")
+        self._basis = new = find_basis(given, self._scaling, weight, strength, limit, old)
+        ridge = ridge and dataclasses.replace(ridge, strength=new.penalty(ridge.strength))
+        self.objective = Objective(new.of(given), self.objective.loss, ridge)
+        self._null_coef, coef = (
+            new.coordinates(c if old is None else old.expand(c)) for c in (self._null_coef, coef)
+        )
+        self._point = self.objective.evaluate(coef, "expected")
+
+    def _weights_cost_digits(self, limit: Limit, solution: Solution) -> bool:
+        """Whether working weights of very different sizes have spoilt a sound basis."""
+        curvature = solution.point.curvature
+        return (
+            isinstance(self.objective.loss, FamilyLoss)
+            and not (self._request.alpha or limit.recessions)
+            and (
+                curvature is None
+                or (
+                    isinstance(curvature, Factored)
+                    and curvature.root.worst > _MOST_WEIGHTED_AMPLIFICATION
+                )
+            )
+        )
 
     def _to_user(self, coef: Floats) -> Floats:
         return self._scaling.to_user(coef if self._basis is None else self._basis.expand(coef))
 
     def _minimise(self, limit: Limit, point: Point) -> tuple[Solution, bool]:
         """The solution, and whether it lies on the edge of the family's range."""
-        max_iter, edge = self._request.max_iter, reachable_edge(limit.objective.loss)
-        if edge is None:
+        max_iter, edges = self._request.max_iter, reachable_edges(limit.objective.loss)
+        if not edges:
             return limit.minimise(point, max_iter), False
         solution = limit.minimise(point, min(max_iter, 25))
-        if solution.status != "converged" or touches_edge(limit.objective, solution.coef, edge):
+        if solution.status != "converged" or touches_edge(limit.objective, solution.coef, edges):
             solution = follow_barrier(limit.objective, self._null_coef, limit.scale, max_iter)
             limit.iterations += solution.iterations
-            return solution, touches_edge(limit.objective, solution.coef, edge)
+            return solution, touches_edge(limit.objective, solution.coef, edges)
         return solution, False
 
     def run(self) -> Fit:
@@ -194,6 +222,11 @@ class _Fitter:
         scale = scale if math.isfinite(scale) else 2 * self._point.value
         limit = Limit(self.objective, self._null_coef, scale)
         solution, on_edge = self._minimise(limit, self._point)
+        if not on_edge and self._weights_cost_digits(limit, solution):
+            coef, iterations = solution.point.coef, limit.iterations
+            self._change_basis(self.objective.row_results(coef, 1)[1], _MOST_AMPLIFICATION, coef)
+            limit = Limit(self.objective, self._null_coef, scale, iterations)
+            solution, on_edge = self._minimise(limit, self._point)
         loss = self.objective.loss
         if request.estimate_theta:
             assert isinstance(loss, FamilyLoss)
@@ -249,4 +282,4 @@ class _Fitter:
         if self._request.sandwich:
             repeats = self._request.repeats
             return sandwich(objective, solution.coef, curvature.root, self._to_user, repeats)
-        return inverse_information(objective, curvature.root, self._to_user)
+        return inverse_root(objective, curvature.root, self._to_user)[None]

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import re
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -17,9 +18,6 @@ from surefit._types import Floats, Mask
 from surefit.errors import SurefitError
 from surefit.families._builtin import is_builtin
 from surefit.families._family import Family, TermsFunction
-
-# How close to its limit a separated row's fitted mean is taken.
-NEARLY_NEVER = 1e-12
 
 _CANONICAL = {"poisson": "log", "quasipoisson": "log", "binomial": "logit", "gamma": "inverse"}
 
@@ -73,12 +71,10 @@ class Loss:
         return np.empty(0)
 
     def rows(self, observed: bool = False, out: Floats = NO_MATRIX) -> Rows:
-        values, weight, offset = self._arrays
-        return Rows(values, weight, offset, self.parameters(observed), out)
+        return Rows(*self._arrays, self.parameters(observed), out)
 
-    @functools.cached_property
-    def _arrays(self) -> tuple[Floats, Floats, Floats]:
-        return as_matrix(self.values), as_vector(self.weight), as_vector(self.offset)
+    def __post_init__(self) -> None:
+        self._arrays = as_matrix(self.values), as_vector(self.weight), as_vector(self.offset)
 
     def deviance(self, totals: Floats) -> float:
         return float(totals[0])
@@ -87,15 +83,20 @@ class Loss:
         """Guesses at the intercepts of the null model, best first. Exact if there is no offset."""
         raise NotImplementedError
 
-    def margins(self, eta: Floats) -> Floats | None:
+    @property
+    def can_separate(self) -> bool:
+        """Whether any cell is fitted best at an infinite predictor."""
+        return False
+
+    def margins(self, eta: Floats) -> Floats:
         """For each *cell* of the data, how far `eta` goes the way that fits it ever better.
 
-        A cell whose loss has a finite minimum gets `-abs(eta)`. None if all are like that.
+        A cell whose loss has a finite minimum gets `-abs(eta)`, and one set aside gets NaN.
         """
-        return None
+        raise NotImplementedError
 
-    def limiting_margins(self) -> Floats | float:
-        """The margin at which each cell is fitted all but perfectly."""
+    def limiting_margins(self, gap: float) -> Floats | float:
+        """The margin at which each cell's fitted mean is within a relative `gap` of its limit."""
         raise NotImplementedError
 
     def without(self, cells: Mask) -> Self:
@@ -130,8 +131,8 @@ def keep_row_results(rows: Rows, first: int, count: int, score: Floats, state: F
 class SquaredLoss(Loss):
     """Least squares for the targets `(values - centre) * factor`."""
 
-    centre: Floats
-    factor: Floats
+    centre: list[float]
+    factor: list[float]
 
     is_quadratic: ClassVar[bool] = True
 
@@ -148,14 +149,27 @@ class SquaredLoss(Loss):
         return _squared_rows
 
     def parameters(self, observed: bool) -> Floats:
-        return np.concatenate((self.centre, self.factor))
+        return np.array(self.centre + self.factor)
 
     def deviance(self, totals: Floats) -> float:
-        return math.fsum(totals.tolist())
+        return float(sum(totals.tolist()))
 
     def intercepts(self) -> list[Floats]:
-        shifted = self.values - self.centre[:, None] if self.centre.any() else self.values
-        return [weighted_mean(shifted, self.weight) * self.factor]
+        means = np.empty(len(self.centre))
+        _mean_targets(self.rows(), means)
+        return [means]
+
+
+@summing_kernel
+def _mean_targets(rows: Rows, means: Floats) -> None:
+    for k in range(len(means)):
+        y, centre, factor = rows.values[k], rows.parameters[k], rows.parameters[len(means) + k]
+        total = weight_total = 0.0
+        for row in range(len(y)):
+            weight = rows.weight[row] if len(rows.weight) else 1.0
+            total += weight * _residual(y[row], centre, factor, 0.0)
+            weight_total += weight
+        means[k] = total / weight_total
 
 
 @RowFunction
@@ -202,10 +216,7 @@ class FamilyLoss(Loss):
 
     @functools.cached_property
     def function(self) -> RowFunction:
-        family = self.family
-        functions = (family.link.mean, family.deviance, family.variance)
-        variant = "".join(getattr(function, "__name__", "") for function in functions)
-        return _family_rows(family.terms_function, variant, is_builtin(family))
+        return _row_function(self.family)
 
     def parameters(self, observed: bool) -> Floats:
         return np.array([self.family.parameter, float(observed)])
@@ -232,31 +243,41 @@ class FamilyLoss(Loss):
         return [np.array([level - shift]) for shift in (typical, high, low)]
 
     @functools.cached_property
-    def _directions(self) -> Floats | None:
+    def _directions(self) -> Floats:
         """-1 or 1 for each row that is fitted best as eta goes to that infinity, else 0."""
         at_minus, at_plus = self.family.link.limits
         y = self.values
         rising = y >= at_plus if at_plus > 0 else (y == 0)
         directions: Floats = rising.astype(np.float64) - (y <= at_minus)
-        return directions if directions.any() else None
+        return directions
 
-    def margins(self, eta: Floats) -> Floats | None:
+    @property
+    def can_separate(self) -> bool:
+        return bool(self._directions.any())
+
+    def margins(self, eta: Floats) -> Floats:
         directions = self._directions
-        if directions is None:
-            return None
         margins = np.where(directions == 0, -np.abs(eta), directions * eta)
         return margins if self.weight is None else np.where(self.weight > 0, margins, np.nan)
 
-    def limiting_margins(self) -> Floats | float:
-        link, gap = self.family.link, NEARLY_NEVER * abs(self.mean_response)
+    def limiting_margins(self, gap: float) -> Floats | float:
+        link, gap = self.family.link, gap * abs(self.mean_response)
         at_minus, at_plus = link.limits
         down = -link.apply(at_minus + gap) if math.isfinite(at_minus) else 0.0
         up = link.apply(at_plus - gap if at_plus else gap) if math.isfinite(at_plus) else 0.0
-        return np.where(np.less(self._directions, 0), down, up)  # type: ignore[arg-type]
+        return np.select([self._directions < 0, self._directions > 0], [down, up], np.inf)
 
     def without(self, cells: Mask) -> Self:
         weight = np.where(cells[0], 0.0, 1.0 if self.weight is None else self.weight)
         return dataclasses.replace(self, weight=weight)
+
+
+@functools.lru_cache(maxsize=64)
+def _row_function(family: Family) -> RowFunction:
+    functions = (family.link.mean, family.deviance, family.variance, family.variance_slope)
+    names = [getattr(function, "__name__", "") for function in functions]
+    variant = re.sub(r"\W", "_", "".join(names) + "{:g}_{:g}".format(*family.support))
+    return _family_rows(family.terms_function, variant, is_builtin(family))
 
 
 @functools.cache

@@ -19,9 +19,10 @@ from surefit._types import Floats
 TOLERANCE = 5e-9
 
 _ROUNDING_STEP = 1e-14
-_NOISY_DECREMENT = 1e-6  # below this, steps that stop shrinking have met rounding error
+_NOISY_ERROR = 3e-7  # below this, steps that stop shrinking have met rounding error
 _SUFFICIENT_DECREASE = 1e-4
 _SHORTEST_STEP = 1e-12
+_LONGEST_STEP = 20.0  # on a log-like scale
 # Least squares needs no second pass if rounding is magnified by less than this.
 _TRUSTED_AMPLIFICATION = 3e4
 
@@ -66,60 +67,91 @@ def minimise(
     """
     loss, curvature = objective.loss, point.curvature
     needs_expected = not (loss.is_quadratic or objective.implicit or always_observed)
-    previous, damped = math.inf, False
+    previous = lowest = math.inf
+    settled, idle = False, 0
+    history: list[tuple[Floats, Floats]] = []
     for iteration in range(1, max_iter + 1):
         assert curvature is not None
         fresh = point.curvature is not None or loss.is_quadratic
-        step = curvature.solve(point.descent, accuracy=min(0.05, math.sqrt(previous)))
+        exact = fresh and (loss.is_canonical or point.information == "observed")
+        history = [] if fresh else history
+        step = _corrected_step(curvature, history, point.descent, min(0.05, math.sqrt(previous)))
         slope, length, size = _measure(point.coef, point.descent, step)
         decrement = math.sqrt(max(slope, 0.0) / null_deviance) if null_deviance > 0 else 0.0
-        relative_step = length / max(size, loss.unit) if length else 0.0
-        error, contraction = max(decrement, relative_step), decrement / previous
-        progress.report(f"Newton step {iteration}, decrement {decrement:.0e}")
+        relative_step = length / max(size, loss.unit, length) if length else 0.0
+        error, contraction = max(decrement, relative_step / 4), decrement / previous
+        progress.report("Newton step {}, decrement {:.0e}", iteration, decrement)
 
         is_plain = iteration == 1 and loss.is_quadratic and objective.ridge is None
         if is_plain and (solution := _solve_at_once(objective, point, step, null_deviance)):
             return solution
-        at_floor = fresh and contraction > 0.5 and error < _NOISY_DECREMENT
-        if error <= tolerance or relative_step <= _ROUNDING_STEP or at_floor:
-            if point.information == "expected" or not needs_expected:
-                point.curvature = curvature
-                if loss.is_quadratic and objective.ridge is None:  # it matters to an exact fit
-                    point.totals = np.maximum(point.totals - (point.descent * step).sum(1), 0)
-                status: Literal["converged", "stalled"]
-                status = "converged" if curvature.is_definite else "stalled"
-                return Solution(point.coef + step, point, status, decrement, iteration)
-            error = 0.0  # what remains is to find the expected information here
-        elif fresh and diverges and decrement < 0.05 and contraction > 0.25 and diverges(step):
+        idle, lowest = (idle + 1) * (decrement > 0.9 * lowest), min(lowest, decrement)
+        at_floor = idle >= 2 and error < _NOISY_ERROR
+        settled = settled or at_floor or error <= tolerance or relative_step <= _ROUNDING_STEP
+        if settled and (point.information == "expected" or not needs_expected):
+            point.curvature = curvature
+            return _finish(objective, point, step, decrement, iteration)
+        is_slow = fresh and not settled and decrement < 0.05 and contraction > 0.25
+        if is_slow and diverges is not None and diverges(step):
             return Solution(point.coef, point, "diverging", decrement, iteration)
 
         # The next error, as a share of this one, if the Hessian is kept as it is.
-        rate = max(decrement, length / (loss.unit or size or length or 1.0))
-        rate = rate if fresh else contraction
-        wanted = _next_information(objective, error * rate <= tolerance, rate, damped, decrement)
-        if always_observed:
-            found = _search_line(objective, point, step, slope, decrement, "observed", "observed")
-        else:
-            found = _search_line(objective, point, step, slope, decrement, wanted, "expected")
+        drift = max(decrement, length / (4 * loss.unit or size or length or 1.0))
+        rate = 0.0 if settled else drift if exact else 1.0 if fresh else contraction
+        # Far from the optimum the observed information can be tiny or negative.
+        refresh: Information = "expected" if loss.is_canonical or decrement > 0.3 else "observed"
+        refresh = "observed" if always_observed else refresh
+        wanted = _next_information(objective, refresh, rate, error * rate <= tolerance)
+        wanted = refresh if always_observed or (objective.implicit and wanted) else wanted
+        # A leap can lower the loss and still land some rows where they have no curvature left.
+        reach = _LONGEST_STEP + 2 * size if loss.unit and not loss.is_quadratic else math.inf
+        if length > reach:
+            step, slope, wanted = step * (reach / length), slope * (reach / length), refresh
+        found = _search_line(objective, point, step, slope, decrement, wanted, refresh)
         if found is None:
             return Solution(point.coef, point, "stalled", decrement, iteration)
-        point, damped = found
-        curvature, previous = point.curvature or curvature, decrement or math.inf
+        if found.curvature is None and not loss.is_quadratic:
+            history.append((found.coef - point.coef, point.descent - found.descent))
+        point, curvature, previous = found, found.curvature or curvature, decrement or math.inf
     return Solution(point.coef, point, "exhausted", decrement, max_iter)
 
 
+def _finish(
+    objective: Objective, point: Point, step: Floats, decrement: float, iteration: int
+) -> Solution:
+    if objective.loss.is_quadratic and objective.ridge is None:  # it matters to an exact fit
+        point.totals = np.maximum(point.totals - (point.descent * step).sum(axis=1), 0)
+    if not _is_definite(point.curvature):
+        return Solution(point.coef, point, "stalled", decrement, iteration)
+    return Solution(point.coef + step, point, "converged", decrement, iteration)
+
+
+def _corrected_step(
+    curvature: Factored | Implicit,
+    history: list[tuple[Floats, Floats]],
+    descent: Floats,
+    accuracy: float,
+) -> Floats:
+    """Newton's step, with BFGS updates for each (move, rise in gradient) since the Hessian."""
+    if not history:
+        return curvature.solve(descent, accuracy)
+    *earlier, (move, rise) = history
+    bend = float((move * rise).sum())
+    if not bend > 0:
+        return _corrected_step(curvature, earlier, descent, accuracy)
+    along = float((move * descent).sum()) / bend
+    step = _corrected_step(curvature, earlier, descent - along * rise, accuracy)
+    return step + (along - float((rise * step).sum()) / bend) * move
+
+
 def _next_information(
-    objective: Objective, nearly_done: bool, rate: float, damped: bool, decrement: float
+    objective: Objective, refresh: Information, rate: float, nearly_done: bool
 ) -> Information | None:
-    loss = objective.loss
-    if loss.is_quadratic:
+    if objective.loss.is_quadratic:
         return None
-    if nearly_done and not objective.implicit:
+    if nearly_done or objective.implicit:
         return "expected"
-    if not objective.implicit and rate < min(math.exp(-9 / objective.curvature_cost()), 0.25):
-        return None
-    # Far from the optimum the observed information can be tiny or negative.
-    return "expected" if loss.is_canonical or damped or decrement > 0.5 else "observed"
+    return None if rate < min(math.exp(-9 / objective.curvature_cost()), 0.25) else refresh
 
 
 def _search_line(
@@ -130,8 +162,8 @@ def _search_line(
     decrement: float,
     information: Information | None,
     after_cut: Information,
-) -> tuple[Point, bool] | None:
-    """A lower point inside the domain, if any, and whether the step had to be cut."""
+) -> Point | None:
+    """A lower point inside the domain, if there is one."""
     share = 1.0
     point = objective.evaluate(start.coef + step, information)
     while not _is_acceptable(start, point, step, share * slope, slope, decrement):
@@ -141,12 +173,11 @@ def _search_line(
         if share < _SHORTEST_STEP:
             return None
         point = objective.evaluate(start.coef + share * step)
-    damped = share < 1
-    if damped and not objective.loss.is_quadratic:
+    if share < 1 and not objective.loss.is_quadratic:
         point = objective.evaluate(point.coef, after_cut)
     if point.information == "observed" and not _is_definite(point.curvature):
         point = objective.evaluate(point.coef, "expected")
-    return point, damped
+    return point
 
 
 def _is_definite(curvature: Factored | Implicit | None) -> bool:

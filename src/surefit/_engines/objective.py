@@ -57,7 +57,9 @@ class Factored:
         )
 
     def solve(self, gradient: Floats, accuracy: float) -> Floats:
-        return self.root.solve(gradient.reshape(-1, len(self.matrix))).reshape(gradient.shape)
+        if len(self.matrix) == gradient.shape[1]:
+            return self.root.solve(gradient)
+        return self.root.solve(gradient.reshape(1, -1)).reshape(gradient.shape)
 
 
 class Implicit:
@@ -117,7 +119,7 @@ class Objective:
         plan = Plan(n_outputs, n_grams, loss.n_totals, int(implicit), self.stride)
         descent, grams, totals = self.design.sweep(loss.function, rows, coef, plan)
         value = 0.5 * loss.deviance(totals)
-        if not (math.isfinite(value) and math.isfinite(np.add.reduce(descent, axis=None))):
+        if not (math.isfinite(value) and (loss.is_quadratic or math.isfinite(descent.sum()))):
             return Point(coef, math.inf, descent, totals, None, None)
         if self.ridge is not None:
             pull = self.ridge.times(coef)
@@ -132,9 +134,9 @@ class Objective:
             curvature = Factored(matrix, self.free)
         return Point(coef, value, descent, totals, curvature, information)
 
-    def scores(self, coef: Floats) -> Floats:
-        """Each row's weighted score for each output."""
-        out = np.empty((len(coef), self.design.n_rows))
+    def row_results(self, coef: Floats, n_states: int = 0) -> Floats:
+        """Each row's weighted score for each output, and then the loss's state."""
+        out = np.empty((len(coef) + n_states, self.design.n_rows))
         plan = Plan(len(coef), 0, self.loss.n_totals)
         self.design.sweep(self.loss.function, self.loss.rows(out=out), coef, plan)
         return out

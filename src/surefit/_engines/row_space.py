@@ -1,4 +1,4 @@
-"""More columns than rows: the minimum-norm solution lies in the span of the rows.
+"""More columns than rows: the minimum-norm and the ridge solutions lie in the span of the rows.
 
 So the design is replaced by its rows' coordinates in an orthonormal basis of that span, which is a
 small problem of full rank for any loss.

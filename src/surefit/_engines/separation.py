@@ -9,6 +9,7 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
+import scipy.optimize
 
 from surefit._engines.losses import Loss
 from surefit._engines.newton import Solution, minimise
@@ -20,6 +21,10 @@ from surefit._types import Floats, Mask
 _NULL_PIVOT = 1e-10
 _NEGLIGIBLE = 1e-9  # as a share of the largest margin
 _MOST_PROOF_ATTEMPTS = 3
+_FINAL_GAP = 1e-12  # how close to its limit a separated cell's fitted mean is taken
+_SUSPECT_GAP = 1e-4
+_SUSPECT_ERROR = 1e3  # a standard error this large, on a normalised column, suggests no estimate
+_MOST_PROGRAM_ENTRIES = 20_000_000
 
 
 class Recession(NamedTuple):
@@ -33,12 +38,14 @@ class Recession(NamedTuple):
 class Limit:
     """Minimises an objective, or else finds where its infimum lies."""
 
-    def __init__(self, objective: Objective, null_coef: Floats, null_deviance: float) -> None:
+    def __init__(
+        self, objective: Objective, null_coef: Floats, null_deviance: float, iterations: int = 0
+    ) -> None:
         self.objective = objective  # with the separated cells set aside
         self.recessions: list[Recession] = []
         # (direction, output, column): what the remaining cells leave undetermined.
         self.null_space: Floats | None = None
-        self.iterations = 0
+        self.iterations = iterations
         self.scale = null_deviance
         self._null_coef = null_coef
 
@@ -49,15 +56,50 @@ class Limit:
                 self.objective, point, self.scale, max_iter=max_iter, diverges=diverges
             )
             self.iterations += solution.iterations
-            if solution.status != "diverging":
+            if solution.status != "diverging" and not (diverges and self._has_overshot(solution)):
                 return solution
             point = self.objective.evaluate(solution.coef, "expected")
 
-    def _set_aside(self, step: Floats) -> bool:
-        design, loss = self.objective.design, self.objective.loss
-        margins = loss.margins(design.matvec(step))
-        if margins is None:
+    def _has_overshot(self, solution: Solution) -> bool:
+        """Look for separated cells that one long step took too far out to show in later ones."""
+        design, loss, curvature = (
+            self.objective.design,
+            self.objective.loss,
+            solution.point.curvature,
+        )
+        if loss.is_quadratic:
             return False
+        if solution.status == "converged" and isinstance(curvature, Factored):
+            errors = np.abs(curvature.root.root).max(initial=0)
+            if errors**2 * self.scale < _SUSPECT_ERROR**2 * design.n_rows:
+                return False
+        if not loss.can_separate:
+            return False
+        margins = loss.margins(design.matvec(solution.coef, loss.offset))
+        cells = margins > loss.limiting_margins(_SUSPECT_GAP)
+        _, null_space = self._null_space(
+            dataclasses.replace(self.objective, loss=loss.without(cells))
+        )
+        if not 0 < len(null_space) * cells.sum() <= _MOST_PROGRAM_ENTRIES:
+            return False
+        # Among the directions that move only these cells, find one that worsens none.
+        gains = np.column_stack([self._margins(direction)[cells] for direction in null_space])
+        gains = np.unique(gains, axis=0)
+        found = scipy.optimize.linprog(
+            -gains.sum(axis=0), -gains, np.zeros(len(gains)), bounds=(-1, 1)
+        )
+        if found.status != 0 or found.fun > -1e-6:
+            return False
+        return self._set_aside(np.einsum("d,d...->...", found.x, null_space))
+
+    def _margins(self, direction: Floats) -> Floats:
+        return self.objective.loss.margins(self.objective.design.matvec(direction))
+
+    def _set_aside(self, step: Floats) -> bool:
+        loss = self.objective.loss
+        if not loss.can_separate:
+            return False
+        margins = self._margins(step)
         # Cells that are merely still converging move either way, and by about as much.
         cells = margins > max(-10 * np.nanmin(margins), _NEGLIGIBLE * np.nanmax(margins))
         for _ in range(_MOST_PROOF_ATTEMPTS):
@@ -66,8 +108,7 @@ class Limit:
             remaining = dataclasses.replace(self.objective, loss=loss.without(cells))
             free, null_space = self._null_space(remaining)
             direction = np.einsum("d,d...->...", step.ravel()[~free], null_space)
-            margins = loss.margins(design.matvec(direction))
-            assert margins is not None
+            margins = self._margins(direction)
             noise = _NEGLIGIBLE * np.nanmax(np.abs(margins))
             improved = margins > noise
             if np.array_equal(improved, cells) and np.nanmin(margins) >= -noise:
@@ -86,7 +127,7 @@ class Limit:
         with single_threaded_blas:
             directions = -(curvature.matrix[~root.kept] @ root.root.T) @ root.root
         directions[:, ~root.kept] = np.eye(len(directions))
-        largest = np.abs(directions).max(axis=1, keepdims=True)
+        largest = np.abs(directions).max(axis=1, keepdims=True, initial=0)
         directions[np.abs(directions) < _NEGLIGIBLE * largest] = 0.0
         return root.kept, directions.reshape(-1, *self._null_coef.shape)
 
@@ -96,8 +137,7 @@ class Limit:
         for loss, cells, direction in reversed(self.recessions):
             now = loss.margins(design.matvec(coef, loss.offset))
             gains = loss.margins(design.matvec(direction))
-            assert now is not None and gains is not None
-            shortfall = (loss.limiting_margins() - now)[cells]
+            shortfall = (loss.limiting_margins(_FINAL_GAP) - now)[cells]
             coef = coef + max(np.max(shortfall / gains[cells]), 0.0) * direction
         return coef
 

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from surefit._design.sweep import Batch, RowFunction, Rows
-from surefit._engines.losses import NEARLY_NEVER, Loss, keep_row_results
+from surefit._engines.losses import Loss, keep_row_results
 from surefit._runtime import scalar
 from surefit._runtime.compiling import helper, kernel, summing_kernel
 from surefit._types import Floats, Mask
@@ -43,6 +43,10 @@ class SoftmaxLoss(Loss):
         totals = np.bincount(self.values[0].astype(np.intp), self.weight, self.n_classes)
         return [np.log(totals[1:] / totals[0])]
 
+    @property
+    def can_separate(self) -> bool:
+        return True
+
     def margins(self, eta: Floats) -> Floats:
         own = (self.values[0].astype(np.intp), np.arange(eta.shape[1]))
         by_class = np.vstack([np.zeros(eta.shape[1]), eta])
@@ -52,8 +56,8 @@ class SoftmaxLoss(Loss):
             margins[np.isinf(self.values[1:])] = np.nan
         return margins
 
-    def limiting_margins(self) -> float:
-        return -math.log(NEARLY_NEVER)
+    def limiting_margins(self, gap: float) -> float:
+        return -math.log(gap)
 
     def without(self, cells: Mask) -> Self:
         shifts = np.where(cells, -np.inf, self.values[1:] if len(self.values) > 1 else 0.0)

@@ -14,8 +14,10 @@ from surefit._linalg.cholesky import factorise
 from surefit._types import Floats
 from surefit.errors import DataError
 
-_LEAST_SAMPLE_ROWS = 8192
-_SAMPLE_ROWS_PER_COEFFICIENT = 100
+_LEAST_SAMPLE_ROWS = 4096
+_SAMPLE_ROWS_PER_COEFFICIENT = 60
+_LEAST_STRIDE = 3
+_PRIOR_ROWS = 0.5
 _MOST_STRIDE = 32
 _NULL_STEPS = 100
 
@@ -30,7 +32,7 @@ def null_point(loss: Loss, n_rows: int, intercept: bool) -> Point:
     if not intercept:
         return objective.evaluate(np.zeros((loss.n_outputs, 1)))
     for guess in loss.intercepts():
-        point = objective.evaluate(guess[:, None], "expected")
+        point = objective.evaluate(guess[:, None], None if loss.offset is None else "expected")
         if math.isfinite(point.value):
             if loss.offset is None:
                 return point
@@ -80,23 +82,35 @@ def _no_start(loss: Loss) -> DataError:
 
 
 def fit_sample(objective: Objective, coef: Floats) -> Floats | None:
-    """A rough fit to evenly spaced tiles, which spares the costly first steps on all rows."""
+    """A rough fit to evenly spaced spans of rows, which spares the costly first steps on all."""
     design, loss = objective.design, objective.loss
     wanted = max(_LEAST_SAMPLE_ROWS, _SAMPLE_ROWS_PER_COEFFICIENT * design.n_columns)
     stride = min(design.n_rows // wanted, _MOST_STRIDE)
-    if stride < 4 or loss.is_quadratic or objective.implicit or not loss.unit:
+    if stride < _LEAST_STRIDE or objective.implicit or not loss.unit:
         return None
-    sample = dataclasses.replace(objective, stride=stride)
-    totals = sample.evaluate(coef).totals
-    # A prior worth about two rows keeps levels that are rare in the sample from running off.
+    totals = dataclasses.replace(objective, stride=stride).evaluate(coef).totals
     row_information = totals[-1] * stride / design.n_rows
-    strength = np.full(design.n_columns, 2 * row_information)
-    strength[: design.has_intercept] = 0
-    if objective.ridge is not None:
-        strength += objective.ridge.strength / stride
-    sample.ridge = Ridge(strength)
+    sample = _sample(objective, stride, row_information)
     point = sample.evaluate(coef, "expected")
     if point.curvature is None:
         return None
-    solution = minimise(sample, point, 2 * point.value, max_iter=8, tolerance=0.1)
-    return solution.coef
+    rough = minimise(sample, point, 2 * point.value, max_iter=8, tolerance=0.2).coef
+    if objective.curvature_cost() < 2:
+        return rough
+    # The true gradient with a sample's curvature gains nearly as much as a full Newton step.
+    stride = max(_LEAST_STRIDE, stride // 4)
+    curvature = _sample(objective, stride, row_information).evaluate(rough, "expected").curvature
+    descent = objective.evaluate(rough).descent
+    if curvature is None or not np.isfinite(descent).all():
+        return None
+    step = curvature.solve(descent, 0.0) / stride
+    return rough + step if np.abs(step).max() < 3 * max(1, np.abs(rough).max()) else rough
+
+
+def _sample(objective: Objective, stride: int, row_information: float) -> Objective:
+    """A prior worth less than a row keeps levels that are rare in the sample from running off."""
+    strength = np.full(objective.design.n_columns, _PRIOR_ROWS * row_information)
+    strength[: objective.design.has_intercept] = 0
+    if objective.ridge is not None:
+        strength += objective.ridge.strength / stride
+    return dataclasses.replace(objective, ridge=Ridge(strength), stride=stride)

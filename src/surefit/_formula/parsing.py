@@ -1,6 +1,7 @@
 """From a formula's text to its response and terms. formulaic supplies the grammar alone."""
 
 import functools
+import math
 import re
 from typing import Any, NamedTuple
 
@@ -9,7 +10,8 @@ from surefit._formula.variables import variable
 from surefit.errors import FormulaError
 
 _MOST_CHARACTERS = 100_000
-_MOST_TERMS = 20_000
+_MOST_TERMS = 100_000
+_MOST_VARIABLES_IN_A_TERM = 10
 
 
 class Name(NamedTuple):
@@ -54,8 +56,8 @@ def _sides(spelled: str, text: str, available: tuple[str, ...]) -> tuple[Any, An
     from formulaic.parser import DefaultFormulaParser
 
     try:
-        _check_tokens(list(DefaultFormulaParser().get_tokens(spelled)), text, len(available))
         context = {"__formulaic_variables_available__": available}
+        _check_tree(DefaultFormulaParser().get_ast(spelled, context=context), text, len(available))
         parsed = formulaic.Formula.from_spec(spelled, context=context)
     except (FormulaicError, SyntaxError, RecursionError, MemoryError) as error:
         reason = str(error).partition("\n")[0]
@@ -63,27 +65,31 @@ def _sides(spelled: str, text: str, available: tuple[str, ...]) -> tuple[Any, An
     return getattr(parsed, "lhs", ()), getattr(parsed, "rhs", parsed)
 
 
-def _check_tokens(tokens: list[Any], text: str, n_available: int) -> None:
-    """Refuse what the grammar would read in a way that its writer cannot have meant."""
-    size = 0
-    for before, token, after in zip([None, *tokens], tokens, [*tokens[1:], None], strict=False):
-        operator = token.token if token.kind.name == "OPERATOR" else ""
-        size += n_available if operator == "." else token.kind.name in ("NAME", "PYTHON")
-        if "|" in operator:
+def _check_tree(root: Any, text: str, n_available: int) -> None:
+    """Refuse what would be misread, or would expand without end, before anything is expanded."""
+    nodes = [] if root is None else [root]
+    for node in nodes:
+        nodes += getattr(node, "args", ())
+    most_terms: dict[int, int] = {}
+    for node in reversed(nodes):
+        symbol = node.operator.symbol if hasattr(node, "args") else ""
+        sizes = [most_terms[id(argument)] for argument in getattr(node, "args", ())]
+        size = n_available if symbol == "." else sum(sizes) or 1
+        if symbol == "|":
             raise FormulaError(f"The formula {text!r} uses '|', which only I() supports.")
-        if operator == "**" and before is not None and after is not None:
-            if before.kind.name in ("NAME", "PYTHON"):
+        if symbol == "**":
+            base, power = (getattr(argument, "token", "") for argument in node.args)
+            if base:
                 raise FormulaError(
-                    f"In the formula {text!r}, {before.token}^{after.token} would mean "
-                    f"{before.token} alone. For a power, write I({before.token}**{after.token})."
+                    f"In the formula {text!r}, {base}^{power} would mean {base} alone. "
+                    f"For a power, write I({base}**{power})."
                 )
-            power = int(after.token) if after.token.isdigit() else 1
-            if power > 16 or size**power > 10 * _MOST_TERMS:
-                raise _too_many_terms(text)
-
-
-def _too_many_terms(text: str) -> FormulaError:
-    return FormulaError(f"The formula {text!r:.200} expands to too many terms.")
+            size = max(sizes[0], 2) ** min(int(power) if power.isdigit() else 1, 64)
+        elif symbol in ("*", ":", "/", "in"):
+            size = math.prod(sizes) + sum(sizes) * (symbol != ":")
+        if size > _MOST_TERMS:
+            raise FormulaError(f"The formula {text!r:.200} expands to too many terms.")
+        most_terms[id(node)] = size
 
 
 def _names(term: Any, text: str) -> tuple[Name, ...]:
@@ -91,6 +97,10 @@ def _names(term: Any, text: str) -> tuple[Name, ...]:
         raise FormulaError(
             f"In the formula {text!r}, the term {str(term)!r} holds a bare constant. "
             "Put arithmetic inside I(), and odd column names in back-quotes."
+        )
+    if term.degree > _MOST_VARIABLES_IN_A_TERM:
+        raise FormulaError(
+            f"A term may have at most {_MOST_VARIABLES_IN_A_TERM} variables: {term}."
         )
     return tuple(Name(factor.expr, factor.eval_method.name == "LOOKUP") for factor in term.factors)
 

@@ -34,13 +34,6 @@ class InverseRoot(NamedTuple):
         return solution
 
 
-def cross_product(matrix: Floats) -> Floats:
-    if matrix.size <= 1024:  # too small for BLAS to use threads
-        return matrix.T @ matrix
-    with blas_for_order(len(matrix)):
-        return matrix.T @ matrix
-
-
 def factorise(matrix: Floats, least_pivot: float) -> InverseRoot:
     """Pass over each column whose pivot is under `least_pivot` times its diagonal entry."""
     order = len(matrix)

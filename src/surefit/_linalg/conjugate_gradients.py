@@ -27,7 +27,7 @@ def conjugate_gradients(
     for step in range(_MOST_STEPS):
         if size <= accuracy**2 * first_size:
             break
-        progress.report(f"conjugate gradient step {step + 1}")
+        progress.report("conjugate gradient step {}", step + 1)
         image = times(direction)
         if (curvature := _dot(direction, image)) <= 0:
             break

@@ -367,12 +367,14 @@ def _importance(sample: Sample) -> Floats | None:
 
 
 def _restore_target_units(fit: Fit, loss: SquaredLoss, sandwich: bool) -> None:
-    squared = loss.factor * loss.factor
-    fit.coef /= loss.factor[:, None]
-    fit.coef[:, 0] += loss.centre
-    fit.totals, fit.null_deviance = fit.totals / squared, fit.null_deviance / squared
-    if sandwich and fit.covariance is not None:
-        fit.covariance /= squared[:, None, None]
+    fit.null_deviance = fit.null_deviance.copy()
+    for k, (centre, factor) in enumerate(zip(loss.centre, loss.factor, strict=True)):
+        fit.coef[k] /= factor
+        fit.coef[k, 0] += centre
+        fit.totals[k] /= factor * factor
+        fit.null_deviance[k] /= factor * factor
+        if sandwich and fit.covariance is not None:
+            fit.covariance[k] /= factor * factor
 
 
 def _add_reference_class(fit: Fit) -> None:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from surefit._engines.fitting import MOST_COEFFICIENTS, Standing
 from surefit._formula.encoder import Encoder, Product
 from surefit._linear.results import LinearFit
@@ -29,7 +31,7 @@ def _widest_term(encoder: Encoder) -> tuple[str, int]:
 
 
 def cautions(fit: LinearFit) -> Iterator[Caution]:
-    if fit.standing.any():
+    if np.count_nonzero(fit.standing):
         if aliased := columns_with(fit, Standing.ALIASED):
             message = (
                 f"{counted(len(aliased), 'column')} aliased (constant, or a linear combination of "

@@ -59,7 +59,7 @@ class LogisticRegression(ClassifierMixin, LinearModel):  # type: ignore[misc]
 
     def _problem(self, training: Training) -> Problem:
         sample, response = training.sample, only_response(training, "LogisticRegression")
-        (codes, classes), dtype = class_labels(response, sample.scan.low[0], sample.scan.high[0])
+        (codes, classes), dtype = class_labels(response, *sample.scan.found[:2, 0].tolist())
         if len(classes) < 2:
             among = "" if sample.weight is None else " among the rows of positive weight"
             raise DataError(f"{response.label} has only one class{among}, {classes[0]!r}.")

@@ -1,7 +1,6 @@
 """From a sample's response, weights, offset and exposure to the loss that the solver minimises."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
@@ -112,9 +111,12 @@ def family_problem(sample: Sample, family: Family, y: Floats, intercept: bool) -
     # The sample's scan has each response's range, unless the values have been worked on since.
     as_scanned = targets.base is sample.responses[0].column.values
     scan = sample.scan if as_scanned else Numbers(y.shape[1], [targets.T]).scan()
-    scalings: Any = [centre_and_factor(scan.low[k], scan.high[k], intercept) for k in range(len(y))]
-    centre, factor = np.array([(c, f or 1.0) for c, f in scalings]).T
-    return Problem(SquaredLoss(targets, weight, None, centre, factor), family, y)
+    centres, factors = [], []
+    for low, high in zip(*scan.found[:2, : len(y)].tolist(), strict=True):
+        centre, factor = centre_and_factor(low, high, intercept)
+        centres.append(centre)
+        factors.append(factor or 1.0)
+    return Problem(SquaredLoss(targets, weight, None, centres, factors), family, y)
 
 
 def only_response(training: Training, model: str) -> Vector:

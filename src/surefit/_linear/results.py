@@ -72,8 +72,21 @@ class Statistics:
 @record
 class Covariance:
     type: CovarianceType
-    # (1 or target, n, n). A classical one is still to be multiplied by each target's dispersion.
+    # A sandwich has a matrix for each target. The classical kind has one matrix R, with a column
+    # for each coefficient: the covariance is R'R times the target's dispersion.
     matrices: Floats
+
+    def variances(self, dispersions: Floats) -> Floats:
+        """(target, coefficient)."""
+        if self.type == "classical":
+            return np.outer(dispersions, np.einsum("ij,ij->j", self.matrices[0], self.matrices[0]))
+        return np.maximum(self.matrices.diagonal(axis1=1, axis2=2), 0)
+
+    def has_shape(self, n_targets: int, order: int) -> bool:
+        shape = self.matrices.shape
+        if self.type == "classical":
+            return len(shape) == 3 and shape[::2] == (1, order)
+        return shape == (n_targets, order, order)
 
 
 @record
@@ -112,8 +125,5 @@ class LinearFit:
                 values is None or values.shape == (n_targets,)
                 for values in (*per_target, statistics.log_likelihood)
             )
-            and (
-                self.covariance is None
-                or self.covariance.matrices.shape in ((1, order, order), (n_targets, order, order))
-            )
+            and (self.covariance is None or self.covariance.has_shape(n_targets, order))
         )

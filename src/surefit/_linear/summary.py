@@ -142,9 +142,7 @@ class Summary:
         standing, covariance = self._fit.standing[self._first_output :], self._covariance
         if covariance is None or (self.df_residual <= 0 and covariance.type != "classical"):
             return np.full(standing.size, np.nan)
-        variances = np.maximum(covariance.matrices.diagonal(axis1=1, axis2=2), 0)
-        if covariance.type == "classical":
-            variances = variances * self._dispersions[:, None]
+        variances = covariance.variances(self._dispersions)
         return np.where(standing.ravel() == Standing.ESTIMATED, np.sqrt(variances).ravel(), np.nan)
 
     @cached_property

@@ -26,17 +26,23 @@ if hasattr(os, "register_at_fork"):
 
 
 def kernel(
-    function: Function, *, variant: str = "", cache: bool = True, reorder_sums: bool = False
+    function: Function,
+    *,
+    variant: str = "",
+    cache: bool = True,
+    reorder_sums: bool = False,
+    allocates: bool = False,
 ) -> Function:
     """Compile on first call, to run without the GIL.
 
     A closure needs a `variant` that identifies what it captures. `reorder_sums` lets the kernel's
-    own sums be vectorised; the order is still fixed on any one machine.
+    own sums be vectorised; the order is still fixed on any one machine. Only a kernel that
+    `allocates` counts references to arrays, which threads that share them would contend for.
     """
     name = function.__name__ + (f"_{variant}" if variant else "")
     function.__qualname__ = name  # it becomes a symbol, which must differ between variants
     options = _STRICT | ({"fastmath": {"reassoc", "nsz", "contract"}} if reorder_sums else {})
-    dispatcher = numba.njit(nogil=True, **options)(function)
+    dispatcher = numba.njit(nogil=True, _nrt=allocates, **options)(function)
     if cache:
         dispatcher._cache = KernelCache(function.__module__, name)
     return cast(Function, dispatcher)
@@ -47,14 +53,19 @@ def summing_kernel(function: Function) -> Function:
     return kernel(function, reorder_sums=True)
 
 
+def allocating_kernel(function: Function) -> Function:
+    """A kernel that makes arrays. It should leave its loops to helpers."""
+    return kernel(function, allocates=True)
+
+
 def inline(function: Function) -> Function:
     """A small function that kernels inline. It stays callable from Python."""
     return cast(Function, register_jitable(forceinline=True, _nrt=False, **_STRICT)(function))
 
 
 def helper(function: Function) -> Function:
-    """A loop that kernels call. It cannot allocate, so threads share no reference counts."""
-    return cast(Function, register_jitable(_nrt=False, **_STRICT)(function))
+    """A loop that kernels call. It cannot allocate, and Python cannot call it."""
+    return cast(Function, numba.njit(_nrt=False, no_cpython_wrapper=True, **_STRICT)(function))
 
 
 def address_of(compiled: Callable[..., None], *examples: Any) -> int:

@@ -45,6 +45,12 @@ def _shuffle(builder: Any, left: Any, right: Any, picks: list[int]) -> Any:
     return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(_INT32, LANES), picks))
 
 
+def _splat(builder: Any, value: Any) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
+    single = builder.insert_element(empty, value, _INT32(0))
+    return _shuffle(builder, single, single, [0] * LANES)
+
+
 def _lanes_pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     """The address of `array[index]`, where `array` and `index` are the first two arguments."""
     array_type, index_type = signature.args[:2]
@@ -81,8 +87,7 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 @_intrinsic
 def broadcast(_: Any, value: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        single = builder.insert_element(ir.Constant(_VECTOR, ir.Undefined), args[0], _INT32(0))
-        return _shuffle(builder, single, single, [0] * LANES)
+        return _splat(builder, args[0])
 
     return _lanes(types.float64), build
 
@@ -188,15 +193,36 @@ def read(_: Any, address: Any, offset: Any, dtype: Any) -> Any:
 
 
 @_intrinsic
-def read_lanes(_: Any, address: Any, offset: Any, dtype: Any) -> Any:
-    """Eight adjacent float32s or float64s, `offset` bytes past `address`."""
+def read_lanes(_: Any, address: Any, offset: Any, dtype: Any, count: Any) -> Any:
+    """Adjacent float32s or float64s, `offset` bytes past `address`; only `count` are touched."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         item = ir.VectorType(context.get_value_type(dtype.instance_type), LANES)
-        value = builder.load(_raw_pointer(builder, args[0], args[1], item), align=1)
+        indices = ir.Constant(ir.VectorType(_INT32, LANES), list(range(LANES)))
+        limit = _splat(builder, builder.trunc(args[3], _INT32))
+        value = _llvm(
+            builder,
+            f"llvm.masked.load.v{LANES}f{dtype.instance_type.bitwidth}.p0",
+            item,
+            _raw_pointer(builder, args[0], args[1], item),
+            _INT32(1),
+            builder.icmp_signed("<", indices, limit),
+            ir.Constant(item, None),
+        )
         return value if item == _VECTOR else builder.fpext(value, _VECTOR)
 
-    return _lanes(types.int64, types.int64, dtype), build
+    return _lanes(types.int64, types.int64, dtype, types.int64), build
+
+
+@_intrinsic
+def start_of(_: Any, array: Any) -> Any:
+    """The address of an array's first value."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        return builder.ptrtoint(data, ir.IntType(64))
+
+    return types.int64(array), build
 
 
 @_intrinsic

@@ -37,11 +37,11 @@ class Progress:
         if self._width:
             self._draw("")
 
-    def update(self, state: str) -> None:
+    def update(self, state: str, values: tuple[object, ...]) -> None:
         now = time.monotonic()
         if now >= self._due and _someone_is_watching():
             self._due = now + _REDRAW_SECONDS
-            self._draw(f"{self._task}: {state} ({now - self._started:.0f} s)")
+            self._draw(f"{self._task}: {state.format(*values)} ({now - self._started:.0f} s)")
 
     def _draw(self, line: str) -> None:
         sys.stderr.write(f"\r{line:<{self._width}}" + ("" if line else "\r"))
@@ -49,8 +49,8 @@ class Progress:
         self._width = len(line)
 
 
-def report(state: str) -> None:
-    """Say what the current task is doing. Costs almost nothing when nobody sees it."""
+def report(state: str, *values: object) -> None:
+    """Say what the current task is doing. `state` is formatted only if someone will see it."""
     progress = _current.get()
     if progress is not None:
-        progress.update(state)
+        progress.update(state, values)

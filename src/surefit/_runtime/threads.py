@@ -61,11 +61,13 @@ def thread_count() -> int:
 
 def row_chunks(n_rows: int, row_work: float, setup_work: float = 0, multiple: int = 1) -> range:
     """The first row of each chunk. It depends on the problem alone, never on the thread count."""
+    if n_rows * row_work < _LEAST_CHUNK_WORK:
+        return range(0, 1, n_rows + 1)
     work = min(max(n_rows * row_work / _PREFERRED_CHUNKS, _LEAST_CHUNK_WORK), _MOST_CHUNK_WORK)
     n_chunks = max(1, int(n_rows * row_work / max(work, 12 * setup_work)))
     if n_chunks > 2:
         n_chunks -= n_chunks % (4 if n_chunks > 4 else 2)  # so that few threads get equal shares
-    return range(0, max(n_rows, 1), max(1, -(-n_rows // (n_chunks * multiple))) * multiple)
+    return range(0, n_rows, -(-n_rows // (n_chunks * multiple)) * multiple)
 
 
 class _Pool:
