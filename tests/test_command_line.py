@@ -120,6 +120,43 @@ def test_codes_keep_their_zeros():
     close(predictions(write("zip\n007\n")).prediction, [1])
 
 
+LEVELS = {
+    "padded text": ["WD ", "New", "Oth"],
+    "NA as a code": ["NA", "EU", None],
+    "codes with a null": [1.0, 2.0, None],
+    "versions": ["1.1", "1.10", "2"],
+    "float32": np.array([0.1, 0.2, 0.7], np.float32),
+    "booleans": [True, False, None],
+    "dates": pd.to_datetime(["2020-01-01", "2020-02-01", "2021-01-01"]),
+    "two lines": ["High St\nLeeds, UK", "a", "b"],
+}
+
+
+@pytest.mark.parametrize("name", LEVELS)
+@pytest.mark.parametrize(
+    "flags", [["--formula", "y ~ C(g)"], ["--target", "y", "--categorical", "g"]]
+)
+def test_levels_match_across_formats(name, flags):
+    frame = pd.DataFrame({"g": LEVELS[name], "y": [1.5, 5, 20]}).iloc[[0, 1, 2, 0, 1, 2]]
+    files = [write(frame.to_csv(index=False)), write(frame.to_parquet(), "data.parquet")]
+    for training in files:
+        run("fit", training, *flags, "--out", "model")
+        for new in files:
+            close(predictions(new).prediction, frame.y)
+
+
+def test_decimal_mark_is_judged_from_the_whole_file():
+    text = "a\tz\ty\n1.250\t3,5\t1250\n2.500\t1,5\t2500\n4.000\t2,5\t4000\n"
+    run("fit", write(text), "--formula", "y ~ a", "--out", "model")
+    close(sf.load("model").coef_, [1])
+
+
+def test_dates_written_as_numbers():
+    text = "day,y\n20200131,0\n20200201,1\n20200301,30\n"
+    run("fit", write(text), "--target", "y", "--date-format", "%Y%m%d", "--out", "model")
+    close(predictions(write("day\n2020-02-10 00:00:00 UTC\n")).prediction, [10])
+
+
 def test_blank_line_in_a_lone_column_is_a_row():
     run(
         "fit", write("x,y\n1,2\n2,4\n4,8\n"), "--target", "y", "--missing", "drop", "--out", "model"
@@ -148,6 +185,12 @@ def test_labels_are_inert_in_a_spreadsheet():
         ("x,y\n1,2\n2,3,4\n5,6,7\n8,9,1\n", "data row 2 has 3 fields"),
         ("My title\nx,y\n1,2\n", "--skip-rows"),
         ('y,g\n1,a\n2,"b\n3,c\n4,d\n', "quote that is not closed"),
+        ('g,y\n"big,1\n"small",2\nz,3\n', "line 2 has a quote that is not closed"),
+        ('g,y\na,1\n",2\n",3\nb,4\n', "data row 2 has a quote that is not closed"),
+        ('x,b,y\n1.250,"1,2",1\n2.500,"2,3",3\n', "--decimal"),
+        ("x,y\n1.5,1\n<0.1,2\n2.5,2\n<0.1,1\n", "holds '<0.1'"),
+        ("g,y\na,1\nb,2\nTotal,3\n", "labelled 'Total'"),
+        ("x,z,y\n1,,2\n2,,3\n", "'z' is empty"),
         ("x,y\n1,2\n12 kg,3\n4,5\n", "'x', data row 2, holds '12 kg'"),
         ("x,y\n$1,2\n$2,3\n$4,5\n", "'x', data row 1, holds '$1'"),
         ("x,y\n1,2\n3,#DIV/0!\n4,5\n", "'y', data row 2"),
@@ -161,7 +204,7 @@ def test_labels_are_inert_in_a_spreadsheet():
         ("é,y\n1,2\n".encode("cp1252"), "--encoding"),
         (FRAME.to_parquet(), "--encoding"),
     ],
-    ids=range(15),
+    ids=range(21),
 )
 def test_bad_files_get_one_message_and_no_output(content, message, tmp_path):
     assert message in refusal("fit", write(content), "--target", "y", "--out", "model")

@@ -13,7 +13,7 @@ import surefit as sf
 from surefit._data.sources import open_table
 from surefit._formula.encoder import learn_encoder
 from surefit._formula.parsing import parse_formula
-from surefit.errors import DataError, FormulaError, UnseenLevelWarning
+from surefit.errors import AliasWarning, DataError, FormulaError, UnseenLevelWarning
 
 FRAME = mixed_frame(120).assign(
     k=lambda d: np.arange(len(d)) % 4, flag=lambda d: d.x > 0, **{"a b": lambda d: d.z**0.3}
@@ -144,6 +144,9 @@ def test_separated_levels_do_not_drag_the_average_level():
         ("normal ~ x +", "Cannot parse"),
         ("normal ~ I(x +)", "Cannot parse"),
         ("normal ~ x | g", r"uses '\|'"),
+        ("normal - z ~ x", "minus sign"),
+        ("C(g, 'elm') ~ x", "takes no reference"),
+        ("normal ~ x + offset(z)", "exposure= or offset="),
         ("normal ~ 2:x", "bare constant"),
         ("normal ~ x + normal", "also a term"),
         ("normal ~ I(x.real())", "not supported"),
@@ -174,3 +177,33 @@ def test_undefined_values_are_never_dropped(missing):
         sf.LinearRegression(formula="normal ~ log(x)", missing=missing).fit(FRAME)
     with pytest.raises(DataError, match=r"response 'log\(x\)'"):
         sf.LinearRegression(formula="log(x) ~ z", missing=missing).fit(FRAME)
+
+
+CELLS = pd.DataFrame({"a": list("AAABBBCC"), "b": list("xyzxyzyz"), "y": [0, 2, 8, 3, 5, 7, 4, 9]})
+
+
+@pytest.mark.parametrize("terms", ["a*b", "C(a, 'C')*b", "0 + a:b"])
+def test_empty_and_separated_cells_never_enter_a_prediction(terms):
+    with quietly():
+        model = sf.GLM("poisson", formula=f"y ~ {terms}").fit(CELLS)
+    close(model.predict(CELLS), CELLS.y, 1e-7, 1e-9)
+    with pytest.warns(UnseenLevelWarning, match="empty cell"):
+        close(model.predict({"a": "C", "b": "x"}), [6], 1e-7)
+    with pytest.warns(UnseenLevelWarning, match="'new'"):
+        close(model.predict({"a": "A", "b": "new"}), [4], 1e-7)
+    with pytest.raises(DataError, match="empty cell"):
+        model.set_params(unseen="error").predict({"a": "C", "b": "x"})
+
+
+def test_saturated_table_with_an_empty_cell_keeps_its_errors():
+    table = pd.DataFrame({"a": list("AABBC"), "b": list("xyxyx"), "y": [10, 20, 30, 25, 40]})
+    with pytest.warns(AliasWarning):
+        errors = sf.GLM("poisson", formula="y ~ a*b").fit(table).summary().coefficients.std_error
+    variances = [
+        1 / 10,
+        1 / 10 + 1 / 30,
+        1 / 10 + 1 / 40,
+        1 / 10 + 1 / 20,
+        1 / 10 + 1 / 20 + 1 / 30 + 1 / 25,
+    ]
+    close(errors, np.sqrt([*variances, np.nan]), 1e-7)

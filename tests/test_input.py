@@ -9,11 +9,12 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import scipy.sparse
-from support import all_coefficients, close, mixed_frame
+from support import all_coefficients, close, mixed_frame, quietly
 
 import surefit as sf
 from surefit.errors import (
     AliasWarning,
+    BoundaryWarning,
     DataError,
     MissingValueWarning,
     SurefitError,
@@ -81,7 +82,7 @@ def test_integer_levels_match_across_types():
     model = sf.LinearRegression(formula="C(k)").fit({"k": [1, 2, 1, 2]}, [1, 5, 1, 5])
     for new in ([2.0], pd.Categorical([2]), pd.array([2], "Int8")):
         close(model.predict({"k": new}), [5])
-    with pytest.raises(DataError, match="'k'"):
+    with pytest.raises(DataError, match=r"C\(k\).*never match"):
         model.predict({"k": ["2"]})
 
 
@@ -175,6 +176,11 @@ def test_identifier_column_is_called_out():
     ("model", "arguments", "message"),
     [
         (sf.LinearRegression(formula="normal ~ X"), [FRAME], "no column 'X'.*Did you mean 'x'"),
+        (
+            sf.LinearRegression(formula="normal ~ . - Z"),
+            [FRAME],
+            "'Z', which the formula subtracts",
+        ),
         (sf.LinearRegression(weights="wt"), [FRAME, "x"], "no column 'wt'.*weights"),
         (sf.LinearRegression(weights="w"), [FRAME, "x", FRAME.w], "twice"),
         (sf.LinearRegression(weights="x"), [FRAME, "z"], "weights column 'x' has .* negative"),
@@ -233,3 +239,53 @@ def test_no_rows_and_no_exposure_to_predict():
     model = sf.GLM("poisson", formula="count ~ s(x) + g", exposure="e").fit(FRAME)
     assert model.predict(FRAME[:0]).shape == (0,)
     assert model.predict(FRAME[:2].assign(e=0)).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("values", [[1, 2, None], [False, True, None]])
+@pytest.mark.parametrize(
+    ("formula", "missing"), [("C(k)", "error"), ("C(k)", "impute"), ("C(k) + k:x", "impute")]
+)
+def test_null_in_a_factor_of_numbers_is_a_level(values, formula, missing, tmp_path):
+    frame = pd.DataFrame({"k": values * 100, "x": FRAME.x})
+    model = sf.LinearRegression(formula=formula, missing=missing)
+    with quietly():
+        model.fit(frame, [1, 5, 20] * 100).save(tmp_path / "model")
+    assert model.coef_names_[1] == "C(k)[T.(missing)]"
+    close(sf.load(tmp_path / "model").predict(frame[:3]), [1, 5, 20])
+
+
+def test_transformed_response_left_among_the_features_is_called_out():
+    with pytest.warns(SurefitWarning, match="function of the column 'amount'"):
+        sf.LinearRegression().fit(FRAME[["x", "amount"]], np.log(FRAME.amount))
+
+
+def test_default_pandas_labels_match_by_label():
+    frame = pd.DataFrame(FRAME[["x", "z"]].to_numpy())
+    model = sf.LinearRegression().fit(frame, FRAME[["normal", "amount"]])
+    close(model.predict(frame[[1, 0]]), model.predict(frame))
+    close(
+        *(
+            model.score(frame, FRAME[names])
+            for names in (["normal", "amount"], ["amount", "normal"])
+        )
+    )
+
+
+def test_the_later_label_is_the_event_whatever_the_declared_order():
+    y = pd.Categorical(np.where(FRAME.binary, "yes", "no"), ["yes", "no"])
+    close(
+        sf.GLM("binomial").fit(FRAME[["x"]], y).coef_,
+        sf.GLM("binomial").fit(FRAME[["x"]], FRAME.binary).coef_,
+    )
+
+
+def test_impossible_predictions_are_reported():
+    model = sf.GLM("gamma", "inverse", formula="amount ~ z").fit(FRAME)
+    with pytest.warns(BoundaryWarning, match="In 1 row"):
+        model.predict({"z": [-1e3, 1e3]})
+
+
+def test_text_in_a_condition_never_matches_numbers():
+    model = sf.LinearRegression(formula="I(k == '2')").fit({"k": ["1", "2", "1"]}, [1, 5, 1])
+    with pytest.raises(SurefitError, match="with numbers"):
+        model.predict({"k": [2]})

@@ -74,6 +74,7 @@ def test_origin_of_the_response():
 
 
 @EVERY_MODEL
+@pytest.mark.filterwarnings("ignore:.*prediction is outside the range")  # rows of no weight
 def test_integer_weights_repeat_rows(model, target):
     counts = np.random.default_rng(1).integers(0, 4, len(FRAME))
     weighted = fitted(model, FRAME, target, counts, weight_type="frequency")

@@ -48,8 +48,8 @@ def package(tmp_path):
     }.items():
         (tmp_path / "toy" / f"{name}.py").write_text(source)
 
-    def run(cache=tmp_path / "cache"):
-        code = "from toy.caller import run; print(run(1), len(run.stats.cache_hits))"
+    def run(cache=tmp_path / "cache", first="pass"):
+        code = f"{first}; from toy.caller import run; print(run(1), len(run.stats.cache_hits))"
         return python(code, cwd=tmp_path, SUREFIT_CACHE_DIR=str(cache))
 
     return run
@@ -59,6 +59,12 @@ def test_cache_cannot_go_stale(package, tmp_path):
     assert package() == ["2", "0"]
     assert package() == ["2", "1"]
     (tmp_path / "toy" / "constants.py").write_text("STEP = 5\n")
+    assert package() == ["6", "0"]
+
+
+def test_edit_under_a_live_process_does_not_poison_the_cache(package):
+    edit = "import toy.callee; open('toy/constants.py', 'w').write('STEP = 5')"
+    assert package(first=edit) == ["2", "0"]
     assert package() == ["6", "0"]
 
 

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -62,3 +62,11 @@ def test_pipeline_and_pickle():
 def test_pickle_drops_the_training_table():
     X = np.random.default_rng(0).normal(size=(50_000, 3))
     assert len(pickle.dumps(sf.LinearRegression().fit(X, X[:, 0] ** 2))) < 10_000
+
+
+def test_tools_that_encode_the_labels():
+    frame, model = mixed_frame(), sf.LogisticRegression(formula="label ~ x + z")
+    expected = cross_val_predict(
+        sf.LogisticRegression(), frame[["x", "z"]], frame.label, method="predict_proba"
+    )
+    close(cross_val_predict(model, frame, frame.label, method="predict_proba"), expected)

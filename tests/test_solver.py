@@ -10,7 +10,7 @@ import scipy.optimize
 import scipy.sparse
 import sklearn.linear_model
 import statsmodels.api as sm
-from support import all_coefficients, close, mixed_frame, quietly
+from support import all_coefficients, close, mixed_frame, quietly, table
 
 import surefit as sf
 from surefit.errors import (
@@ -282,3 +282,14 @@ def test_degenerate_tables():
         assert "aliased" in repr(zeros.summary())
     constant = sf.GLM("gamma").fit(np.arange(9.0)[:, None], np.full(9, 0.1))
     close(constant.predict([[100.0]]), [0.1])
+
+
+def test_many_rare_levels_separate_at_once():
+    with quietly():
+        model = sf.LogisticRegression(formula="I(Sale_Price > 200000) ~ .").fit(
+            ames := table("ames")
+        )
+    assert model.certificate_.converged
+    residuals = (ames.Sale_Price > 200000) - model.predict_proba(ames)[:, 1]
+    close(residuals.groupby(ames.Neighborhood).sum(), 0, atol=1e-6)
+    assert model.summary().coefficients.std_error.notna().sum() > 100

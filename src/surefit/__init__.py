@@ -1,5 +1,6 @@
 """Classical statistical learning for tables: fast fits and honest error bars."""
 
+import time
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from surefit._linear.logistic import LogisticRegression as LogisticRegression
 
 __version__ = "0.1.0"
+
+_IMPORTED_AT = time.time()  # sources that change later may not be the code that is running
 
 # Names resolve on first use, so that `import surefit` loads neither Numba nor scikit-learn.
 _HOMES = {

@@ -171,7 +171,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """The formula, and whether the user gave it. By default, all other columns are features."""
         reserved = self._role_columns(source, given)
         named = isinstance(given.y, str)
-        responses = (Name(given.y, True),) if named else columns_equal_to(source, given.y)
+        responses: tuple[Name, ...] = (Name(given.y, True),) if named else ()
+        if not named and (self.formula is None or "~" not in str(self.formula).strip()[1:]):
+            responses = columns_equal_to(source, given.y)
         reserved.update(name.label for name in responses)
         features = tuple(n for n in source.names if n not in reserved) if reserved else source.names
         if self.formula is None:
@@ -184,6 +186,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if not isinstance(self.formula, str):
             raise FormulaError(f"formula={self.formula!r} must be text, such as 'y ~ x + C(g)'.")
         formula = parse_formula(self.formula, features)
+        for name in formula.removed_columns:
+            if name not in source:
+                source.position(name, "the formula subtracts")
         if named and formula.responses not in ((), responses):
             raise DataError(f"y={given.y!r} differs from the response of {self.formula!r}.")
         formula = formula._replace(responses=formula.responses or responses)
@@ -200,7 +205,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if given.y is None and not formula.responses:
             raise self._no_response()
         names, terms = formula.feature_columns, formula.terms if has_formula else None
-        table = source.read_columns(names) if has_formula else source.read(names)
+        table = (
+            source.read_columns(names, formula.factor_columns)
+            if has_formula
+            else source.read(names)
+        )
         responses, response_names = read_responses(source, formula.responses, given.y, has_formula)
         roles = Roles(formula.responses, self.weights, self.offset, self.exposure)
         drop = self.missing == "drop"
@@ -225,6 +234,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             sample.fingerprint(),
         )
         return Training(inputs, sample, terms, formula.intercept, response_names)
+
+    def _target_names(self) -> tuple[str, ...]:
+        return ()
 
     def _no_response(self) -> DataError:
         return DataError(
@@ -291,7 +303,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             names = (Name(given.y, True),)
         if given.y is None and not (names and all(c in source for c in columns_of(names))):
             raise self._no_response()
-        responses, _ = read_responses(source, names, given.y, inputs.has_formula)
+        responses, labels = read_responses(source, names, given.y, inputs.has_formula)
+        if labels and len(labels) > 1 and sorted(labels) == sorted(order := self._target_names()):
+            responses = [responses[labels.index(name)] for name in order]
         return read_sample(source, table, responses, inputs.roles, given, inputs.drops_nulls)
 
 

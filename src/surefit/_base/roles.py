@@ -5,15 +5,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from surefit._data.categories import Categories
-from surefit._data.columns import Column
+from surefit._data.categories import Categories, categories_from_codes
+from surefit._data.columns import Column, as_categories
 from surefit._data.sources import Source, read_vectors
 from surefit._formula.parsing import Name, columns_of
 from surefit._formula.variables import variable
+from surefit._runtime.messages import warn
 from surefit._saved import record
 from surefit._types import Mask
-from surefit.errors import DataError
+from surefit.errors import DataError, SurefitWarning
 
+_COMPARED_ROWS = 200
 _INDEXED = (pd.Series, pd.DataFrame)
 
 
@@ -114,7 +116,7 @@ def read_responses(
         given, given_names = _given_vectors(y, "y", source.n_rows)
         if names and must_agree and all(column in source for column in columns_of(names)):
             own = [_evaluate_response(source, name).column for name in names]
-            if len(own) != len(given) or not all(map(same_values, own, (v.column for v in given))):
+            if len(own) != len(given) or not all(map(_is_response, own, (v.column for v in given))):
                 raise DataError(
                     f"y differs from the formula's response, {' + '.join(n.label for n in names)}. "
                     "Leave y out: the formula supplies it."
@@ -122,6 +124,16 @@ def read_responses(
         return given, given_names
     labels = tuple(name.label for name in names) if len(names) > 1 else None
     return [_evaluate_response(source, name) for name in names], labels
+
+
+def _is_response(own: Column, given: Column) -> bool:
+    """scikit-learn's ensembles and `cross_val_predict` replace labels by their sorted ranks."""
+    if same_values(own, given):
+        return True
+    if isinstance(given.values, Categories) or given.values.dtype.kind != "i":
+        return False
+    ranks = categories_from_codes(*as_categories(own), keep_order=False).codes
+    return np.array_equal(ranks, given.values)
 
 
 def same_values(first: Column, second: Column) -> bool:
@@ -141,8 +153,28 @@ def columns_equal_to(source: Source, y: Any) -> tuple[Name, ...]:
     if not any(str(label) in source for label in labels):
         return ()
     vectors, _ = _given_vectors(y, "y", source.n_rows)
-    return tuple(
-        Name(str(label), True)
-        for label, vector in zip(labels, vectors, strict=True)
-        if str(label) in source and same_values(source.column(str(label)), vector.column)
-    )
+    names = []
+    for name, vector in zip(map(str, labels), vectors, strict=True):
+        if name in source and same_values(column := source.column(name), vector.column):
+            names.append(Name(name, True))
+        elif (
+            name in source and len(source.names) > 1 and _is_curved_function(vector.column, column)
+        ):
+            warn(
+                f"y is a function of the column {name!r}, which is also a feature. If that is the "
+                f"response, drop it from X, or use a formula such as 'log({name}) ~ .'.",
+                SurefitWarning,
+            )
+    return tuple(names)
+
+
+def _is_curved_function(y: Column, x: Column) -> bool:
+    """Whether y rises with x, over the first rows, but not along a line: as its logarithm does."""
+    if isinstance(y.values, Categories) or isinstance(x.values, Categories):
+        return False
+    inputs, first = np.unique(x.values[:_COMPARED_ROWS].astype(float), return_index=True)
+    rises = np.diff(y.values[first].astype(float))
+    if len(inputs) < _COMPARED_ROWS // 10 or not (rises > 0).all():
+        return False
+    slopes = rises / np.diff(inputs)
+    return bool(np.ptp(slopes) > 1e-3 * slopes.max())

@@ -1,5 +1,6 @@
 """The `surefit` command. Heavy imports wait until a command runs, so that `--help` is quick."""
 
+import io
 import os
 import re
 import sys
@@ -39,10 +40,15 @@ _FLAGS = "missing|unseen|family|link|alpha|power|theta|weights|weight_type|cov|m
 _REWORDINGS = (
     (r"pass exposure= \(use exposure=1 for a rate\)", "pass --rate"),
     (r", or pass offset= \(use offset=0 for none\)", ""),
+    (r"pass offset= \(use offset=0 for none\)", "fit it with offset= naming a column"),
+    (r"\b(power|theta)= applies", r"--\1 applies"),
     (r"use LogisticRegression", "use --family binomial or --family multinomial"),
     (r"\b(pass|Pass) alpha > 0", r"\1 --alpha above 0"),
     (r"Raise max_iter", "Raise --max-iter"),
-    (rf"""\b({_FLAGS})=["']?([\w.+-]*\w)["']?""", lambda m: f"--{m[1].replace('_', '-')} {m[2]}"),
+    (
+        rf"""(?<!['\w])({_FLAGS})=["']?([\w.+-]*\w)["']?""",
+        lambda m: f"--{m[1].replace('_', '-')} {m[2]}",
+    ),
     (r"\bfirst at row (\d+)", lambda m: f"first at data row {int(m[1]) + 1}"),
 )
 
@@ -65,6 +71,8 @@ def _reporting() -> Iterator[None]:
         except BrokenPipeError:  # the reader, such as head, has seen enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except Exception as error:
+            if isinstance(error.__cause__, KeyboardInterrupt):  # Ctrl-C inside an import
+                raise typer.Exit(130) from None
             _say("error", _describe(error))
             raise typer.Exit(1) from None
     for message in dict.fromkeys(str(w.message) for w in caught):
@@ -150,8 +158,9 @@ def fit(
     }  # fmt: skip
     with _reporting():
         from surefit._cli import commands
+        from surefit._cli.reading import Reading
 
-        reading = commands.Reading(data, encoding, skip_rows, decimal, date_format)
+        reading = Reading(data, encoding, skip_rows, decimal, date_format)
         parameters = {name: value for name, value in given.items() if value is not None}
         commands.fit(reading, target, family, out, categorical or [], drop or [], parameters)
 
@@ -172,10 +181,13 @@ def predict(
     """Write one prediction for each row of DATA."""
     with _reporting():
         from surefit._cli import commands
+        from surefit._cli.reading import Reading
 
-        reading = commands.Reading(data, encoding, skip_rows, decimal, date_format)
+        reading = Reading(data, encoding, skip_rows, decimal, date_format)
         commands.predict(model, reading, out, rate)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a level may not exist in the locale's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="surefit")

@@ -1,5 +1,6 @@
 """The type of each column of a text file, judged from every row."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -12,19 +13,26 @@ from surefit._runtime.messages import warn
 from surefit._runtime.threads import parallel_map
 from surefit.errors import DataError, SurefitWarning
 
-# "any": infer the type. "number": anything else is an error. "text": never convert.
-# "factor": infer it, but stray cells make the column text rather than an error.
-Expected = Literal["any", "number", "text", "factor"]
+# "any": infer the type. "value": the same, but leading zeros do not make codes. "factor": the same,
+# but whatever is doubtful stays text. "text": never convert. Otherwise the type is required.
+Expected = Literal["any", "value", "factor", "text", "number", "date"]
 
+MISSING_TEXT = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
 _MISSING_NUMBER = pa.array(
     ["na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "\\n", ".", "-", "?"]
 )
 _SPACES = " \u00a0\u202f'"
-_DECORATED = rf"^[(+\-−]?\s*\p{{Sc}}?\s*[+\-−]?\d[\d.,{_SPACES}]*\s*[%\p{{Sc}}]?[)\-]?$"  # noqa: RUF001
+# Amounts, shares, censored values and measurements with a unit: not numbers, but not labels.
+_DECORATED = (
+    rf"^[(<>+\-\x{{2212}}]?\s*\p{{Sc}}?\s*[+\-]?\d[\d.,{_SPACES}]*"
+    r"(\s*[%\p{Sc}]?[)\-]?| \pL{1,3})$"
+)
 _ISO_DATE = r"^\d{4}[-/]\d\d?[-/]\d\d?([T ]\d\d?:\d\d.*)?$"
 _OTHER_DATE = (
-    r"^(\d\d?[-/. ](\d\d?|\pL{3,9})[-/. ]|\pL{3,9}\.? \d\d?,? )(\d\d|\d{4})([T ]\d\d?:.*)?$"
+    r"^(\d\d?[-/. ](\d\d?|\pL{3,9})[-/. ]|\pL{3,9}\.? \d\d?,? |\d\d[A-Z]{3})"
+    r"(\d\d|\d{4})([T ]\d\d?:.*)?$"
 )
+_DATE_ADVICE = "say how such dates are written, as in --date-format %d/%m/%Y"
 
 
 class Conventions(NamedTuple):
@@ -33,8 +41,12 @@ class Conventions(NamedTuple):
     date_format: str | None
 
 
+def _group_marks(decimal: str) -> str:
+    return ("," if decimal == "." else ".") + _SPACES
+
+
 def _number_pattern(decimal: str) -> str:
-    groups = ("," if decimal == "." else ".") + _SPACES
+    groups = _group_marks(decimal)
     whole = rf"(\d+|[1-9]\d{{0,2}}([{groups}]\d{{3}})+)"
     return rf"(?i)^[+-]?(({whole}([{decimal}]\d*)?|[{decimal}]\d+)(e[+-]?\d+)?|inf|infinity)$"
 
@@ -60,10 +72,10 @@ class _Cells:
         self._plain = None
         if expected == "text":
             return
-        try:
-            self._plain = self._cast(text)
-        except pa.ArrowInvalid:
+        self._plain = self._try_cast(text)
+        if self._plain is None:
             self.cells = pc.if_else(pc.is_in(pc.utf8_lower(text), _MISSING_NUMBER), None, text)
+            self._plain = self._try_cast(self.cells)
         distinct = pc.unique(self.cells) if self._plain is None else self.cells
         self.marks = {"."} if self._plain is not None else set()
         for mark in {".", ","} - self.marks:
@@ -74,6 +86,13 @@ class _Cells:
             ):
                 self.marks.add(mark)
 
+    def _try_cast(self, cells: Any) -> Any:
+        try:
+            self._cast(cells[:100])  # a failed cast is slow, since it goes on to the end
+            return self._cast(cells)
+        except pa.ArrowInvalid:
+            return None
+
     @staticmethod
     def _cast(cells: Any) -> Any:
         # Arrow reads 0x1F as an integer, so every cell must be a decimal number first.
@@ -83,46 +102,81 @@ class _Cells:
         return cells.cast(pa.int64()) if fits else numbers
 
     def _fault(self, flags: Any, problem: str) -> DataError:
-        row = pc.index(flags, True).as_py()
-        value = self.text[row].as_py()
-        return DataError(
-            f"Column {self.name!r}, data row {row + 1}, holds {value!r:.60}: {problem}"
-        )
+        return _fault(self.name, self.text, flags, problem)
+
+    @property
+    def has_two_readings(self) -> bool:
+        is_whole = self._plain is not None and pa.types.is_integer(self._plain.type)
+        return len(self.marks) == 2 and not is_whole and _any(_matches(self.cells, "[.,]"))
 
     def convert(self, conventions: Conventions, likely_mark: str | None) -> Any:
         if self.expected == "text":
             return self.text
         if self.cells.null_count == len(self.cells):
-            return pa.nulls(len(self.cells))
+            return self._labels() if self.expected == "factor" else pa.nulls(len(self.cells))
+        if self.expected != "number" and (
+            conventions.date_format or not self.marks or self.expected == "date"
+        ):
+            dates = parse_dates(
+                self.name, self.cells, conventions.date_format, self.expected == "date"
+            )
+            if dates is not None:
+                return dates
         if self.marks:
-            return self._numbers(conventions, likely_mark)
+            return self._numbers_or_codes(conventions, likely_mark)
         lowered = pc.utf8_lower(self.cells)
         if _all(pc.is_in(lowered.drop_null(), pa.array(["true", "false"]))):
             return pc.equal(lowered, "true")
-        dates = None if self.expected == "number" else self._dates(conventions.date_format)
-        if dates is None and self.expected != "factor":
+        if self.expected != "factor":
             self._refuse_stray_cells(likely_mark or ".")
-        return self.text if dates is None else dates
+        return self._labels()
+
+    def _labels(self) -> Any:
+        """NA is null, unless nulls are blank here, or the other labels are short codes like it."""
+        spelled = pc.is_in(self.text, pa.array(MISSING_TEXT))
+        if not _any(spelled):
+            return self.text
+        others = self.text.filter(pc.invert(spelled))
+        if self.text.null_count or (len(others) and _all(_matches(others, "^[A-Z]{2,5}$"))):
+            spelled = pc.and_(spelled, pc.not_equal(self.text, "NA"))
+        return pc.if_else(spelled, None, self.text)
+
+    def _numbers_or_codes(self, conventions: Conventions, likely_mark: str | None) -> Any:
+        if self.expected in ("any", "factor") and self._are_codes():
+            if self.expected == "any":
+                warn(
+                    f"Column {self.name!r} has leading zeros, so it is read as codes.",
+                    SurefitWarning,
+                )
+            return self._labels()
+        numbers = self._numbers(conventions, likely_mark)
+        merges = self.expected == "factor" and pc.count_distinct(numbers) != pc.count_distinct(
+            self.cells
+        )
+        return self._labels() if merges else numbers
 
     def _numbers(self, conventions: Conventions, likely_mark: str | None) -> Any:
-        if self.expected != "number" and self._are_codes():
-            warn(f"Column {self.name!r} has leading zeros, so it is read as codes.", SurefitWarning)
-            return self.text
         mark = conventions.decimal or (min(self.marks) if len(self.marks) == 1 else likely_mark)
-        if mark is None:
-            doubtful = _matches(self.cells, "[.,]" if conventions.separator == ";" else ",")
-            if _any(doubtful):
-                raise self._fault(doubtful, "it has two readings. Pass --decimal . or --decimal ,")
+        if conventions.decimal is None and self.has_two_readings:
+            # Where commas separate fields, a comma elsewhere is weak evidence against a point.
+            is_contested = mark == "," == conventions.separator
+            if is_contested or mark is None:
+                points = is_contested or conventions.separator == ";"
+                doubtful = _matches(
+                    self.cells, "[.]" if is_contested else "[.,]" if points else ","
+                )
+                if _any(doubtful):
+                    raise self._fault(
+                        doubtful, "it has two readings. Pass --decimal . or --decimal ,"
+                    )
         mark = mark or "."
         if mark not in self.marks:
             others = pc.invert(_matches(self.cells, _number_pattern(mark)))
             raise self._fault(others, f"that is not a number with --decimal {mark}")
         if self._plain is not None and (mark == "." or pa.types.is_integer(self._plain.type)):
             return self._plain
-        groups = f"[{',' if mark == '.' else '.'}{_SPACES}]"
-        return self._cast(
-            pc.replace_substring(pc.replace_substring_regex(self.cells, groups, ""), ",", ".")
-        )
+        ungrouped = pc.replace_substring_regex(self.cells, f"[{_group_marks(mark)}]", "")
+        return self._cast(pc.replace_substring(ungrouped, ",", "."))
 
     def _are_codes(self) -> bool:
         padded = pc.and_(
@@ -130,34 +184,28 @@ class _Cells:
         )
         return _any(padded) and _all(pc.ascii_is_decimal(self.cells))
 
-    def _dates(self, date_format: str | None) -> Any:
-        cells = self.cells.combine_chunks().dictionary_encode()
-        distinct = cells.dictionary
-        if _share(_matches(distinct, _ISO_DATE)) > 0.5:
-            date_format = "ISO8601"
-        elif date_format is None:
-            if _share(_matches(distinct, _OTHER_DATE)) <= 0.5 or self.expected == "factor":
-                return None
-            problem = "say how such dates are written, as in --date-format %d/%m/%Y"
-            raise self._fault(_matches(self.cells, _OTHER_DATE), problem)
-        parsed = pd.to_datetime(distinct.to_pandas(), format=date_format, utc=True, errors="coerce")
-        if parsed.isna().all() and _share(_matches(distinct, _OTHER_DATE)) <= 0.5:
-            return None
-        dates = pa.array(parsed).take(cells.indices)
-        if _any(failed := pc.and_(dates.is_null(), cells.is_valid())):
-            raise self._fault(failed, f"that is not a date in the format {date_format}.")
-        return dates
-
     def _refuse_stray_cells(self, mark: str) -> None:
-        numbers = _matches(self.cells, _number_pattern(mark))
+        number, distinct = _number_pattern(mark), pc.unique(self.cells)
         if self.expected == "number":
-            raise self._fault(pc.invert(numbers), "it must be a plain number.")
-        if _share(pc.or_(numbers, _matches(self.cells, _DECORATED))) > 0.5:
+            raise self._fault(pc.invert(_matches(self.cells, number)), "it must be a plain number.")
+        if _share(_matches(distinct, _OTHER_DATE)) > 0.5:
+            raise self._fault(_matches(self.cells, _OTHER_DATE), _DATE_ADVICE)
+        numeric = distinct.filter(
+            pc.or_(_matches(distinct, number), _matches(distinct, _DECORATED))
+        )
+        by_row = _share(pc.is_in(self.cells.drop_null(), numeric)) if len(numeric) else 0.0
+        if max(by_row, len(numeric) / len(distinct.drop_null())) > 0.5:
             raise self._fault(
-                pc.invert(numbers),
-                f"most of the column is numeric, but that is not a plain number. Correct it, or "
+                pc.invert(_matches(self.cells, number)),
+                "most of the column is numeric, but that is not a plain number. Correct it, or "
                 f"pass --categorical {self.name!r}.",
             )
+
+
+def _fault(name: str, text: Any, flags: Any, problem: str) -> DataError:
+    row = pc.index(flags, True).as_py()
+    value = text[row].as_py()
+    return DataError(f"Column {name!r}, data row {row + 1}, holds {value!r:.60}: {problem}")
 
 
 def _share(flags: Any) -> float:
@@ -165,15 +213,46 @@ def _share(flags: Any) -> float:
     return float(np.mean(known)) if len(known) else 0.0
 
 
-def type_columns(table: Any, expected: Mapping[str, Expected], conventions: Conventions) -> Any:
-    """`table` with the columns named in `expected` converted from text."""
+def parse_dates(name: str, text: Any, date_format: str | None, required: bool) -> Any:
+    """Dates in the user's format or in ISO's. None if the column is mostly something else."""
+    cells = text.combine_chunks().dictionary_encode()
+    distinct = cells.dictionary
+    is_iso = _share(_matches(distinct, _ISO_DATE)) > 0.5
+    parsed = None
+    for attempt in filter(None, (date_format, "ISO8601" if is_iso else None)):
+        spelled = distinct.to_pandas().str.removesuffix(" UTC" if attempt == "ISO8601" else "")
+        try:
+            parsed = pd.to_datetime(spelled, format=attempt, utc=True, errors="coerce")
+        except (ValueError, re.error) as error:
+            raise DataError(f"--date-format {date_format} is not valid: {error}") from None
+        if parsed.notna().all():
+            break
+    if parsed is None or parsed.notna().mean() <= 0.5:
+        if not (required or is_iso):
+            return None
+        raise _fault(name, text, text.is_valid(), _DATE_ADVICE)
+    dates = pa.array(parsed).take(cells.indices)
+    if _any(failed := pc.and_(dates.is_null(), cells.is_valid())):
+        raise _fault(name, text, failed, "most of the column is dates, but that is not one.")
+    return dates
+
+
+def type_columns(
+    table: Any, expected: Mapping[str, Expected], conventions: Conventions
+) -> dict[str, Any]:
+    """The columns named in `expected`, converted from text."""
     names = table.column_names
-    wanted = [position for position, name in enumerate(names) if name in expected]
-    cells = parallel_map(lambda k: _Cells(names[k], table.column(k), expected[names[k]]), wanted)
-    # A column such as 1.250 is read the way that the file's unambiguous columns are written.
-    evidence = {min(column.marks) for column in cells if len(column.marks) == 1}
-    likely_mark = conventions.decimal or (min(evidence) if len(evidence) == 1 else None)
-    columns = list(table.columns)
-    for position, column in zip(wanted, cells, strict=True):
-        columns[position] = column.convert(conventions, likely_mark)
-    return pa.table(columns, names)
+
+    def examine(position: int) -> _Cells:
+        return _Cells(names[position], table.column(position), expected.get(names[position], "any"))
+
+    columns = parallel_map(examine, [k for k, name in enumerate(names) if name in expected])
+    likely_mark = conventions.decimal
+    if likely_mark is None:
+        # A column such as 1.250 is read the way that the file's unambiguous columns are written.
+        unused = [k for k, name in enumerate(names) if name not in expected]
+        others = parallel_map(examine, unused) if any(c.has_two_readings for c in columns) else []
+        evidence = {min(c.marks) for c in (*columns, *others) if len(c.marks) == 1}
+        likely_mark = min(evidence) if len(evidence) == 1 else None
+    converted = parallel_map(lambda column: column.convert(conventions, likely_mark), columns)
+    return {column.name: values for column, values in zip(columns, converted, strict=True)}

@@ -1,77 +1,31 @@
 """What the commands do, once their arguments are parsed."""
 
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 import surefit
-from surefit._cli.cells import Conventions, Expected, type_columns
-from surefit._cli.files import (
-    SKIP_HINT,
-    DataFile,
-    read_file,
-    require_writable,
-    without_empty_rows,
-    write_predictions,
-)
+from surefit._cli.cells import Expected
+from surefit._cli.levels import match_levels
+from surefit._cli.reading import Reading, refuse_total_row, without_empty_rows
+from surefit._cli.writing import require_writable, write_predictions
 from surefit._data.categories import Categories
-from surefit._data.columns import Column
+from surefit._data.columns import Column, as_categories
 from surefit._data.sources import open_table
 from surefit._formula.factors import CategoricalVariable
 from surefit._formula.parsing import Name, columns_of, parse_formula
 from surefit._formula.variables import variable
 from surefit._linear.results import LinearFit
-from surefit._runtime.messages import listed, suggestion
+from surefit._runtime.messages import listed, require_choice, warn
 from surefit._types import Array
-from surefit.errors import DataError, SurefitError
+from surefit.errors import DataError, SurefitError, SurefitWarning
+from surefit.families import FAMILIES
 
 _MOST_GUESSED_CLASSES = 100
-
-
-@dataclass
-class Reading:
-    """A data file, and what the user said about how it is written."""
-
-    path: Path
-    encoding: str
-    skip_rows: int
-    decimal: str | None
-    date_format: str | None
-
-    def open(self) -> DataFile:
-        if self.decimal not in (None, ".", ","):
-            raise SurefitError(f"--decimal must be . or , but is {self.decimal!r}.")
-        return read_file(self.path, self.encoding, self.skip_rows)
-
-    def typed(self, file: DataFile, expected: dict[str, Expected]) -> Any:
-        names = file.table.column_names
-        for name in expected:
-            if name not in names:
-                hint = f" {SKIP_HINT}" * (
-                    file.separator is not None and set(expected).isdisjoint(names)
-                )
-                raise DataError(
-                    f"{self.path} has no column {name!r}. {suggestion(name, names)}{hint}"
-                )
-            if names.count(name) > 1:
-                raise DataError(
-                    f"{self.path} has several columns named {name!r}. Rename or drop one."
-                )
-        table = file.table.select([name for name in names if name in expected])
-        if file.separator is not None:
-            conventions = Conventions(file.separator, self.decimal, self.date_format)
-            return type_columns(table, expected, conventions)
-        columns = [
-            column.cast(pa.string())
-            if expected[name] == "text" and pa.types.is_integer(column.type)
-            else column
-            for name, column in zip(table.column_names, table.columns, strict=True)
-        ]
-        return pa.table(columns, table.column_names)
 
 
 def fit(
@@ -84,22 +38,32 @@ def fit(
     parameters: dict[str, Any],
 ) -> None:
     """`parameters` are the estimator's own."""
+    if family is not None:
+        require_choice("family", family, [*FAMILIES, "multinomial"])
     if out is not None:
         require_writable(out, [reading.path])
-    file = reading.open()
-    if file.separator is not None:
-        file = file._replace(table=without_empty_rows(file.table))
-    names = file.table.column_names
-    if unknown := [name for name in drop if name not in names]:
-        raise DataError(f"--drop names no column: {unknown[0]!r}. {suggestion(unknown[0], names)}")
+    file = without_empty_rows(reading.open(), only_at_end=False)
+    if not file.table.num_rows:
+        raise DataError(f"{reading.path} has no rows.")
+    reading.require_columns(file, [*filter(None, [target]), *drop, *categorical])
+    refuse_total_row(file)
     roles = [parameters[role] for role in ("exposure", "offset", "weights") if role in parameters]
-    available = tuple(name for name in names if name not in (*drop, *roles, target))
+    reserved = (*drop, *roles, *file.row_labels, target)
+    available = tuple(name for name in file.table.column_names if name not in reserved)
     responses, expected = _columns_used(parameters.get("formula"), target, available)
     if family not in (None, "binomial", "multinomial"):
         roles += [name.label for name in responses if name.is_column]
-    expected |= dict.fromkeys(categorical, "text")
+    expected |= dict.fromkeys(expected.keys() & categorical, "text")
     expected |= dict.fromkeys(roles, "number")
-    table = reading.typed(file, expected)
+    if both := [name for name in drop if name in expected]:
+        raise SurefitError(f"--drop names {listed(both)}, which the model uses.")
+    if unused := [name for name in file.row_labels if name not in expected and "__" not in name]:
+        warn(f"Left out {listed(unused)}, the saved index. A formula can use it.", SurefitWarning)
+    table = pa.table(reading.typed(file, expected))
+    if empty := [
+        name for name in available if name in expected and table[name].null_count == len(table)
+    ]:
+        raise DataError(f"Column {empty[0]!r} is empty. Leave it out with --drop.")
     model = _choose_model(table, responses, family, parameters).fit(table, target)
     summary = repr(model.summary())
     if out is not None:
@@ -117,10 +81,15 @@ def _columns_used(
         if responses and parsed.responses not in ((), responses):
             raise SurefitError(f"--target {target!r} is not the formula's response. Give only one.")
         responses, variables = parsed.responses or responses, [v for t in parsed.terms for v in t]
+    elif not available:
+        raise DataError("There are no columns left to be features.")
     if not responses:
         raise SurefitError("Name the response, with --target or on the left side of --formula.")
-    expected: dict[str, Expected] = dict.fromkeys(columns_of((*responses, *variables)), "any")
-    factors = tuple(name for name in variables if variable(*name).wrapper == "C")
+    every = (*responses, *variables)
+    factors = tuple(name for name in every if variable(*name).is_factor_of_column)
+    computed = tuple(name for name in every if not name.is_column and name not in factors)
+    expected: dict[str, Expected] = dict.fromkeys(columns_of(every), "any")
+    expected |= dict.fromkeys(columns_of((*responses, *computed)), "value")
     return responses, expected | dict.fromkeys(columns_of(factors), "factor")
 
 
@@ -137,18 +106,30 @@ def _choose_model(
         raise SurefitError("The multinomial family takes no --link, --power or --theta.")
     if parameters.get("link") == "logit" and family == "binomial":
         plain = parameters.keys().isdisjoint({"power", "theta"})
-    if family == "multinomial" or (family == "binomial" and plain and _is_binary(response)):
+    if family == "multinomial" or (family == "binomial" and plain and _holds_labels(response)):
         return surefit.LogisticRegression(**{k: v for k, v in parameters.items() if k != "link"})
     if family == "gaussian" and plain:
         return surefit.LinearRegression(**parameters)
     return surefit.GLM(family, **parameters)
 
 
+def _has_two_values(response: Column) -> bool:
+    return len(set(as_categories(response).levels) - {None}) <= 2
+
+
 def _is_binary(response: Column) -> bool:
     values = response.values
     if isinstance(values, Categories):
-        return len(set(values.levels) - {None}) <= 2
+        return _has_two_values(response)
     return bool(np.all((values == 0) | (values == 1) | np.isnan(values)))
+
+
+def _holds_labels(response: Column) -> bool:
+    """Rather than proportions."""
+    values = response.values
+    if isinstance(values, Categories):
+        return True
+    return _has_two_values(response) and not np.any(values % 1 > 0)
 
 
 def _guess_family(response: Column, is_factor: bool, has_exposure: bool) -> tuple[str, str]:
@@ -172,33 +153,32 @@ def predict(model_path: Path, reading: Reading, out: Path | None, rate: bool) ->
         require_writable(out, [model_path, reading.path])
     model = surefit.load(model_path)
     fit: LinearFit = model._fitted
-    inputs, file = fit.inputs, reading.open()
+    inputs, file = fit.inputs, without_empty_rows(reading.open(), only_at_end=True)
     if rate and not inputs.has_exposure:
         raise SurefitError("--rate applies only to a model that was fitted with an exposure.")
-    expected = _columns_of_model(fit)
+    if not inputs.schema.named:
+        raise SurefitError(f"{model_path} was fitted on an array, so no column name can match it.")
+    # The saved schema types the columns, so that codes such as 007 stay as they were.
+    factors = {
+        variable(factor.label, factor.is_column).columns[0]: factor.levels
+        for factor in fit.encoder.variables
+        if isinstance(factor, CategoricalVariable)
+        and (factor.is_column or variable(factor.label, False).is_factor_of_column)
+    }
+    by_kind: dict[str, Expected] = {"category": "text", "date": "date"}
+    kinds = dict(zip(inputs.schema.names, inputs.schema.kinds, strict=True))
+    expected = {name: by_kind.get(kind, "number") for name, kind in kinds.items()}
     for role in (inputs.roles.offset, None if rate else inputs.roles.exposure):
         if role is not None and role in file.table.column_names:
             expected[role] = "number"
-    table = reading.typed(file, expected) if expected else file.table
-    write_predictions(_predictions(model, table, {"exposure": 1.0} if rate else {}), out)
-
-
-def _columns_of_model(fit: LinearFit) -> dict[str, Expected]:
-    """The saved schema types the columns, so that codes such as 007 stay as they were."""
-    schema = fit.inputs.schema
-    by_kind: dict[str, Expected] = {"number": "number", "boolean": "number", "category": "text"}
-    expected = {
-        name: by_kind.get(kind, "any")
-        for name, kind in zip(schema.names, schema.kinds, strict=True)
+    columns = {
+        name: match_levels(column, name, factors[name])
+        if name in factors and kinds[name] == "category"
+        else pd.arrays.ArrowExtensionArray(column)
+        for name, column in reading.typed(file, expected).items()
     }
-    for factor in fit.encoder.variables:
-        if isinstance(factor, CategoricalVariable) and not any(
-            isinstance(v, str) for v in factor.levels
-        ):
-            for name in variable(factor.label, factor.is_column).columns[:1]:
-                if factor.is_column or factor.label.startswith(f"C({name}"):
-                    expected[name] = "number" if factor.levels != (None,) else "text"
-    return expected
+    table = pd.DataFrame(columns) if columns else file.table
+    write_predictions(_predictions(model, table, {"exposure": 1.0} if rate else {}), out)
 
 
 def _predictions(model: Any, table: Any, roles: dict[str, float]) -> dict[str, Array]:

@@ -1,5 +1,6 @@
 """Categorical columns: integer codes and the levels that they stand for."""
 
+import datetime
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -55,7 +56,7 @@ def categories_from_codes(codes: Integers, levels: Sequence[Any], keep_order: bo
     unchanged = not occurs[-1] and np.array_equal(new_codes[:-1], np.arange(len(levels)))
     if unchanged and codes.dtype == new_codes.dtype:
         return Categories(codes, ordered)
-    return Categories(new_codes.take(codes), ordered)
+    return Categories(new_codes[codes], ordered)
 
 
 def categories_from_values(values: Array) -> Categories:
@@ -63,11 +64,17 @@ def categories_from_values(values: Array) -> Categories:
     return categories_from_codes(codes, levels.tolist(), keep_order=False)
 
 
+def iso_date(days: float) -> str:
+    return str(np.datetime_as_string(np.datetime64(round(days * 86_400_000), "ms"), unit="auto"))
+
+
 def _plain_level(level: Any) -> Level:
     if isinstance(level, np.generic):
         level = level.item()
     if level is None or level != level:
         return None
+    if isinstance(level, datetime.date):
+        return iso_date(pd.Timestamp(level).timestamp() / 86_400)
     return level if type(level) in (str, bool, int, float) else str(level)
 
 

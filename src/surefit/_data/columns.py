@@ -7,7 +7,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from surefit._data.categories import Categories, categories_from_codes, categories_from_values
+from surefit._data.categories import (
+    Categories,
+    categories_from_codes,
+    categories_from_values,
+    iso_date,
+)
 from surefit._types import Array, Mask
 from surefit.errors import DataError
 
@@ -36,14 +41,10 @@ def as_categories(column: Column) -> Categories:
         return column.values
     codes, levels = categories_from_values(column.values)
     if column.kind == "date":
-        levels = tuple(None if days is None else _iso_date(float(days)) for days in levels)
+        levels = tuple(None if days is None else iso_date(float(days)) for days in levels)
     elif column.kind == "boolean":
         levels = tuple(None if level is None else bool(level) for level in levels)
     return Categories(codes, levels)
-
-
-def _iso_date(days: float) -> str:
-    return str(np.datetime_as_string(np.datetime64(round(days * 86_400_000), "ms"), unit="auto"))
 
 
 def from_numpy(values: Array, name: str) -> Column:

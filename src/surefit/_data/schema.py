@@ -53,7 +53,9 @@ class Imputation:
         for name, mean in zip(table.numeric_names, self.means, strict=True):
             if (values := incomplete.get(name)) is not None:
                 columns[name] = Column(columns[name].kind, np.where(np.isnan(values), mean, values))
-        return Table.of_columns(table.n_rows, columns, table.origin)
+        filled = Table.of_columns(table.n_rows, columns, table.origin)
+        filled.unimputed = table.columns
+        return filled
 
 
 @record
@@ -78,6 +80,8 @@ class Schema:
         """Where either table lacks names, give `source` the training names by position."""
         if (self.named and source.named) or source.names is self.layout:
             return
+        if set(source.names) == set(self.layout):  # such as pandas' default labels, reordered
+            return
         if len(source.names) != len(self.layout):
             raise DataError(
                 f"X has {len(source.names)} features, but {model} is expecting "
@@ -98,8 +102,9 @@ class Schema:
         whole = whole and (self.imputation is None or not self.imputation.indicators)
         table = source.read(self.names) if whole else source.read_columns(self.names)
         if table.kinds != self.kinds and not {*table.kinds, *self.kinds} <= _INTERCHANGEABLE:
+            read = source.column if table.sparse is not None else table.columns.__getitem__
             columns = {
-                name: _conform(source.column(name), kind, name)
+                name: _conform(read(name), kind, name)
                 for name, kind in zip(self.names, self.kinds, strict=True)
             }
             table = Table.of_columns(table.n_rows, columns)

@@ -3,7 +3,7 @@
 import functools
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import scipy.sparse
 
-from surefit._data.columns import Column, Kind, from_arrow, from_numpy, from_pandas
+from surefit._data.columns import Column, Kind, as_categories, from_arrow, from_numpy, from_pandas
 from surefit._data.numbers import Numbers
 from surefit._data.table import Table
 from surefit._runtime.messages import suggestion
@@ -58,11 +58,13 @@ class Source(ABC):
     def column(self, name: str, purpose: str = "the model uses") -> Column:
         return self._column_at(self.position(name, purpose), f"column {name!r}")
 
-    def read_columns(self, names: Sequence[str]) -> Table:
-        if self.n_rows < _LEAST_THREADED_ROWS:
-            columns = [self.column(name) for name in names]
-        else:
-            columns = parallel_map(self.column, names)
+    def read_columns(self, names: Sequence[str], as_factors: Collection[str] = ()) -> Table:
+        def read(name: str) -> Column:
+            column = self.column(name)
+            return Column("category", as_categories(column)) if name in as_factors else column
+
+        is_large = self.n_rows >= _LEAST_THREADED_ROWS
+        columns = parallel_map(read, names) if is_large else list(map(read, names))
         return Table.of_columns(self.n_rows, dict(zip(names, columns, strict=True)))
 
     def read(self, names: tuple[str, ...]) -> Table:
@@ -185,8 +187,14 @@ def open_table(X: Any) -> Source:
     if scipy.sparse.issparse(X):
         _require_two_dimensions(X, X.ndim)
         return _SparseSource(X)
-    if isinstance(X, Mapping) or (isinstance(X, np.ndarray) and X.dtype.names):
-        return _PandasSource(pd.DataFrame(X))
+    if isinstance(X, Mapping) and X and all(map(pd.api.types.is_scalar, X.values())):
+        X = [X]
+    is_records = isinstance(X, list) and len(X) > 0 and isinstance(X[0], Mapping)
+    if is_records or isinstance(X, Mapping) or (isinstance(X, np.ndarray) and X.dtype.names):
+        try:
+            return _PandasSource(pd.DataFrame(X))
+        except ValueError as error:
+            raise DataError(f"The columns of X do not make a table: {error}") from None
     if isinstance(X, pa.RecordBatch):
         X = pa.table(X)
     frame = nw.from_native(X, pass_through=True)

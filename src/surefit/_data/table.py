@@ -24,6 +24,7 @@ class Table:
     sparse: Any = None  # canonical CSR
     origin: Integers | None = None  # each row's position in the user's table, if rows were removed
     _columns: dict[str, Column] | None = None
+    unimputed: dict[str, Column] | None = None  # every column as it was, if nulls were filled
 
     @classmethod
     def of_columns(

@@ -55,6 +55,15 @@ class Basis:
         converted[:, self.derived] = mixed
         return np.ascontiguousarray(converted[:, self.kept])
 
+    def null_direction(self, mixture: Floats) -> Floats:
+        """A combination of the design's columns that is zero, with each aliased one in it."""
+        dropped = ~self.kept[self.derived]
+        empty = ~self.kept
+        empty[self.derived] = False
+        amounts = mixture[: len(self.kept)]
+        dependencies = np.einsum("d,dj->j", amounts[self.derived[dropped]], self.recipes[dropped])
+        return np.asarray(amounts * empty + dependencies)
+
     def penalty(self, strength: Floats) -> Floats:
         """A diagonal penalty on the design's columns, in this basis."""
         if not self.kept[self.derived].any():

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from surefit._design.design import Design, as_matrix
+from surefit._design.design import Design
 from surefit._design.scaling import Scaling
 from surefit._engines.basis import Basis, find_basis
 from surefit._engines.boundary import follow_barrier, reachable_edges, touches_edge
@@ -31,6 +31,7 @@ MOST_WIDE_CELLS = 250_000_000
 _MOST_AMPLIFICATION = 1e5
 _MOST_PENALISED_AMPLIFICATION = 1e10
 _MOST_WEIGHTED_AMPLIFICATION = 1e8
+_MOST_TABLE_CELLS = 3_000
 _LEAST_IMPLICIT_ORDER = 300
 
 
@@ -70,6 +71,9 @@ class Fit:
     iterations: int
     separated_rows: Mask | None = None
     theta_error: float = math.nan
+    # If anything is aliased or separated: a random direction that changes no training predictor,
+    # then for each output one that changes only separated ones.
+    probes: Floats | None = None
 
 
 def is_solvable(design: Design, loss: Loss, request: Request) -> bool:
@@ -84,21 +88,27 @@ def is_solvable(design: Design, loss: Loss, request: Request) -> bool:
 
 def fit_linear(design: Design, loss: Loss, request: Request) -> Fit:
     scaling = design.normalise()
-    if design.n_rows < design.n_columns and (not request.alpha or _rows_are_few(design, request)):
+    if design.n_rows < design.n_columns and _suits_row_space(design, request):
         return _fit_in_row_space(design, scaling, loss, request)
     fitter = _Fitter(design, scaling, loss, request)
     rank = fitter.objective.design.n_columns
     # Repeated rows must give what their counts would give as weights, which is a wide problem.
-    is_deficient = rank < design.n_columns and not request.alpha
-    if is_deficient and has_few_distinct_rows(design, as_matrix(loss.values), rank):
-        return _fit_in_row_space(design, scaling, loss, request)
+    if rank < design.n_columns and not (request.alpha or _is_table_of_factors(design)):
+        outcome = np.vstack([loss.values, *([] if loss.offset is None else [loss.offset])])
+        if has_few_distinct_rows(design, outcome, rank):
+            return _fit_in_row_space(design, scaling, loss, request)
     return fitter.run()
 
 
-def _rows_are_few(design: Design, request: Request) -> bool:
-    """Whether a ridge fit is cheaper in the span of the rows than by conjugate gradients."""
-    if not design.has_intercept and request.standardised is not None:
-        return False  # a constant column would have no spread, and so no penalty
+def _is_table_of_factors(design: Design) -> bool:
+    """Its extra columns are empty cells: they are aliased, and the rest keep their errors."""
+    return not design.dense.width and design.sparse is None
+
+
+def _suits_row_space(design: Design, request: Request) -> bool:
+    if not request.alpha:
+        return not _is_table_of_factors(design) or design.n_columns > _MOST_TABLE_CELLS
+    # For ridge, the other way is some hundreds of passes of conjugate gradients.
     n_rows = design.n_rows
     return n_rows * (design.n_columns + 4 * n_rows) / 16 < 300 * design.row_work(1, 0)
 
@@ -108,7 +118,9 @@ def _spreads(design: Design, scaling: Scaling, loss: Loss, request: Request) -> 
     if request.standardised is None or not request.standardised.any():
         return np.ones(design.n_columns)
     mean, square = design.moments(loss.weight)
-    deviation = np.sqrt(np.maximum(square - mean * mean, 0))
+    variance = square - mean * mean
+    # Only without an intercept can a column be constant and not zero. It is scaled by its size.
+    deviation = np.sqrt(np.where(variance > 1e-15 * square, variance, square))
     in_user_units = np.divide(deviation, scaling.factor, deviation, where=scaling.factor > 0)
     return np.where(request.standardised, in_user_units, 1.0)
 
@@ -126,6 +138,7 @@ def _fit_in_row_space(design: Design, scaling: Scaling, loss: Loss, request: Req
         standing=standing,
         kind="penalised" if request.alpha else "minimum_norm",
         covariance=None,
+        probes=None,
     )
 
 
@@ -191,7 +204,7 @@ class _Fitter:
         curvature = solution.point.curvature
         return (
             isinstance(self.objective.loss, FamilyLoss)
-            and not (self._request.alpha or limit.recessions)
+            and not (self._request.alpha or limit.null_space is not None)
             and (
                 curvature is None
                 or (
@@ -255,6 +268,7 @@ class _Fitter:
             iterations=limit.iterations,
             separated_rows=limit.separated_rows(),
             theta_error=theta_error,
+            probes=self._probes(limit),
         )
 
     def _standing(self, limit: Limit) -> Array:
@@ -273,6 +287,19 @@ class _Fitter:
         if self._basis is not None and not self._request.alpha:
             standing[:, ~self._basis.kept] = Standing.ALIASED
         return standing
+
+    def _probes(self, limit: Limit) -> Floats | None:
+        basis, null_space = self._basis, limit.null_space
+        if self._request.alpha or (null_space is None and (basis is None or basis.kept.all())):
+            return None
+        mixture = np.random.default_rng(0).uniform(1, 2, self._null_coef.size + self._width)
+        aliased = np.zeros(self._width) if basis is None else basis.null_direction(mixture)
+        probes = [self._scaling.to_user(aliased[None])]
+        if null_space is not None:
+            probes.append(
+                self._to_user(np.einsum("d,d...->...", mixture[: len(null_space)], null_space))
+            )
+        return np.vstack(probes)
 
     def _covariance(self, limit: Limit, solution: Solution) -> Floats | None:
         objective, curvature = limit.objective, solution.point.curvature

@@ -237,7 +237,8 @@ class FamilyLoss(Loss):
             return [np.array([level])]
         low, high = self.offset.min(), self.offset.max()
         if link.name == "log":
-            typical = high + math.log(weighted_mean(np.exp(self.offset - high), self.weight))
+            relative = self.offset - high
+            typical = high + math.log(weighted_mean(np.exp(relative, out=relative), self.weight))
         else:
             typical = weighted_mean(self.offset, self.weight)
         return [np.array([level - shift]) for shift in (typical, high, low)]

@@ -20,6 +20,7 @@ TOLERANCE = 5e-9
 
 _ROUNDING_STEP = 1e-14
 _NOISY_ERROR = 3e-7  # below this, steps that stop shrinking have met rounding error
+_FLAT_DECREMENT = 1e-12  # or, however long they are, below this: the loss is flat along them
 _SUFFICIENT_DECREASE = 1e-4
 _SHORTEST_STEP = 1e-12
 _LONGEST_STEP = 20.0  # on a log-like scale
@@ -57,13 +58,13 @@ def minimise(
     *,
     max_iter: int,
     tolerance: float = TOLERANCE,
-    diverges: Callable[[Floats], bool] | None = None,
+    diverges: Callable[[Floats, Floats], bool] | None = None,
     always_observed: bool = False,
 ) -> Solution:
     """Descend from `point`, which must have a curvature.
 
     A converged solution's point carries the expected information, unless `always_observed`. While
-    steps fail to shrink, `diverges(step)` is asked whether they lead to infinity.
+    steps fail to shrink, `diverges(coef, step)` is asked if they lead to infinity.
     """
     loss, curvature = objective.loss, point.curvature
     needs_expected = not (loss.is_quadratic or objective.implicit or always_observed)
@@ -86,13 +87,13 @@ def minimise(
         if is_plain and (solution := _solve_at_once(objective, point, step, null_deviance)):
             return solution
         idle, lowest = (idle + 1) * (decrement > 0.9 * lowest), min(lowest, decrement)
-        at_floor = idle >= 2 and error < _NOISY_ERROR
+        at_floor = idle >= 2 and (error < _NOISY_ERROR or decrement < _FLAT_DECREMENT)
         settled = settled or at_floor or error <= tolerance or relative_step <= _ROUNDING_STEP
         if settled and (point.information == "expected" or not needs_expected):
             point.curvature = curvature
             return _finish(objective, point, step, decrement, iteration)
         is_slow = fresh and not settled and decrement < 0.05 and contraction > 0.25
-        if is_slow and diverges is not None and diverges(step):
+        if is_slow and diverges is not None and diverges(point.coef, step):
             return Solution(point.coef, point, "diverging", decrement, iteration)
 
         # The next error, as a share of this one, if the Hessian is kept as it is.

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
+import scipy.sparse
 
 from surefit._engines.losses import Loss
 from surefit._engines.newton import Solution, minimise
 from surefit._engines.objective import Factored, Objective, Point
-from surefit._linalg.cholesky import factorise
+from surefit._linalg.cholesky import InverseRoot, factorise
 from surefit._runtime.blas import single_threaded_blas
 from surefit._types import Floats, Mask
 
@@ -24,6 +25,8 @@ _MOST_PROOF_ATTEMPTS = 3
 _FINAL_GAP = 1e-12  # how close to its limit a separated cell's fitted mean is taken
 _SUSPECT_GAP = 1e-4
 _SUSPECT_ERROR = 1e3  # a standard error this large, on a normalised column, suggests no estimate
+_STEPS_BETWEEN_SEARCHES = 6
+_MOST_PROGRAM_ROWS = 20_000
 _MOST_PROGRAM_ENTRIES = 20_000_000
 
 
@@ -47,59 +50,81 @@ class Limit:
         self.null_space: Floats | None = None
         self.iterations = iterations
         self.scale = null_deviance
-        self._null_coef = null_coef
+        self._null_coef, self._slow_steps = null_coef, 0
 
     def minimise(self, point: Point, max_iter: int) -> Solution:
-        diverges = self._set_aside if self.objective.ridge is None else None
+        may_separate = self.objective.ridge is None and not self.objective.loss.is_quadratic
         while True:
+            self._slow_steps = 0
+            diverges = self._diverges if may_separate else None
             solution = minimise(
                 self.objective, point, self.scale, max_iter=max_iter, diverges=diverges
             )
             self.iterations += solution.iterations
-            if solution.status != "diverging" and not (diverges and self._has_overshot(solution)):
+            if solution.status != "diverging" and not (
+                may_separate and self._is_suspect(solution) and self._search(solution.coef)
+            ):
+                if may_separate and solution.status == "stalled":
+                    self._accept_if_flat(solution)
                 return solution
             point = self.objective.evaluate(solution.coef, "expected")
 
-    def _has_overshot(self, solution: Solution) -> bool:
-        """Look for separated cells that one long step took too far out to show in later ones."""
-        design, loss, curvature = (
-            self.objective.design,
-            self.objective.loss,
-            solution.point.curvature,
-        )
-        if loss.is_quadratic:
+    def _diverges(self, coef: Floats, step: Floats) -> bool:
+        if not self.objective.loss.can_separate:
             return False
+        self._slow_steps += 1
+        return self._set_aside(step) or (
+            self._slow_steps % _STEPS_BETWEEN_SEARCHES == 0 and self._search(coef)
+        )
+
+    def _accept_if_flat(self, solution: Solution) -> None:
+        """Cells can be fitted so well that no digit is left to place their finite optimum.
+
+        The directions that only they determine are then as good as separated.
+        """
+        point = solution.point
+        if not (self.objective.loss.can_separate and isinstance(point.curvature, Factored)):
+            return
+        directions = _null_directions(point.curvature.matrix, point.curvature.root)
+        slopes = np.einsum("dj,j->d", directions, point.descent.ravel())
+        if (
+            len(directions)
+            and max(solution.decrement, np.abs(slopes).max() / self.scale) < _NULL_PIVOT
+        ):
+            self.null_space, solution.status = (
+                directions.reshape(-1, *point.coef.shape),
+                "converged",
+            )
+
+    def _is_suspect(self, solution: Solution) -> bool:
+        """One long step can take separated cells too far out to show in later ones."""
+        curvature = solution.point.curvature
         if solution.status == "converged" and isinstance(curvature, Factored):
             errors = np.abs(curvature.root.root).max(initial=0)
-            if errors**2 * self.scale < _SUSPECT_ERROR**2 * design.n_rows:
+            if errors**2 * self.scale < _SUSPECT_ERROR**2 * self.objective.design.n_rows:
                 return False
-        if not loss.can_separate:
-            return False
-        margins = loss.margins(design.matvec(solution.coef, loss.offset))
-        cells = margins > loss.limiting_margins(_SUSPECT_GAP)
+        return self.objective.loss.can_separate
+
+    def _search(self, coef: Floats) -> bool:
+        """Look for a recession among the directions that move only very well fitted cells."""
+        design, loss = self.objective.design, self.objective.loss
+        cells = loss.margins(design.matvec(coef, loss.offset)) > loss.limiting_margins(_SUSPECT_GAP)
         _, null_space = self._null_space(
             dataclasses.replace(self.objective, loss=loss.without(cells))
         )
         if not 0 < len(null_space) * cells.sum() <= _MOST_PROGRAM_ENTRIES:
             return False
-        # Among the directions that move only these cells, find one that worsens none.
         gains = np.column_stack([self._margins(direction)[cells] for direction in null_space])
-        gains = np.unique(gains, axis=0)
-        found = scipy.optimize.linprog(
-            -gains.sum(axis=0), -gains, np.zeros(len(gains)), bounds=(-1, 1)
+        mixture = _improve_most(gains)
+        return mixture is not None and self._set_aside(
+            np.einsum("d,d...->...", mixture, null_space)
         )
-        if found.status != 0 or found.fun > -1e-6:
-            return False
-        return self._set_aside(np.einsum("d,d...->...", found.x, null_space))
 
     def _margins(self, direction: Floats) -> Floats:
         return self.objective.loss.margins(self.objective.design.matvec(direction))
 
     def _set_aside(self, step: Floats) -> bool:
-        loss = self.objective.loss
-        if not loss.can_separate:
-            return False
-        margins = self._margins(step)
+        loss, margins = self.objective.loss, self._margins(step)
         # Cells that are merely still converging move either way, and by about as much.
         cells = margins > max(-10 * np.nanmin(margins), _NEGLIGIBLE * np.nanmax(margins))
         for _ in range(_MOST_PROOF_ATTEMPTS):
@@ -124,12 +149,9 @@ class Limit:
         curvature = remaining.evaluate(self._null_coef, "expected").curvature
         assert isinstance(curvature, Factored)
         root = factorise(curvature.matrix, _NULL_PIVOT)
-        with single_threaded_blas:
-            directions = -(curvature.matrix[~root.kept] @ root.root.T) @ root.root
-        directions[:, ~root.kept] = np.eye(len(directions))
-        largest = np.abs(directions).max(axis=1, keepdims=True, initial=0)
-        directions[np.abs(directions) < _NEGLIGIBLE * largest] = 0.0
-        return root.kept, directions.reshape(-1, *self._null_coef.shape)
+        return root.kept, _null_directions(curvature.matrix, root).reshape(
+            -1, *self._null_coef.shape
+        )
 
     def approach(self, coef: Floats) -> Floats:
         """Finite coefficients that predict as the limit does, to twelve digits."""
@@ -145,3 +167,29 @@ class Limit:
         if not self.recessions:
             return None
         return np.asarray(np.any([cells.any(axis=0) for _, cells, _ in self.recessions], axis=0))
+
+
+def _null_directions(matrix: Floats, root: InverseRoot) -> Floats:
+    with single_threaded_blas:
+        directions: Floats = -(matrix[~root.kept] @ root.root.T) @ root.root
+    directions[:, ~root.kept] = np.eye(len(directions))
+    largest = np.abs(directions).max(axis=1, keepdims=True, initial=0)
+    directions[np.abs(directions) < _NEGLIGIBLE * largest] = 0.0
+    return directions
+
+
+def _improve_most(gains: Floats) -> Floats | None:
+    """A mixture of the columns that is positive in as many rows as can be, and negative in none."""
+    gains = np.where(np.abs(gains) > _NEGLIGIBLE, gains, 0.0)
+    rows = scipy.sparse.csr_array(np.unique(gains[gains.any(axis=1)], axis=0))
+    n_rows, width = rows.shape
+    if not 0 < n_rows <= _MOST_PROGRAM_ROWS:
+        return None
+    # Each row earns its gain, up to 1. Directions can be scaled, so all that can gain will earn 1.
+    found = scipy.optimize.linprog(
+        np.r_[np.zeros(width), -np.ones(n_rows)],
+        scipy.sparse.hstack([-rows, scipy.sparse.eye_array(n_rows)]),
+        np.zeros(n_rows),
+        bounds=[(None, None)] * width + [(0, 1)] * n_rows,
+    )
+    return np.asarray(found.x[:width]) if found.status == 0 and found.fun < -0.5 else None

@@ -8,15 +8,18 @@ import numpy as np
 
 from surefit._data.categories import Categories
 from surefit._data.columns import Column
+from surefit._data.numbers import Numbers
 from surefit._data.table import Table
 from surefit._design.design import Design, Factor, dense_cells
 from surefit._formula.assembly import Assembly, Encoded, Grid
 from surefit._formula.coding import full_rank_pieces
 from surefit._formula.factors import CategoricalVariable, NumericVariable, evaluate, learn_variable
+from surefit._formula.gaps import average_over_levels, is_undetermined
 from surefit._formula.parsing import Name
+from surefit._runtime.messages import listed, warn
 from surefit._saved import record
 from surefit._types import Floats, Integers, Mask
-from surefit.errors import DataError
+from surefit.errors import DataError, UnseenLevelWarning
 
 
 @record
@@ -141,10 +144,49 @@ class Encoder:
         return assembly.design(cells)
 
     def predictors(
-        self, table: Table, coef: Floats, offset: Floats | None, refuse_unseen: bool
+        self,
+        table: Table,
+        coef: Floats,
+        offset: Floats | None,
+        refuse_unseen: bool,
+        probes: Floats | None,
     ) -> Floats:
-        """`coef @ X.T + offset` for new rows."""
+        """`coef @ X.T + offset` for new rows. `probes` tell which of them training determines."""
         encoded = self._encode(self._evaluate(table), refuse_unseen)
+        if probes is None or not (crossed := self._crossed_factors()):
+            return self._multiply(table, encoded, coef, offset)
+        stacked = np.vstack([coef, probes])
+        found = self._multiply(table, encoded, stacked, None)
+        eta, in_gap = found[: len(coef)], is_undetermined(found[len(coef)][None])
+
+        def predict(rows: Integers, parts: Sequence[Encoded]) -> Floats:
+            return self._multiply(Table((), (), Numbers(len(rows))), parts, stacked, None)
+
+        for v, variable in crossed.items():
+            factor = encoded[v]
+            if isinstance(factor, Factor) and factor.n_levels > len(variable.levels):
+                unseen = factor.codes == len(variable.levels)
+                average_over_levels(
+                    eta, np.flatnonzero(unseen), encoded, v, variable.shares, predict
+                )
+                in_gap &= ~unseen
+        rows: Integers = np.flatnonzero(in_gap)
+        if len(rows):
+            _report_gaps(table, in_gap, [v.label for v in crossed.values()], refuse_unseen)
+            for v, variable in reversed(crossed.items()):
+                rows = average_over_levels(eta, rows, encoded, v, variable.shares, predict)
+        return eta if offset is None else eta + offset
+
+    def _crossed_factors(self) -> dict[int, CategoricalVariable]:
+        """The factors that share a term with another factor."""
+        factors = {v: f for v, f in enumerate(self.variables) if isinstance(f, CategoricalVariable)}
+        groups = [factors.keys() & t.variables for t in self.terms if isinstance(t, Product)]
+        return {v: f for v, f in factors.items() if any(v in g and len(g) > 1 for g in groups)}
+
+    def _multiply(
+        self, table: Table, encoded: Sequence[Encoded], coef: Floats, offset: Floats | None
+    ) -> Floats:
+        """An unseen level gets, in each term, the average of the known levels' effects."""
         mixtures = {
             v: variable.shares
             for v, (variable, part) in enumerate(zip(self.variables, encoded, strict=True))
@@ -174,6 +216,14 @@ class Encoder:
             if isinstance(variable, CategoricalVariable) and isinstance(values, Categories):
                 shares = variable.shares * (values.totals(rows.astype(np.float64)) > 0)
                 variable.shares = shares / shares.sum() if shares.any() else variable.shares
+
+
+def _report_gaps(table: Table, rows: Mask, labels: list[str], refuse: bool) -> None:
+    found = f"A combination of {listed(labels)} that training did not determine is in "
+    found += table.locate(rows, "row", "an empty cell")
+    if refuse:
+        raise DataError(f"{found}. Merge rare levels, or pass unseen='mean' to use an average.")
+    warn(f"{found}. It is scored as the average of the cells beside it.", UnseenLevelWarning)
 
 
 def learn_encoder(

@@ -137,6 +137,10 @@ class Expression:
             case ast.Compare(left=left, ops=[op, *ops], comparators=[middle, *others]):
                 halves = [ast.Compare(left, [op], [middle]), ast.Compare(middle, ops, others)]
                 return self._operation(ast.And(), list(halves))
+        if isinstance(node, ast.Call) and self._syntax.name(node.func) == "offset":
+            raise self._syntax.refusal("name a column with exposure= or offset= instead")
+        if isinstance(node, ast.Call) and self._syntax.name(node.func) == "cbind":
+            raise self._syntax.refusal("write I(successes / trials), with the trials as weights=")
         raise self._syntax.refusal(
             "a term may use columns, numbers, quoted text, arithmetic, comparisons and the "
             f"functions {listed(['I', *_FUNCTIONS])}, inside at most one C(), poly() or s()"
@@ -190,10 +194,13 @@ class Expression:
             second = np.array(second.levels, dtype=object)[second.codes]
         if isinstance(second, np.ndarray):
             return Column("boolean", function(levels[first.codes], second))
-        if isinstance(second, float) and any(isinstance(level, str) for level in levels):
+        is_text = {isinstance(level, str) for level in levels if level is not None}
+        if isinstance(second, float) and is_text == {True}:
             raise self._syntax.refusal(
                 f"it compares text with a number. Write '{second:g}' in quotes"
             )
+        if isinstance(second, str) and is_text == {False}:
+            raise self._syntax.refusal(f"it compares the text {second!r} with numbers")
         return Column("boolean", function(levels, second)[first.codes])
 
     def _as_days(self, value: Value, other: Value) -> Value:

@@ -70,7 +70,7 @@ class CategoricalVariable:
         new_codes = np.array(
             [known.get(level, size) for level in column.levels], code_type(size + 1)
         )
-        codes = new_codes.take(column.codes)
+        codes = new_codes[column.codes]
         unseen = [level for level in column.levels if level not in known]
         if unseen:
             self._report_unseen(unseen, int(np.count_nonzero(codes == size)), refuse_unseen)
@@ -101,6 +101,8 @@ def evaluate(name: Name, table: Table) -> Column:
     if name.is_column:
         return table.columns[name.label]
     parsed = variable(*name)
+    if parsed.wrapper == "C" and table.unimputed is not None:
+        table = Table.of_columns(table.n_rows, table.unimputed, table.origin)
     column = parsed.evaluate(table.columns)
     if not isinstance(column.values, Categories) and not np.isfinite(column.values).all():
         undefined = ~np.isfinite(column.values)
@@ -120,7 +122,7 @@ def learn_variable(
     name: Name, column: Column, weight: Floats | None, importance: Floats | None
 ) -> NumericVariable | CategoricalVariable:
     """`importance` weighs the rows when levels are averaged."""
-    _, _, wrapper, options = variable(*name)
+    wrapper, options = variable(*name).wrapper, variable(*name).options
     values = column.values
     if isinstance(values, Categories):
         if wrapper not in (None, "C"):

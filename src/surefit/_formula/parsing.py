@@ -26,6 +26,8 @@ class Formula(NamedTuple):
     intercept: bool
     terms: tuple[tuple[Name, ...], ...]
     feature_columns: tuple[str, ...]
+    factor_columns: frozenset[str] = frozenset()  # those that appear only as C(column)
+    removed_columns: tuple[str, ...] = ()
 
 
 def columns_of(names: tuple[Name, ...]) -> tuple[str, ...]:
@@ -39,17 +41,28 @@ def parse_formula(text: str, available: tuple[str, ...]) -> Formula:
         raise FormulaError(f"A formula may have at most {_MOST_CHARACTERS:,} characters.")
     # Before parsing: Python gives ^ a lower precedence than +, and brackets would be lost.
     spelled = re.sub(rf"({QUOTED})|\^", lambda match: match[1] or "**", text)
-    left, right = _sides(spelled, text, ())
+    left, right, removed = _sides(spelled, text, ())
     responses = tuple(_response(term, text) for term in left)
     if "." in spelled:
         used = columns_of(responses)
-        left, right = _sides(spelled, text, tuple(name for name in available if name not in used))
+        left, right, _ = _sides(
+            spelled, text, tuple(name for name in available if name not in used)
+        )
     terms = tuple(_names(term, text) for term in right if term.degree or str(term) != "1")
-    features = columns_of(tuple(name for term in terms for name in term))
-    return Formula(responses, len(terms) < len(right), terms, features)
+    names = tuple(name for term in terms for name in term)
+    features = columns_of(names)
+    others = columns_of(tuple(name for name in names if not variable(*name).is_factor_of_column))
+    return Formula(
+        responses,
+        len(terms) < len(right),
+        terms,
+        features,
+        frozenset(features) - set(others),
+        tuple(removed),
+    )
 
 
-def _sides(spelled: str, text: str, available: tuple[str, ...]) -> tuple[Any, Any]:
+def _sides(spelled: str, text: str, available: tuple[str, ...]) -> tuple[Any, Any, list[str]]:
     # Imported here so that models without a formula never pay for it.
     import formulaic
     from formulaic.errors import FormulaicError
@@ -57,24 +70,47 @@ def _sides(spelled: str, text: str, available: tuple[str, ...]) -> tuple[Any, An
 
     try:
         context = {"__formulaic_variables_available__": available}
-        _check_tree(DefaultFormulaParser().get_ast(spelled, context=context), text, len(available))
+        tree = DefaultFormulaParser().get_ast(spelled, context=context)
+        removed = _check_tree(tree, text, len(available))
         parsed = formulaic.Formula.from_spec(spelled, context=context)
     except (FormulaicError, SyntaxError, RecursionError, MemoryError) as error:
         reason = str(error).partition("\n")[0]
         raise FormulaError(f"Cannot parse the formula {text!r}: {reason}") from None
-    return getattr(parsed, "lhs", ()), getattr(parsed, "rhs", parsed)
+    return getattr(parsed, "lhs", ()), getattr(parsed, "rhs", parsed), removed
 
 
-def _check_tree(root: Any, text: str, n_available: int) -> None:
-    """Refuse what would be misread, or would expand without end, before anything is expanded."""
+def _nodes(root: Any) -> list[Any]:
+    """Parents before children. A long sum is too deep for recursion."""
     nodes = [] if root is None else [root]
     for node in nodes:
         nodes += getattr(node, "args", ())
+    return nodes
+
+
+def _symbol(node: Any) -> str:
+    return str(node.operator.symbol) if hasattr(node, "args") else ""
+
+
+def _check_tree(root: Any, text: str, n_available: int) -> list[str]:
+    """Refuse what would be misread or would expand without end. Gives the subtracted columns."""
     most_terms: dict[int, int] = {}
-    for node in reversed(nodes):
-        symbol = node.operator.symbol if hasattr(node, "args") else ""
+    removed: list[str] = []
+    for node in reversed(_nodes(root)):
+        symbol = _symbol(node)
         sizes = [most_terms[id(argument)] for argument in getattr(node, "args", ())]
         size = n_available if symbol == "." else sum(sizes) or 1
+        if symbol == "-" and len(node.args) == 2:
+            removed += [
+                n.token for n in _nodes(node.args[1]) if not _symbol(n) and n.kind.name == "NAME"
+            ]
+        if (
+            symbol == "~"
+            and len(node.args) == 2
+            and any(_symbol(n) == "-" for n in _nodes(node.args[0]))
+        ):
+            raise FormulaError(
+                f"The left side of {text!r} has a minus sign. Put arithmetic inside I()."
+            )
         if symbol == "|":
             raise FormulaError(f"The formula {text!r} uses '|', which only I() supports.")
         if symbol == "**":
@@ -90,6 +126,7 @@ def _check_tree(root: Any, text: str, n_available: int) -> None:
         if size > _MOST_TERMS:
             raise FormulaError(f"The formula {text!r:.200} expands to too many terms.")
         most_terms[id(node)] = size
+    return removed
 
 
 def _names(term: Any, text: str) -> tuple[Name, ...]:
@@ -107,6 +144,11 @@ def _names(term: Any, text: str) -> tuple[Name, ...]:
 
 def _response(term: Any, text: str) -> Name:
     name, *others = _names(term, text)
+    if variable(*name).options and variable(*name).wrapper == "C":
+        raise FormulaError(
+            f"The response {name.label!r} takes no reference: classes are in sorted order. "
+            "To model one class, write I(y == 'label')."
+        )
     if others or variable(*name).wrapper in ("poly", "s"):
         raise FormulaError(
             f"In the formula {text!r}, {str(term)!r} cannot be a response. "

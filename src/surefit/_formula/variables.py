@@ -19,6 +19,7 @@ class Variable(NamedTuple):
     evaluate: Callable[[Columns], Column]
     wrapper: str | None
     options: dict[str, Any]
+    is_factor_of_column: bool = False  # C(g), rather than C() of an expression
 
 
 @functools.lru_cache(maxsize=4096)
@@ -32,7 +33,9 @@ def variable(label: str, is_column: bool) -> Variable:
         options = _options(syntax, node, _WRAPPERS[wrapper])
         node = node.args[0]
     expression = Expression(syntax, node)
-    return Variable(tuple(dict.fromkeys(expression.columns)), expression, wrapper, options)
+    columns = tuple(dict.fromkeys(expression.columns))
+    is_factor_of_column = wrapper == "C" and syntax.name(node) is not None
+    return Variable(columns, expression, wrapper, options, is_factor_of_column)
 
 
 def _options(syntax: Syntax, call: ast.Call, allowed: tuple[str, ...]) -> dict[str, Any]:

@@ -11,26 +11,23 @@ from surefit._base.estimator import Estimator, NewRows, Training
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
 from surefit._data.table import Table
-from surefit._engines.fitting import Fit, Request, fit_linear, is_solvable
-from surefit._engines.losses import FamilyLoss, SquaredLoss
+from surefit._engines.fitting import Request, fit_linear, is_solvable
 from surefit._formula.encoder import Encoder, learn_encoder
 from surefit._linear.cautions import cautions, too_large
+from surefit._linear.recording import record_fit
 from surefit._linear.responses import Problem, exposure_is_offset, with_log_exposure
 from surefit._linear.results import (
     Certificate,
     Covariance,
-    CovarianceType,
     LinearFit,
-    Response,
-    Statistics,
 )
 from surefit._linear.summary import Summary, reason_for_no_errors
-from surefit._runtime.messages import require_choice, warn
+from surefit._runtime.messages import counted, require_choice, warn
 from surefit._runtime.progress import Progress
 from surefit._runtime.threads import Jobs
 from surefit._types import Array, Floats
-from surefit.errors import DataError, SurefitError
-from surefit.families import LINKS
+from surefit.errors import BoundaryWarning, DataError, SurefitError
+from surefit.families import FAMILIES
 
 _COVARIANCES = ("classical", "HC0")
 
@@ -110,6 +107,9 @@ class LinearModel(Estimator):
     def _problem(self, training: Training) -> Problem:
         raise NotImplementedError
 
+    def _target_names(self) -> tuple[str, ...]:
+        return self._fitted.response.names
+
     def _estimates_theta(self) -> bool:
         return False
 
@@ -178,7 +178,8 @@ class LinearModel(Estimator):
             fit = fit_linear(design, problem.loss, request)
             if fit.separated_rows is not None:
                 encoder.average_only_over(sample.table, ~fit.separated_rows)
-            return self._record(training, problem, encoder, request, fit)
+            is_survey = self.weight_type == "sampling"
+            return record_fit(training, problem, encoder, request, fit, is_survey)
 
     def _request(self, sample: Sample, encoder: Encoder, n_columns: int) -> Request:
         standardised = None
@@ -203,67 +204,12 @@ class LinearModel(Estimator):
             int(self.max_iter),
         )
 
-    def _record(
-        self, training: Training, problem: Problem, encoder: Encoder, request: Request, fit: Fit
-    ) -> LinearFit:
-        loss, family = fit.loss, problem.family
-        if isinstance(loss, SquaredLoss):
-            _restore_target_units(fit, loss, request.sandwich)
-        elif isinstance(loss, FamilyLoss):
-            family = loss.family
-        else:
-            _add_reference_class(fit)
-        link = LINKS["logit"] if family is None else family.link
-        responses = training.inputs.roles.responses
-        response = Response(
-            "multinomial" if family is None else family.name,
-            link.name if LINKS.get(link.name) is link else link,
-            0.0 if family is None else family.parameter,
-            family is None or family.fixed_dispersion,
-            training.response_names or (responses[0][0] if responses else "y",),
-            training.response_names is not None,
-            problem.classes,
-            problem.class_dtype,
-        )
-        weight, n_targets = training.sample.weight, len(problem.y)
-        n = float(training.inputs.n_rows if request.repeats is None else request.repeats.sum())
-        deviance, log_likelihood = fit.totals[:n_targets], None
-        if family is None:
-            log_likelihood = -0.5 * deviance
-        elif family.log_likelihood is not None:
-            pairs = zip(problem.y, deviance.tolist(), strict=True)
-            log_likelihood = np.array(
-                [family.log_likelihood(y, weight, d, n, family.parameter) for y, d in pairs]
-            )
-        statistics = Statistics(
-            n,
-            fit.rank,
-            deviance,
-            fit.null_deviance,
-            np.full(1, np.nan) if family is None else fit.totals[-n_targets:],
-            None if self.weight_type == "sampling" else log_likelihood,
-            int(request.estimate_theta or not response.fixed_dispersion),
-            fit.theta_error,
-        )
-        cov: CovarianceType = "HC0" if request.sandwich else "classical"
-        return LinearFit(
-            training.inputs,
-            encoder,
-            response,
-            fit.coef,
-            fit.standing,
-            fit.kind,
-            statistics,
-            None if fit.covariance is None else Covariance(cov, fit.covariance),
-            Certificate(fit.converged, fit.decrement, fit.iterations),
-        )
-
     def _predictors(self, table: Table, offset: Floats | None, exposure: Floats | None) -> Floats:
         """(output, row). Exposure is included only under links that take it as an offset."""
         fit = self._fitted
         if fit.inputs.has_formula:
             self._require_finite(table)
-        eta = fit.encoder.predictors(table, fit.coef, offset, self.unseen == "error")
+        eta = fit.encoder.predictors(table, fit.coef, offset, self.unseen == "error", fit.probes)
         with np.errstate(over="ignore", invalid="ignore"):
             if not math.isfinite(eta.sum()):  # nulls show here, which spares a pass to find them
                 self._require_finite(table)
@@ -274,11 +220,24 @@ class LinearModel(Estimator):
     def _means(self, rows: NewRows | Sample) -> Floats:
         link = self._fitted.response.link_function
         means = link.inverse(self._predictors(rows.table, rows.offset, rows.exposure))
+        self._report_impossible_means(means)
         if rows.exposure is None:
             return means
         if exposure_is_offset(link):
             return np.where(rows.exposure > 0, means, 0.0) if link.name == "cloglog" else means
         return means * rows.exposure
+
+    def _report_impossible_means(self, means: Floats) -> None:
+        response = self._fitted.response
+        low, high = FAMILIES.get(response.family, FAMILIES["gaussian"]).support
+        limits = response.link_function.limits
+        if (low, high) != limits and (outside := ~((means >= low) & (means <= high))).any():
+            warn(
+                f"In {counted(int(outside.sum()), 'row')} the prediction is outside the range of "
+                f"the {response.family} family, as the {response.link_function.name} link allows "
+                "beyond the training data. The family's default link cannot do that.",
+                BoundaryWarning,
+            )
 
     def summary(self, cov: str | None = None, *, level: float = 0.95, data: Any = None) -> Summary:
         """Coefficients with their errors and intervals, and measures of fit.
@@ -319,6 +278,8 @@ class LinearModel(Estimator):
         responses = fit.inputs.roles.responses
         if given.y is None and len(responses) == 1 and responses[0][1]:
             given = given._replace(y=responses[0][0])
+        if given.y is None and not responses:
+            raise SurefitError("This model was given y apart from X. Pass both, as data=(X, y).")
         again: LinearFit = clone(self).set_params(cov=cov)._fit(given)
         if not fit.inputs.describes_same_data(again.inputs):
             raise DataError(
@@ -364,21 +325,3 @@ def _importance(sample: Sample) -> Floats | None:
     if sample.weight is None or sample.exposure is None:
         return sample.exposure if sample.weight is None else sample.weight
     return sample.weight * sample.exposure
-
-
-def _restore_target_units(fit: Fit, loss: SquaredLoss, sandwich: bool) -> None:
-    fit.null_deviance = fit.null_deviance.copy()
-    for k, (centre, factor) in enumerate(zip(loss.centre, loss.factor, strict=True)):
-        fit.coef[k] /= factor
-        fit.coef[k, 0] += centre
-        fit.totals[k] /= factor * factor
-        fit.null_deviance[k] /= factor * factor
-        if sandwich and fit.covariance is not None:
-            fit.covariance[k] /= factor * factor
-
-
-def _add_reference_class(fit: Fit) -> None:
-    fit.coef = np.vstack([np.zeros(fit.coef.shape[1]), fit.coef])
-    fit.standing = np.vstack([np.zeros(fit.coef.shape[1], np.int8), fit.standing])
-    if fit.kind == "penalised":
-        fit.coef -= fit.coef.mean(axis=0)

@@ -42,9 +42,11 @@ def cautions(fit: LinearFit) -> Iterator[Caution]:
         if separated := columns_with(fit, Standing.SEPARATED):
             message = (
                 "Separation: some responses are predicted perfectly, so there is no finite "
-                f"estimate, and no test, for {listed(separated)}. Predictions and any other "
+                f"estimate, and no test, for {listed(separated)}. Fitted values and any other "
                 "coefficients are their limits. Merge rare levels, or pass alpha > 0."
             )
+            if "Intercept" in separated and _widest_term(fit.encoder)[1] > 1:
+                message += " If a reference level is the rare one, choose another: C(g, ref=...)."
             yield message, SeparationWarning
     if fit.kind == "minimum_norm":
         label, width = _widest_term(fit.encoder)
@@ -68,7 +70,8 @@ def cautions(fit: LinearFit) -> Iterator[Caution]:
         message = (
             f"The fit did not converge in {counted(fit.certificate.iterations, 'step')} (Newton "
             f"decrement {fit.certificate.decrement:.1e}), so its coefficients are not the optimum. "
-            "Raise max_iter, pass alpha > 0, or use the family's default link."
+            "Raise max_iter if it was reached; otherwise merge rare levels, pass alpha > 0, or use "
+            "the family's default link."
         )
         yield message, ConvergenceWarning
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from surefit._base.estimator import Training
 from surefit._base.sample import Sample
-from surefit._data.categories import Categories, Level
+from surefit._data.categories import Categories, Level, categories_from_codes
 from surefit._linear.base import document_parameters
 from surefit._linear.regressor import LinearRegressor
 from surefit._linear.responses import (
@@ -31,8 +31,8 @@ class GLM(LinearRegressor):
     ----------
     family : str or surefit.families.Family, default="gaussian"
         "gaussian", "binomial", "poisson", "quasipoisson", "negative_binomial", "gamma",
-        "inverse_gaussian" or "tweedie". A binomial response is 0 or 1, a pair of labels, or a
-        proportion with the trials as weights.
+        "inverse_gaussian" or "tweedie". A binomial response is 0 or 1, a proportion with the
+        trials as weights, or a pair of labels, of which the later in sorted order counts as 1.
     link : str or surefit.families.Link, optional
         "identity", "log", "logit", "probit", "cloglog", "inverse", "inverse_squared" or "sqrt".
         The default is identity for gaussian, logit for binomial, and log for the rest.
@@ -112,7 +112,11 @@ class GLM(LinearRegressor):
         classes: tuple[Level, ...] = ()
         labels = only_response(training, "GLM").column.values
         if family.support == (0, 1) and isinstance(labels, Categories) and len(labels.levels) == 2:
-            classes = () if set(labels.levels) == {0, 1} else labels.levels
+            classes = (
+                ()
+                if set(labels.levels) == {0, 1}
+                else categories_from_codes(*labels, keep_order=False).levels
+            )
         y = _response_values(sample, family, classes)
         if y[0] in family.support and y.min() == y.max():
             raise DataError(

@@ -12,6 +12,7 @@ from surefit._data.columns import as_categories
 from surefit._engines.softmax import SoftmaxLoss
 from surefit._linear.base import LinearModel, document_parameters
 from surefit._linear.responses import Problem, class_labels, family_problem, only_response
+from surefit._runtime.messages import listed
 from surefit._runtime.threads import Jobs
 from surefit._types import Array, Floats, Integers
 from surefit.errors import DataError, SurefitError
@@ -113,6 +114,8 @@ class LogisticRegression(ClassifierMixin, LinearModel):  # type: ignore[misc]
             raise DataError(f"y has {len(sample.responses)} columns, but the model predicts 1.")
         codes, labels = as_categories(sample.responses[0].column)
         known = {label: code for code, label in enumerate(self._fitted.response.classes)}
+        if {isinstance(v, str) for v in labels}.isdisjoint(isinstance(v, str) for v in known):
+            raise DataError(f"y holds {listed(labels, 3)}, but the classes are {listed(known, 3)}.")
         actual = np.array([known.get(label, -1) for label in labels])[codes]
         return float(np.average(actual == predicted, weights=sample.weight))
 

@@ -96,6 +96,7 @@ class LinearFit:
     response: Response
     coef: Floats  # (output, column); a multinomial model has an output for each class
     standing: Array
+    probes: Floats | None  # as in the solver's `Fit`
     kind: Kind
     statistics: Statistics
     covariance: Covariance | None
@@ -119,6 +120,7 @@ class LinearFit:
             == self.standing.shape
             == (n_classes if n_classes > 2 else n_targets, width)
             and bool(np.isfinite(self.coef).all() and np.isin(self.standing, list(Standing)).all())
+            and (self.probes is None or self.probes.shape[1:] == (width,))
             and encoder.plain_names == (() if self.inputs.has_formula else numeric + indicators)
             and used <= {*schema.names, *indicators}
             and all(

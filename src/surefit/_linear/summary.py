@@ -220,7 +220,10 @@ class Summary:
             ("Deviance", f"{number(self.deviance, 7)}{df}"),
             ("Null deviance", f"{number(self.null_deviance, 7)} on {self.df_null:,} df"),
             ("R²", number(self.r_squared)),
-            ("Dispersion", number(self.dispersion) + " (fixed)" * fit.response.fixed_dispersion),
+            (
+                "Dispersion",
+                "1 (fixed)" if fit.response.fixed_dispersion else number(self.dispersion),
+            ),
         ]
         if self.theta is not None:
             error = self.theta_std_error

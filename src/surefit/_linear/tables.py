@@ -15,7 +15,11 @@ def number(value: Any, digits: int = 4) -> str:
         return ", ".join(number(item, digits) for item in value)
     if math.isnan(value):
         return "-"
-    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:.{digits}g}"
+    return (
+        f"{value:,.0f}"
+        if 10 ** (digits - 1) <= abs(value) < 1e12
+        else f"{value:#.{digits}g}".removesuffix(".")
+    )
 
 
 def _p_value(value: float) -> str:

@@ -37,9 +37,9 @@ class _CountedLimit:
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
-            self._holders -= 1
-            if not self._holders:
+            if self._holders == 1:
                 self._limiter.restore_original_limits()
+            self._holders = max(self._holders - 1, 0)  # a fork has already released it
 
     def release_in_child(self) -> None:
         """The threads that held the limit do not exist after a fork."""

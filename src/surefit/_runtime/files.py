@@ -20,6 +20,8 @@ def replacing(path: Path) -> Iterator[Path]:
         try:
             scratch.touch(S_IMODE(target.stat().st_mode) if target.is_file() else 0o666)
             yield scratch
+            if target.is_file():
+                scratch.chmod(S_IMODE(target.stat().st_mode))  # the umask applied to it so far
             with scratch.open("rb+") as written:
                 os.fsync(written.fileno())
             scratch.replace(target)

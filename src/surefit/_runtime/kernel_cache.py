@@ -11,6 +11,8 @@ import os
 import pickle
 import re
 import sys
+import time
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,7 @@ import platformdirs
 from numba.core import compiler, config, serialize
 from numba.core.caching import NullCache
 
+import surefit
 from surefit._runtime import progress
 from surefit._runtime.files import replacing
 
@@ -39,6 +42,8 @@ def _read_module(name: str) -> tuple[str, list[str]]:
     for path in (stem.with_suffix(".py"), stem / "__init__.py"):
         if path.is_file():
             source = path.read_text(encoding="utf-8")
+            if surefit._IMPORTED_AT < path.stat().st_ctime <= time.time():
+                source += uuid.uuid4().hex  # an older version may be loaded, so match no file
             break
     else:
         return "", []

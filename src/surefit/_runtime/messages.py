@@ -40,4 +40,5 @@ def suggestion(name: object, choices: Sequence[str]) -> str:
 
 def require_choice(parameter: str, value: object, choices: Sequence[object]) -> None:
     if value not in choices:
-        raise SurefitError(f"{parameter}={value!r} is not one of {listed(choices, 12)}.")
+        offered = listed((choice for choice in choices if choice is not None), 12)
+        raise SurefitError(f"{parameter}={value!r} is not one of {offered}.")

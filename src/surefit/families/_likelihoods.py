@@ -8,17 +8,32 @@ import math
 import numpy as np
 from scipy.special import gammaln, xlog1py, xlogy
 
+from surefit._design.design import as_vector
+from surefit._runtime.compiling import kernel
 from surefit._types import Floats
 
-_MOST_TALLIED_COUNT = 10_000
+_MOST_TALLIED_COUNT = 4096
 
 
 def tally(y: Floats, weight: Floats | None) -> tuple[Floats, Floats]:
     """Values and their weights. Small counts are merged, to spare calls of special functions."""
-    if y.max() <= _MOST_TALLIED_COUNT and ((counts := y.astype(np.intp)) == y).all():
-        totals = np.bincount(counts, weight).astype(np.float64)
-        return np.arange(len(totals), dtype=np.float64), totals
+    totals = np.zeros(_MOST_TALLIED_COUNT)
+    size = _add_up_counts(as_vector(y), as_vector(weight), totals)
+    if size:
+        return np.arange(size, dtype=np.float64), totals[:size]
     return y, np.ones(len(y)) if weight is None else weight
+
+
+@kernel
+def _add_up_counts(y: Floats, weight: Floats, totals: Floats) -> int:
+    """How many of `totals` are used; 0 if some value is not a small count."""
+    size = 0
+    for row in range(len(y)):
+        if not (0 <= y[row] < len(totals) and y[row] == math.floor(y[row])):
+            return 0
+        totals[int(y[row])] += weight[row] if len(weight) else 1.0
+        size = max(size, int(y[row]) + 1)
+    return size
 
 
 def _total(values: Floats, weight: Floats | None) -> float:

@@ -1,0 +1,146 @@
+"""Delimited text, split into columns of text without losing a line."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from surefit._runtime.messages import counted, warn
+from surefit.errors import DataError, SurefitError, SurefitWarning
+
+SKIP_HINT = "If there are lines above the header, pass --skip-rows N."
+
+_SEPARATORS = "\t;|,"  # in a tie the comma loses, since it also occurs inside names and numbers
+_BLOCK_BYTES = 16 * 2**20
+
+csv.field_size_limit(_BLOCK_BYTES)
+
+
+class Header(NamedTuple):
+    names: list[str]
+    separator: str
+    n_lines: int  # up to its end
+
+
+class TextFile:
+    def __init__(self, content: Any, path: Path, encoding: str, skip_rows: int) -> None:
+        self._content, self._path, self._encoding = content, path, encoding
+        self._skip_rows = skip_rows
+        self.header = self._find_header()
+
+    def _lines(self) -> Iterator[str]:
+        try:
+            lines = io.TextIOWrapper(pa.BufferReader(self._content), self._encoding, newline="")
+        except LookupError:
+            raise SurefitError(f"There is no encoding called {self._encoding!r}.") from None
+        wanted = itertools.islice(lines, self._skip_rows, None)
+        return (line.removeprefix("\ufeff") for line in wanted)
+
+    def _find_header(self) -> Header:
+        """By the separator that splits it, and the row after it, into the most fields."""
+        readings = []
+        for separator in _SEPARATORS:
+            reader = csv.reader(self._lines(), delimiter=separator)
+            rows = (row for row in reader if "".join(row).strip())
+            if (names := next(rows, None)) is not None:
+                header = Header(
+                    [n.strip() for n in names], separator, self._skip_rows + reader.line_num
+                )
+                agrees = len(next(rows, names)) == len(names) > 1
+                readings.append(((agrees, len(names), separator == "," and not names[1:]), header))
+        if not readings:
+            raise DataError(f"{self._path} is empty.")
+        _, header = max(readings, key=lambda reading: reading[0])
+        if any("\0" in name for name in header.names):
+            raise UnicodeError
+        return header
+
+    def read(self) -> Any:
+        """An Arrow table of trimmed text, in which empty cells are null."""
+        names, columns = self.header.names, self._split().columns
+        self._require_closed_quotes(columns)
+        columns = [_trimmed(column) for column in columns]
+        if any(not n and c.null_count < len(c) for n, c in zip(names, columns, strict=True)):
+            warn(f"{self._path} has a column without a name, which is left out.", SurefitWarning)
+        named = [position for position, name in enumerate(names) if name]
+        return pa.table([columns[k] for k in named], [names[k] for k in named])
+
+    def _split(self) -> Any:
+        names, separator, n_lines = self.header
+        labels, ragged = [str(position) for position in range(len(names))], []
+
+        def judge(row: Any) -> str:
+            if not row.text.strip(separator + " \t\x1a"):
+                return "skip"
+            ragged.append(row)
+            return "error"
+
+        reading = pyarrow.csv.ReadOptions(
+            column_names=labels,
+            skip_rows=n_lines,
+            encoding=self._encoding,
+            block_size=_BLOCK_BYTES,
+            use_threads=False,  # or a bad row has no number
+        )
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=separator,
+            newlines_in_values=True,
+            invalid_row_handler=judge,
+            ignore_empty_lines=len(names) > 1,  # in a lone column they are missing values
+        )
+        as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(labels, pa.string()))
+        try:
+            return pyarrow.csv.read_csv(pa.BufferReader(self._content), reading, parsing, as_text)
+        except pa.ArrowInvalid as error:
+            if "Empty CSV" in str(error) or "Could not skip" in str(error):
+                raise DataError(f"{self._path} has a header but no rows.") from None
+            if not ragged:
+                raise
+        row = ragged[0]
+        raise DataError(
+            f"{self._path}: data row {row.number - n_lines} has "
+            f"{counted(row.actual_columns, 'field')}, but the header has {len(names)}: "
+            f"{row.text!r:.80}. Correct or remove it. {SKIP_HINT}"
+        )
+
+    def _require_closed_quotes(self, columns: list[Any]) -> None:
+        """A stray quote makes one cell of the lines that follow it."""
+        names, separator, _ = self.header
+        if not any(re.search("[\r\n]", name) for name in names) and not any(
+            _first(column, "[\r\n]") >= 0 for column in columns
+        ):
+            return
+        reader, line = csv.reader(self._lines(), delimiter=separator, strict=True), 0
+        try:
+            for _ in reader:
+                line = reader.line_num
+        except csv.Error:
+            raise self._stray_quote(f"line {self._skip_rows + line + 1}") from None
+        # Two lone quotes, as ditto marks are, make a well-formed cell of what lies between them.
+        edge = f"[{re.escape(separator)}\r\n]"
+        for column in columns:
+            row = _first(column, rf"(?s)^{edge}.*{edge}$")
+            if row >= 0 and column[row].as_py().count(separator) >= len(names) - 1:
+                raise self._stray_quote(f"data row {row + 1}")
+
+    def _stray_quote(self, place: str) -> DataError:
+        return DataError(
+            f"{self._path}: {place} has a quote that is not closed, and would swallow later rows. "
+            "Remove it, or write it as two quotes inside a quoted cell."
+        )
+
+
+def _first(column: Any, pattern: str) -> int:
+    return int(pc.index(pc.match_substring_regex(column, pattern), True).as_py())
+
+
+def _trimmed(column: Any) -> Any:
+    trimmed = pc.utf8_trim_whitespace(column)
+    return pc.if_else(pc.equal(trimmed, ""), None, trimmed)
