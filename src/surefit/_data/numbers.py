@@ -24,8 +24,11 @@ class Numbers:
             if len(block) != n_rows:
                 raise ValueError(f"A column has {len(block)} rows, not {n_rows}.")
             address, kind, strides = block.ctypes.data, KINDS[block.dtype], block.strides
-            for column in range(block.shape[1] if block.ndim == 2 else 1):
-                layout += (address + column * strides[-1], strides[0], kind)
+            width = block.shape[1] if block.ndim == 2 else 1
+            start, step = len(layout), strides[-1]
+            layout += [address, strides[0], kind] * width
+            if width > 1 and step:
+                layout[start::3] = range(address, address + width * step, step)
         self.width = len(layout) // 3
         self.layout = np.array(layout, np.int64).reshape(-1, 3) if layout else _NO_LAYOUT
         self._scan: Scan | None = None

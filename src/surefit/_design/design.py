@@ -208,8 +208,8 @@ class Design:
             matrix = block if block.ndim == 2 else block[:, None]
             (inside,) = np.nonzero((cells >= start) & (cells < start + matrix.shape[1]))
             if len(inside):
-                part = matrix[:, cells[inside] - start]
-                out[:, inside] = part.toarray() if scipy.sparse.issparse(part) else part
+                part = matrix[:, _as_slice(cells[inside] - start)]
+                out[:, _as_slice(inside)] = part.toarray() if scipy.sparse.issparse(part) else part
             start += matrix.shape[1]
         return out
 
@@ -239,6 +239,11 @@ def dense_cells(width: int, intercept: bool) -> Integers:
     if intercept:
         cells[0] = width
     return cells
+
+
+def _as_slice(indices: Integers) -> Integers | slice:
+    """A run of indices copies several times faster as a slice."""
+    return slice(indices[0], indices[-1] + 1) if (np.diff(indices) == 1).all() else indices
 
 
 def _csr_arrays(matrix: Any) -> tuple[Integers, Integers, Floats, Floats]:

@@ -253,7 +253,7 @@ class _Fitter:
         kind: Kind = "penalised" if request.alpha else "boundary" if on_edge else "regular"
         converged = solution.status == "converged"
         return Fit(
-            coef=self._to_user(limit.approach(solution.coef)),
+            coef=self._to_user(limit.approach(solution)),
             standing=self._standing(limit),
             kind=kind,
             rank=self.objective.design.n_columns,

@@ -51,6 +51,55 @@ def _measure(coef: Floats, descent: Floats, step: Floats) -> tuple[float, float,
     return slope, largest_step, largest_coef
 
 
+class _Course:
+    """How the steps are going: whether they have settled, and what the next one needs."""
+
+    def __init__(self, objective: Objective, null_deviance: float, tolerance: float) -> None:
+        self._objective, self._null_deviance, self._tolerance = objective, null_deviance, tolerance
+        self.decrement = self._lowest = math.inf
+        self.settled, self._idle = False, 0
+
+    def observe(self, point: Point, step: Floats) -> None:
+        loss, previous = self._objective.loss, self.decrement or math.inf
+        self.slope, length, size = _measure(point.coef, point.descent, step)
+        scale = self._null_deviance
+        self.decrement = decrement = math.sqrt(max(self.slope, 0.0) / scale) if scale > 0 else 0.0
+        relative_step = length / max(size, loss.unit, length) if length else 0.0
+        self._error, contraction = max(decrement, relative_step / 4), decrement / previous
+        self._idle = (self._idle + 1) * (decrement > 0.9 * self._lowest)
+        self._lowest = min(self._lowest, decrement)
+        at_floor = self._idle >= 2 and (self._error < _NOISY_ERROR or decrement < _FLAT_DECREMENT)
+        self.settled |= (
+            at_floor or self._error <= self._tolerance or relative_step <= _ROUNDING_STEP
+        )
+
+        fresh = point.curvature is not None
+        self.is_slow = fresh and not self.settled and decrement < 0.05 and contraction > 0.25
+        # The next error, as a share of this one, if the Hessian is kept as it is.
+        if fresh and (loss.is_canonical or point.information == "observed"):
+            self._rate = max(decrement, length / (4 * loss.unit or size or length or 1.0))
+        else:
+            self._rate = 1.0 if fresh else contraction
+        # A leap can lower the loss and still land some rows where they have no curvature left.
+        is_bounded = loss.unit and length and not loss.is_quadratic
+        self.allowed_share = min((_LONGEST_STEP + 2 * size) / length, 1.0) if is_bounded else 1.0
+
+    def next_information(self, always_observed: bool) -> tuple[Information | None, Information]:
+        """The curvature to find at the end of a whole step, and at the end of a cut one."""
+        objective = self._objective
+        # Far from the optimum the observed information can be tiny or negative.
+        is_far = objective.loss.is_canonical or self.decrement > 0.3
+        refresh: Information = "expected" if is_far and not always_observed else "observed"
+        if objective.loss.is_quadratic:
+            return None, refresh
+        if always_observed or objective.implicit or self.allowed_share < 1:
+            return refresh, refresh
+        if self.settled or self._error * self._rate <= self._tolerance:
+            return "expected", refresh
+        keeps = self._rate < min(math.exp(-9 / objective.curvature_cost()), 0.25)
+        return None if keeps else refresh, refresh
+
+
 def minimise(
     objective: Objective,
     point: Point,
@@ -67,54 +116,35 @@ def minimise(
     steps fail to shrink, `diverges(coef, step)` is asked if they lead to infinity.
     """
     loss, curvature = objective.loss, point.curvature
+    assert curvature is not None
+    is_plain = loss.is_quadratic and objective.ridge is None
+    if is_plain and (solution := _solve_at_once(objective, point, null_deviance)):
+        return solution
     needs_expected = not (loss.is_quadratic or objective.implicit or always_observed)
-    previous = lowest = math.inf
-    settled, idle = False, 0
+    course = _Course(objective, null_deviance, tolerance)
     history: list[tuple[Floats, Floats]] = []
     for iteration in range(1, max_iter + 1):
-        assert curvature is not None
-        fresh = point.curvature is not None or loss.is_quadratic
-        exact = fresh and (loss.is_canonical or point.information == "observed")
-        history = [] if fresh else history
-        step = _corrected_step(curvature, history, point.descent, min(0.05, math.sqrt(previous)))
-        slope, length, size = _measure(point.coef, point.descent, step)
-        decrement = math.sqrt(max(slope, 0.0) / null_deviance) if null_deviance > 0 else 0.0
-        relative_step = length / max(size, loss.unit, length) if length else 0.0
-        error, contraction = max(decrement, relative_step / 4), decrement / previous
-        progress.report("Newton step {}, decrement {:.0e}", iteration, decrement)
-
-        is_plain = iteration == 1 and loss.is_quadratic and objective.ridge is None
-        if is_plain and (solution := _solve_at_once(objective, point, step, null_deviance)):
-            return solution
-        idle, lowest = (idle + 1) * (decrement > 0.9 * lowest), min(lowest, decrement)
-        at_floor = idle >= 2 and (error < _NOISY_ERROR or decrement < _FLAT_DECREMENT)
-        settled = settled or at_floor or error <= tolerance or relative_step <= _ROUNDING_STEP
-        if settled and (point.information == "expected" or not needs_expected):
+        accuracy = min(0.05, math.sqrt(course.decrement)) or 0.05
+        step = _corrected_step(curvature, history, point.descent, accuracy)
+        course.observe(point, step)
+        progress.report("Newton step {}, decrement {:.0e}", iteration, course.decrement)
+        if course.settled and (point.information == "expected" or not needs_expected):
             point.curvature = curvature
-            return _finish(objective, point, step, decrement, iteration)
-        is_slow = fresh and not settled and decrement < 0.05 and contraction > 0.25
-        if is_slow and diverges is not None and diverges(point.coef, step):
-            return Solution(point.coef, point, "diverging", decrement, iteration)
-
-        # The next error, as a share of this one, if the Hessian is kept as it is.
-        drift = max(decrement, length / (4 * loss.unit or size or length or 1.0))
-        rate = 0.0 if settled else drift if exact else 1.0 if fresh else contraction
-        # Far from the optimum the observed information can be tiny or negative.
-        refresh: Information = "expected" if loss.is_canonical or decrement > 0.3 else "observed"
-        refresh = "observed" if always_observed else refresh
-        wanted = _next_information(objective, refresh, rate, error * rate <= tolerance)
-        wanted = refresh if always_observed or (objective.implicit and wanted) else wanted
-        # A leap can lower the loss and still land some rows where they have no curvature left.
-        reach = _LONGEST_STEP + 2 * size if loss.unit and not loss.is_quadratic else math.inf
-        if length > reach:
-            step, slope, wanted = step * (reach / length), slope * (reach / length), refresh
-        found = _search_line(objective, point, step, slope, decrement, wanted, refresh)
+            return _finish(objective, point, step, course.decrement, iteration)
+        if course.is_slow and diverges is not None and diverges(point.coef, step):
+            return Solution(point.coef, point, "diverging", course.decrement, iteration)
+        share, wanted = course.allowed_share, course.next_information(always_observed)
+        found = _search_line(
+            objective, point, share * step, share * course.slope, course.decrement, *wanted
+        )
         if found is None:
-            return Solution(point.coef, point, "stalled", decrement, iteration)
-        if found.curvature is None and not loss.is_quadratic:
+            return Solution(point.coef, point, "stalled", course.decrement, iteration)
+        if found.curvature is not None:
+            curvature, history = found.curvature, []
+        elif not loss.is_quadratic:
             history.append((found.coef - point.coef, point.descent - found.descent))
-        point, curvature, previous = found, found.curvature or curvature, decrement or math.inf
-    return Solution(point.coef, point, "exhausted", decrement, max_iter)
+        point = found
+    return Solution(point.coef, point, "exhausted", course.decrement, max_iter)
 
 
 def _finish(
@@ -143,16 +173,6 @@ def _corrected_step(
     along = float((move * descent).sum()) / bend
     step = _corrected_step(curvature, earlier, descent - along * rise, accuracy)
     return step + (along - float((rise * step).sum()) / bend) * move
-
-
-def _next_information(
-    objective: Objective, refresh: Information, rate: float, nearly_done: bool
-) -> Information | None:
-    if objective.loss.is_quadratic:
-        return None
-    if nearly_done or objective.implicit:
-        return "expected"
-    return None if rate < min(math.exp(-9 / objective.curvature_cost()), 0.25) else refresh
 
 
 def _search_line(
@@ -196,17 +216,16 @@ def _is_acceptable(
     return decrement < TOLERANCE or abs(_measure(point.coef, point.descent, step)[0]) <= 0.9 * slope
 
 
-def _solve_at_once(
-    objective: Objective, point: Point, step: Floats, null_deviance: float
-) -> Solution | None:
+def _solve_at_once(objective: Objective, point: Point, null_deviance: float) -> Solution | None:
     """Finish a quadratic problem from its normal equations, where they keep enough digits."""
     assert isinstance(point.curvature, Factored)
+    step = point.curvature.root.solve(point.descent)
     descent, totals = point.descent.copy(), point.totals.copy()
     shrinkage = _advance(point.curvature.matrix, step, descent, totals)
     if not point.curvature.root.worst <= _TRUSTED_AMPLIFICATION * shrinkage:
         return None
     coef = point.coef + step
-    slope, _, _ = _measure(coef, descent, point.curvature.solve(descent, 0.0))
+    slope, _, _ = _measure(coef, descent, point.curvature.root.solve(descent))
     value = 0.5 * objective.loss.deviance(totals)
     reached = Point(coef, value, descent, totals, point.curvature, "expected")
     return Solution(coef, reached, "converged", math.sqrt(max(slope, 0.0) / null_deviance), 1)

@@ -4,7 +4,7 @@ So the design is replaced by its rows' coordinates in an orthonormal basis of th
 small problem of full rank for any loss.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +13,11 @@ import scipy.linalg
 from surefit._design.design import Design
 from surefit._design.scaling import Scaling
 from surefit._linalg.cholesky import factorise
-from surefit._runtime.blas import blas_for_order
+from surefit._runtime.blas import blas_for_order, single_threaded_blas
+from surefit._runtime.threads import ordered_sum
 from surefit._types import Floats
 
-_BLOCK_CELLS = 500_000
+_BLOCK_CELLS = 200_000
 _MOST_AMPLIFICATION = 1e5
 
 
@@ -30,24 +31,36 @@ class _Rows:
     """A design's columns but the intercept, centred if there is one, and divided by `spread`."""
 
     def __init__(self, design: Design, scaling: Scaling, spread: Floats) -> None:
-        self._design, self._centre = design, scaling.centre
+        self._design, (self._centre, self._scale) = design, scaling
         self.first = int(design.has_intercept)
         self.factor = np.divide(scaling.factor > 0, spread, np.zeros(len(spread)), where=spread > 0)
         self.means = np.zeros(design.n_columns)
+        self.starts = range(
+            self.first, design.n_columns, max(_BLOCK_CELLS // design.n_rows, design.n_rows)
+        )
 
-    def blocks(self) -> Iterator[tuple[slice, Floats]]:
-        design = self._design
-        width = max(_BLOCK_CELLS // design.n_rows, 256)
-        for start in range(self.first, design.n_columns, width):
-            columns = slice(start, start + width)
-            block = design.given_columns(columns)
-            if self.first:
-                block -= self._centre[columns]
-                rest = block.mean(axis=0)
-                block -= rest
-                self.means[columns] = self._centre[columns] + rest
-            block *= self.factor[columns]
-            yield columns, block
+    def block(self, start: int) -> Floats:
+        columns = slice(start, start + self.starts.step)
+        block = self._design.given_columns(columns)
+        if self.first:
+            block -= self._centre[columns]
+            rest = block.mean(axis=0)
+            block -= rest
+            self.means[columns] = self._centre[columns] + rest
+        block *= self.factor[columns]
+        return block
+
+    def products(self, start: int) -> Floats:
+        block = self.block(start)
+        return block @ block.T
+
+    def combine(self, dual: Floats) -> Floats:
+        """Combinations of the rows, by one pass over the design."""
+        centred = dual - dual.mean(axis=1, keepdims=True) * self.first
+        unscale = np.divide(
+            self.factor, self._scale, np.zeros(len(self._scale)), where=self._scale > 0
+        )
+        return (self._design.rmatvec(centred) * unscale)[:, self.first :]
 
     def to_user(self, coef: Floats, slopes: Floats) -> Floats:
         user = np.hstack([coef[:, : self.first], slopes * self.factor[self.first :]])
@@ -58,8 +71,9 @@ class _Rows:
 def row_space(design: Design, scaling: Scaling, spread: Floats) -> RowSpace:
     """The norm that is least is that of the coefficients times `spread`."""
     rows, n_rows = _Rows(design, scaling, spread), design.n_rows
+    with single_threaded_blas:
+        products = ordered_sum(rows.products, rows.starts)
     with blas_for_order(n_rows):
-        products = sum((block @ block.T for _, block in rows.blocks()), np.zeros((n_rows, n_rows)))
         rank = n_rows - rows.first  # centred rows sum to zero, so the last adds nothing
         root = factorise(products[:rank, :rank].copy(), 1 / _MOST_AMPLIFICATION)
         if root.worst > _MOST_AMPLIFICATION:
@@ -67,18 +81,17 @@ def row_space(design: Design, scaling: Scaling, spread: Floats) -> RowSpace:
         coordinates = products[:, :rank] @ root.root.T
 
     def lift(coef: Floats) -> Floats:
+        dual = np.zeros((len(coef), n_rows))
         with blas_for_order(n_rows):
-            dual = coef[:, rows.first :] @ root.root
-            return rows.to_user(
-                coef, np.hstack([dual @ block[:rank] for _, block in rows.blocks()])
-            )
+            dual[:, :rank] = coef[:, rows.first :] @ root.root
+        return rows.to_user(coef, rows.combine(dual))
 
     return RowSpace(coordinates, lift)
 
 
 def _by_orthogonal_factors(rows: _Rows, n_rows: int) -> RowSpace:
     """For dependent rows or columns of very different sizes."""
-    matrix = np.hstack([block for _, block in rows.blocks()])
+    matrix = np.hstack([rows.block(start) for start in rows.starts])
     norms = np.linalg.norm(matrix, axis=0)
     # The rank is judged on columns of equal size, so that it does not depend on their units.
     left, singular, _ = np.linalg.svd(matrix / np.where(norms > 0, norms, 1), full_matrices=False)

@@ -153,15 +153,25 @@ class Limit:
             -1, *self._null_coef.shape
         )
 
-    def approach(self, coef: Floats) -> Floats:
+    def approach(self, solution: Solution) -> Floats:
         """Finite coefficients that predict as the limit does, to twelve digits."""
-        design = self.objective.design
+        design, coef, curvature = self.objective.design, solution.coef, solution.point.curvature
         for loss, cells, direction in reversed(self.recessions):
             now = loss.margins(design.matvec(coef, loss.offset))
             gains = loss.margins(design.matvec(direction))
             shortfall = (loss.limiting_margins(_FINAL_GAP) - now)[cells]
             coef = coef + max(np.max(shortfall / gains[cells]), 0.0) * direction
+        if self.recessions and solution.point.information == "expected" and curvature is not None:
+            # Far along a direction, its rounding moves the other cells a little. Put them back.
+            repaired = coef + curvature.solve(self.objective.evaluate(coef).descent, 0.0)
+            if self._whole_loss(repaired) < self._whole_loss(coef) * (1 + 1e-12):
+                coef = repaired
         return coef
+
+    def _whole_loss(self, coef: Floats) -> float:
+        return (
+            dataclasses.replace(self.objective, loss=self.recessions[0].loss).evaluate(coef).value
+        )
 
     def separated_rows(self) -> Mask | None:
         if not self.recessions:
