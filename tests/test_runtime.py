@@ -181,11 +181,32 @@ def test_blas_limit_is_counted():
         }
 
     with threadpoolctl.threadpool_limits(2, "blas"):
-        with single_threaded_blas:
-            with single_threaded_blas:
+        with single_threaded_blas():
+            with single_threaded_blas():
                 assert counts() == {1}
             assert counts() == {1}
         assert counts() == {2}
+
+
+def test_blas_limit_can_be_set_by_one_thread_and_lifted_by_another():
+    def counts():
+        return [
+            pool["num_threads"]
+            for pool in threadpoolctl.threadpool_info()
+            if pool["user_api"] == "blas"
+        ]
+
+    before = counts()
+    threadpoolctl.threadpool_limits(max(before), "blas")  # leaves this thread in control
+    first, second = single_threaded_blas(), single_threaded_blas()
+    with ThreadPoolExecutor(1) as other:
+        other.submit(first.__enter__).result()
+        assert set(counts()) == {1}
+        second.__enter__()
+        other.submit(first.__exit__, None, None, None).result()
+        assert set(counts()) == {1}
+        second.__exit__(None, None, None)
+    assert counts() == before
 
 
 @pytest.mark.parametrize("terminal", [True, False])

@@ -43,12 +43,12 @@ class Basis:
         spread[..., self.kept] = coef
         mixed = spread[..., self.derived]
         spread[..., self.derived] = 0
-        with single_threaded_blas:
+        with single_threaded_blas():
             return spread + mixed @ self.recipes
 
     def coordinates(self, coef: Floats) -> Floats:
         """Coefficients of this basis that give the same predictions as `coef`."""
-        with single_threaded_blas:
+        with single_threaded_blas():
             triangle = self.recipes[:, self.derived].T
             mixed = scipy.linalg.solve_triangular(triangle, coef[:, self.derived].T).T
             converted = coef - mixed @ self.recipes
@@ -69,7 +69,7 @@ class Basis:
         if not self.kept[self.derived].any():
             return strength[self.kept]
         columns = self.expand(np.eye(int(self.kept.sum())))
-        with single_threaded_blas:
+        with single_threaded_blas():
             return (columns * strength) @ columns.T
 
 
@@ -110,12 +110,12 @@ class _Conditioner:
         )
 
     def improve(self, limit: float) -> bool:
-        """Replace each column whose amplification passes `limit`. False if there is none."""
+        """Replace each column whose amplification passes `limit`. False if that settles it."""
         root, amplification, _ = factorise(self.gram, least_pivot=1 / limit)
         (weak,) = np.nonzero((amplification == 0) | (amplification > limit))
         if not len(weak):
             return False
-        with single_threaded_blas:
+        with single_threaded_blas():
             explained = (self.gram[weak] @ root.T) * (np.arange(len(root)) < weak[:, None])
             remainders = -(explained @ root)
         remainders[np.arange(len(weak)), weak] = 1.0
@@ -126,7 +126,7 @@ class _Conditioner:
         if not exact.all():
             self.gram = self._measure()
             self._drop_rounding_noise()
-        return True
+        return bool(amplification[weak].any() or not exact.all())
 
     def _round_exact_dependencies(self, recipes: Floats) -> Mask:
         """Settle with one product the dependencies that have simple fractions as coefficients.

@@ -52,7 +52,8 @@ class _Rows:
 
     def products(self, start: int) -> Floats:
         block = self.block(start)
-        return block @ block.T
+        with single_threaded_blas():
+            return block @ block.T
 
     def combine(self, dual: Floats) -> Floats:
         """Combinations of the rows, by one pass over the design."""
@@ -71,8 +72,7 @@ class _Rows:
 def row_space(design: Design, scaling: Scaling, spread: Floats) -> RowSpace:
     """The norm that is least is that of the coefficients times `spread`."""
     rows, n_rows = _Rows(design, scaling, spread), design.n_rows
-    with single_threaded_blas:
-        products = ordered_sum(rows.products, rows.starts)
+    products = ordered_sum(rows.products, rows.starts)
     with blas_for_order(n_rows):
         rank = n_rows - rows.first  # centred rows sum to zero, so the last adds nothing
         root = factorise(products[:rank, :rank].copy(), 1 / _MOST_AMPLIFICATION)

@@ -180,7 +180,7 @@ class Limit:
 
 
 def _null_directions(matrix: Floats, root: InverseRoot) -> Floats:
-    with single_threaded_blas:
+    with single_threaded_blas():
         directions: Floats = -(matrix[~root.kept] @ root.root.T) @ root.root
     directions[:, ~root.kept] = np.eye(len(directions))
     largest = np.abs(directions).max(axis=1, keepdims=True, initial=0)

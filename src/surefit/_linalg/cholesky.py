@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import dsyrk, dtrmm
 
 from surefit._runtime.blas import blas_for_order
 from surefit._runtime.compiling import summing_kernel
@@ -55,10 +56,13 @@ def _factorise_halves(matrix: Floats, diagonal: Floats, least_pivot: float, root
         return
     first, second = slice(len(matrix) // 2), slice(len(matrix) // 2, None)
     _factorise_halves(matrix[first, first], diagonal[first], least_pivot, root[first, first])
-    explained = matrix[second, first] @ root[first, first].T
-    remainder = matrix[second, second] - explained @ explained.T
+    # BLAS is column-major, so it works on transposes. Only lower triangles are read or written.
+    upper = np.asfortranarray(root[first, first].T)
+    explained = dtrmm(1.0, upper, matrix[second, first].T, trans_a=True)
+    remainder = dsyrk(-1.0, explained, 1.0, matrix[second, second].T, trans=True).T
     _factorise_halves(remainder, diagonal[second], least_pivot, root[second, second])
-    root[second, first] = -root[second, second] @ (explained @ root[first, first])
+    fitted = dtrmm(1.0, upper, explained, overwrite_b=True)
+    root[second, first] = dtrmm(-1.0, root[second, second].T, fitted, side=1, overwrite_b=True).T
 
 
 @summing_kernel
