@@ -80,7 +80,8 @@ def test_integer_weights_repeat_rows(model, target):
     weighted = fitted(model, FRAME, target, counts, weight_type="frequency")
     repeated = fitted(model, FRAME.loc[FRAME.index.repeat(counts)], target)
     close(predictions(weighted, FRAME), predictions(repeated, FRAME), 1e-7)
-    for cov in (None,) if model.alpha else ("classical", "HC0"):
+    kinds = ["classical", "HC0", "HC1"] + ["HC3"] * (target != "label")
+    for cov in [None] if model.alpha else kinds:
         close(weighted.summary(cov).coefficients, repeated.summary(cov).coefficients, 1e-6)
     if not model.alpha:
         close(weighted.summary().bic, repeated.summary().bic)

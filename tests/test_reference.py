@@ -49,9 +49,9 @@ def test_glm_matches_r(expected):
     close(found.estimate, list(expected["coef"].values()), TOLERANCE)
     close(found.std_error, list(expected["se"]["classical"].values()), TOLERANCE)
     close(found.p_value, list(expected["p_value"].values()), 1e-5, atol=1e-300)
-    if "HC0" in expected["se"]:
-        robust = model.summary(cov="HC0").coefficients.drop(expected["aliased"])
-        close(robust.std_error, list(expected["se"]["HC0"].values()), TOLERANCE)
+    for cov in expected["se"].keys() & {"HC0", "HC1", "HC3"}:
+        robust = model.summary(cov=cov).coefficients.drop(expected["aliased"])
+        close(robust.std_error, list(expected["se"][cov].values()), TOLERANCE)
     close(fitted, expected["fitted"], TOLERANCE)
     check_measures(summary, expected)
 

@@ -14,7 +14,7 @@ from surefit.errors import DataError, SurefitError
 FRAME = mixed_frame()
 
 
-@pytest.mark.parametrize("cov", ["classical", "HC0"])
+@pytest.mark.parametrize("cov", ["classical", "HC0", "HC3"])
 def test_several_targets_are_separate_regressions(cov):
     frame = FRAME.assign(amount=FRAME.amount * 1e9)
     joint = sf.LinearRegression(formula="normal + amount ~ x + g", weights="w").fit(frame)
@@ -34,6 +34,20 @@ def test_intervals_and_ratios_match_statsmodels():
     assert logistic.ratio_name == "odds ratio"
     close(logistic.ratios, np.exp(np.c_[expected.params, expected.conf_int()]), 1e-7)
     close(logistic.r_squared, expected.prsquared, 1e-7)
+
+
+def test_hc2_matches_statsmodels():
+    expected = sm.WLS(FRAME.normal, sm.add_constant(FRAME[["x", "z"]]), FRAME.w).fit(cov_type="HC2")
+    found = sf.LinearRegression(formula="normal ~ x + z", weights="w").fit(FRAME).summary("HC2")
+    close(found.coefficients.std_error, expected.bse)
+
+
+def test_leverage_corrections_with_no_answer():
+    lone = FRAME.assign(g=FRAME.g.where(FRAME.index > 0, "yew"))
+    with pytest.raises(DataError, match="1 row would be fitted exactly"):
+        sf.LinearRegression(formula="normal ~ g").fit(lone).summary("HC3")
+    with pytest.raises(SurefitError, match="HC1"):
+        sf.LogisticRegression(formula="label ~ x").fit(FRAME).summary("HC3")
 
 
 def test_multinomial_sandwich_matches_statsmodels():

@@ -133,7 +133,9 @@ def fit(
         str, typer.Option(help="precision, frequency or sampling.")
     ] = "precision",
     alpha: Annotated[float, typer.Option(help="Ridge penalty.")] = 0.0,
-    cov: Annotated[str | None, typer.Option(help="Standard errors: classical or HC0.")] = None,
+    cov: Annotated[
+        str | None, typer.Option(help="Standard errors: classical, or HC0 to HC3.")
+    ] = None,
     missing: Annotated[str, typer.Option(help="Null numbers: error, drop or impute.")] = "error",
     unseen: Annotated[str, typer.Option(help="New levels at prediction: mean or error.")] = "mean",
     categorical: Annotated[

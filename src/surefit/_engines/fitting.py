@@ -12,7 +12,7 @@ from surefit._design.design import Design
 from surefit._design.scaling import Scaling
 from surefit._engines.basis import Basis, find_basis
 from surefit._engines.boundary import follow_barrier, reachable_edges, touches_edge
-from surefit._engines.covariance import inverse_root, sandwich
+from surefit._engines.covariance import Sandwich, inverse_root, sandwich
 from surefit._engines.losses import FamilyLoss, Loss
 from surefit._engines.newton import Solution
 from surefit._engines.objective import Factored, Objective, Point, Ridge
@@ -49,7 +49,7 @@ Kind = Literal["regular", "penalised", "minimum_norm", "boundary"]
 class Request:
     alpha: float = 0.0
     standardised: Mask | None = None  # the columns that the penalty or the norm sees scaled
-    sandwich: bool = False
+    sandwich: Sandwich | None = None
     repeats: Floats | None = None  # frequency weights
     estimate_theta: bool = False
     max_iter: int = 100
@@ -128,7 +128,7 @@ def _spreads(design: Design, scaling: Scaling, loss: Loss, request: Request) -> 
 def _fit_in_row_space(design: Design, scaling: Scaling, loss: Loss, request: Request) -> Fit:
     space = row_space(design, scaling, _spreads(design, scaling, loss, request))
     reduced = Design.of_matrix(space.coordinates, design.has_intercept)
-    plain = dataclasses.replace(request, sandwich=False, standardised=None)
+    plain = dataclasses.replace(request, sandwich=None, standardised=None)
     fit = _Fitter(reduced, reduced.normalise(), loss, plain).run()
     coef, separated = space.lift(fit.coef), fit.separated_rows is not None
     standing = np.full(coef.shape, Standing.SEPARATED if separated else Standing.ESTIMATED, np.int8)
@@ -306,7 +306,7 @@ class _Fitter:
         assert isinstance(curvature, Factored)
         if not objective.design.n_columns:
             return None
-        if self._request.sandwich:
+        if kind := self._request.sandwich:
             repeats = self._request.repeats
-            return sandwich(objective, solution.coef, curvature.root, self._to_user, repeats)
+            return sandwich(objective, solution.coef, curvature.root, self._to_user, kind, repeats)
         return inverse_root(objective, curvature.root, self._to_user)[None]

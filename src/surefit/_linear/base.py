@@ -2,7 +2,7 @@
 
 import math
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 from sklearn.base import clone
@@ -19,6 +19,7 @@ from surefit._linear.responses import Problem, exposure_is_offset, with_log_expo
 from surefit._linear.results import (
     Certificate,
     Covariance,
+    CovarianceType,
     LinearFit,
 )
 from surefit._linear.summary import Summary, reason_for_no_errors
@@ -29,7 +30,7 @@ from surefit._types import Array, Floats
 from surefit.errors import BoundaryWarning, DataError, SurefitError
 from surefit.families import FAMILIES
 
-_COVARIANCES = ("classical", "HC0")
+_COVARIANCES = get_args(CovarianceType)
 
 PARAMETERS = """alpha : float, default=0
         Ridge penalty: the fit minimises mean loss + `alpha / 2 * |w|^2` on the scaled columns.
@@ -41,7 +42,7 @@ PARAMETERS = """alpha : float, default=0
         Columns that identify and order rows. They are never implicit features.
     weight_type : {"precision", "frequency", "sampling"}, default="precision"
         What weights mean for inference. Sampling weights imply sandwich errors.
-    cov : {"classical", "HC0"}, optional
+    cov : {"classical", "HC0", "HC1", "HC2", "HC3"}, optional
         The covariance that is computed during the fit, and saved with the model.
     missing : {"error", "impute", "drop"}, default="error"
         What to do about null numbers. "drop" also drops null categories and responses.
@@ -194,7 +195,8 @@ class LinearModel(Estimator):
                 f"Frequency weights count rows, but these have {found}. Use weight_type="
                 "'precision' or 'sampling'."
             )
-        sandwich = self.cov == "HC0" or self.weight_type == "sampling"
+        cov = self.cov or ("HC0" if self.weight_type == "sampling" else "classical")
+        sandwich: Any = None if cov == "classical" else cov
         return Request(
             float(self.alpha),
             standardised,
@@ -244,7 +246,7 @@ class LinearModel(Estimator):
 
         Parameters
         ----------
-        cov : {"classical", "HC0"}, optional
+        cov : {"classical", "HC0", "HC1", "HC2", "HC3"}, optional
             By default, the one that was computed during the fit. Another needs the training data,
             unchanged.
         level : float, default=0.95

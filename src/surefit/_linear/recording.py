@@ -24,7 +24,7 @@ def record_fit(
     """`is_survey`: the weights are sampling weights, under which there is no likelihood."""
     family = problem.family
     if isinstance(fit.loss, SquaredLoss):
-        _restore_target_units(fit, fit.loss, request.sandwich)
+        _restore_target_units(fit, fit.loss, bool(request.sandwich))
     elif isinstance(fit.loss, FamilyLoss):
         family = fit.loss.family
     else:
@@ -34,7 +34,7 @@ def record_fit(
         statistics.log_likelihood, statistics.theta_error = None, math.nan
     covariance = None
     if fit.covariance is not None:
-        covariance = Covariance("HC0" if request.sandwich else "classical", fit.covariance)
+        covariance = Covariance(request.sandwich or "classical", fit.covariance)
     return LinearFit(
         training.inputs,
         encoder,

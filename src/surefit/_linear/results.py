@@ -6,6 +6,7 @@ import numpy as np
 
 from surefit._base.estimator import Inputs
 from surefit._data.categories import Level
+from surefit._engines.covariance import Sandwich
 from surefit._engines.fitting import Kind, Standing
 from surefit._formula.encoder import Encoder
 from surefit._formula.variables import variable
@@ -13,7 +14,7 @@ from surefit._saved import record
 from surefit._types import Array, Floats
 from surefit.families import LINKS, Link
 
-CovarianceType = Literal["classical", "HC0"]
+CovarianceType = Literal["classical", Sandwich]
 
 
 @record
