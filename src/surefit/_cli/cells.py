@@ -158,17 +158,7 @@ class _Cells:
     def _numbers(self, conventions: Conventions, likely_mark: str | None) -> Any:
         mark = conventions.decimal or (min(self.marks) if len(self.marks) == 1 else likely_mark)
         if conventions.decimal is None and self.has_two_readings:
-            # Where commas separate fields, a comma elsewhere is weak evidence against a point.
-            is_contested = mark == "," == conventions.separator
-            if is_contested or mark is None:
-                points = is_contested or conventions.separator == ";"
-                doubtful = _matches(
-                    self.cells, "[.]" if is_contested else "[.,]" if points else ","
-                )
-                if _any(doubtful):
-                    raise self._fault(
-                        doubtful, "it has two readings. Pass --decimal . or --decimal ,"
-                    )
+            self._refuse_doubt(mark, conventions.separator)
         mark = mark or "."
         if mark not in self.marks:
             others = pc.invert(_matches(self.cells, _number_pattern(mark)))
@@ -177,6 +167,16 @@ class _Cells:
             return self._plain
         ungrouped = pc.replace_substring_regex(self.cells, f"[{_group_marks(mark)}]", "")
         return self._cast(pc.replace_substring(ungrouped, ",", "."))
+
+    def _refuse_doubt(self, mark: str | None, separator: str) -> None:
+        if mark is None:
+            pattern = "[.,]" if separator == ";" else ","
+        elif mark == separator:  # a comma in other columns is then weak evidence against a point
+            pattern = "[.]"
+        else:
+            return
+        if _any(doubtful := _matches(self.cells, pattern)):
+            raise self._fault(doubtful, "it has two readings. Pass --decimal . or --decimal ,")
 
     def _are_codes(self) -> bool:
         padded = pc.and_(

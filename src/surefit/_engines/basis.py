@@ -80,11 +80,12 @@ class _Conditioner:
         scaling: Scaling,
         weight: Floats | None,
         strength: Floats | None,
-        kept: Mask,
+        earlier: Basis | None,
     ) -> None:
-        self.judges_aliasing = True
+        self._threshold = _ALIASED if earlier is None else 0.0
         self._design, self._weight, self._strength = design, weight, strength
         width = design.n_columns
+        kept = np.ones(width, bool) if earlier is None else earlier.kept
         self.basis = Basis(kept.copy(), np.empty(0, np.intp), np.empty((0, width)))
         self.gram = self._measure()
         # Rounding is relative to the values as given, which centring has made look smaller.
@@ -105,9 +106,7 @@ class _Conditioner:
         self.gram = self.gram[np.ix_(~columns, ~columns)] if columns.any() else self.gram
 
     def _noise(self, recipes: Floats) -> Floats:
-        return np.asarray(
-            _ALIASED * self.judges_aliasing * np.sum(np.abs(recipes) * self._sizes, axis=1)
-        )
+        return np.asarray(self._threshold * np.sum(np.abs(recipes) * self._sizes, axis=1))
 
     def improve(self, limit: float) -> bool:
         """Replace each column whose amplification passes `limit`. False if that settles it."""
@@ -184,9 +183,7 @@ def find_basis(
 
     It has the columns of an `earlier` one, whose verdict on aliasing stands.
     """
-    kept = np.ones(design.n_columns, bool) if earlier is None else earlier.kept
-    conditioner = _Conditioner(design, scaling, weight, strength, kept)
-    conditioner.judges_aliasing = earlier is None
+    conditioner = _Conditioner(design, scaling, weight, strength, earlier)
     for _ in range(_MOST_ROUNDS):
         if not conditioner.improve(limit):
             break

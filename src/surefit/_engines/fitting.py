@@ -80,8 +80,7 @@ def is_solvable(design: Design, loss: Loss, request: Request) -> bool:
     """Whether the problem is within the size limits."""
     if request.alpha:
         return True
-    coupled = loss.n_outputs if loss.n_grams > 1 else 1
-    order = min(design.n_rows, design.n_columns) * coupled
+    order = min(design.n_rows, design.n_columns) * loss.n_coupled
     wide_cells = design.n_rows * design.n_columns * (design.n_rows < design.n_columns)
     return order <= MOST_COEFFICIENTS and wide_cells <= MOST_WIDE_CELLS
 
@@ -169,7 +168,7 @@ class _Fitter:
         objective.ridge = Ridge(
             strength, loss.n_classes if isinstance(loss, SoftmaxLoss) else math.inf
         )
-        order = design.n_columns * (loss.n_outputs if loss.n_grams > 1 else 1)
+        order = design.n_columns * loss.n_coupled
         # Conjugate gradients take some hundreds of passes in all; Newton's method a few Hessians.
         costly = objective.curvature_cost() > (300 if loss.is_quadratic else 100)
         objective.implicit = order > MOST_COEFFICIENTS or (order > _LEAST_IMPLICIT_ORDER and costly)

@@ -50,6 +50,11 @@ class Loss:
         return 1
 
     @property
+    def n_coupled(self) -> int:
+        """How many outputs one Hessian must cover together."""
+        return self.n_outputs if self.n_grams > 1 else 1
+
+    @property
     def is_canonical(self) -> bool:
         """Whether observed and expected information are the same."""
         return True

@@ -144,7 +144,7 @@ class Objective:
     def curvature_cost(self) -> float:
         """The cost of a pass that factorises the Hessian, in passes that do not."""
         design, loss = self.design, self.loss
-        order = design.n_columns * (loss.n_outputs if loss.n_grams > 1 else 1)
+        order = design.n_columns * loss.n_coupled
         factorising = order**3 / 10 * self.stride / design.n_rows
         whole = design.row_work(loss.n_outputs, loss.n_grams) + factorising
         return whole / design.row_work(loss.n_outputs, 0)

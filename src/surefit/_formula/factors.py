@@ -101,14 +101,13 @@ def evaluate(name: Name, table: Table) -> Column:
     if name.is_column:
         return table.columns[name.label]
     parsed = variable(*name)
-    if parsed.wrapper == "C" and table.unimputed is not None:
-        table = Table.of_columns(table.n_rows, table.unimputed, table.origin)
-    column = parsed.evaluate(table.columns)
+    columns = (table.unimputed if parsed.wrapper == "C" else None) or table.columns
+    column = parsed.evaluate(columns)
     if not isinstance(column.values, Categories) and not np.isfinite(column.values).all():
         undefined = ~np.isfinite(column.values)
         if parsed.wrapper == "C":  # a null category is a level
             for source in parsed.columns:
-                undefined &= ~table.columns[source].nulls()
+                undefined &= ~columns[source].nulls()
         if undefined.any():
             found = table.locate(undefined, "undefined value", str(column.values[undefined][0]))
             raise DataError(
