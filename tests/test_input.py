@@ -289,3 +289,14 @@ def test_text_in_a_condition_never_matches_numbers():
     model = sf.LinearRegression(formula="I(k == '2')").fit({"k": ["1", "2", "1"]}, [1, 5, 1])
     with pytest.raises(SurefitError, match="with numbers"):
         model.predict({"k": [2]})
+
+
+def test_ranks_stand_in_only_for_a_classifiers_labels():
+    with pytest.raises(DataError, match="differs"):
+        sf.GLM("poisson", formula="w ~ x").fit(FRAME, FRAME.w.astype(int) - 1)
+    frame = FRAME.assign(k=FRAME.binary + 1)
+    on_labels = sf.LogisticRegression(formula="k ~ x").fit(frame)
+    with pytest.raises(DataError, match="differs"):
+        on_labels.score(frame, frame.binary)
+    on_ranks = sf.LogisticRegression(formula="k ~ x").fit(frame, frame.binary)
+    assert on_ranks.score(frame, frame.binary) == on_labels.score(frame)

@@ -293,3 +293,9 @@ def test_many_rare_levels_separate_at_once():
     residuals = (ames.Sale_Price > 200000) - model.predict_proba(ames)[:, 1]
     close(residuals.groupby(ames.Neighborhood).sum(), 0, atol=1e-6)
     assert model.summary().coefficients.std_error.notna().sum() > 100
+
+
+def test_size_limit_counts_the_empty_cells_of_a_multinomial_table():
+    rows = np.arange(300)
+    with pytest.raises(DataError, match="past the limit"):
+        sf.LogisticRegression(formula="C(a) * C(b)").fit({"a": rows % 50, "b": rows // 6}, rows % 7)

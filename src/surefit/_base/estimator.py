@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
 from surefit._base.model_file import save_model
@@ -210,7 +210,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             if has_formula
             else source.read(names)
         )
-        responses, response_names = read_responses(source, formula.responses, given.y, has_formula)
+        responses, response_names = read_responses(
+            source, formula.responses, given.y, has_formula, isinstance(self, ClassifierMixin)
+        )
         roles = Roles(formula.responses, self.weights, self.offset, self.exposure)
         drop = self.missing == "drop"
         sample = read_sample(source, table, responses, roles, given, drop)
@@ -234,6 +236,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             sample.fingerprint(),
         )
         return Training(inputs, sample, terms, formula.intercept, response_names)
+
+    def _classes_are_ranks(self) -> bool:
+        return False
 
     def _target_names(self) -> tuple[str, ...]:
         return ()
@@ -303,7 +308,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             names = (Name(given.y, True),)
         if given.y is None and not (names and all(c in source for c in columns_of(names))):
             raise self._no_response()
-        responses, labels = read_responses(source, names, given.y, inputs.has_formula)
+        responses, labels = read_responses(
+            source, names, given.y, inputs.has_formula, self._classes_are_ranks()
+        )
         if labels and len(labels) > 1 and sorted(labels) == sorted(order := self._target_names()):
             responses = [responses[labels.index(name)] for name in order]
         return read_sample(source, table, responses, inputs.roles, given, inputs.drops_nulls)

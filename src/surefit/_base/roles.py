@@ -109,14 +109,15 @@ def _evaluate_response(source: Source, name: Name) -> Vector:
 
 
 def read_responses(
-    source: Source, names: tuple[Name, ...], y: Any, must_agree: bool
+    source: Source, names: tuple[Name, ...], y: Any, must_agree: bool, may_be_ranks: bool
 ) -> tuple[list[Vector], tuple[str, ...] | None]:
     """The responses, and their names if there can be several."""
     if y is not None and not isinstance(y, str):
         given, given_names = _given_vectors(y, "y", source.n_rows)
         if names and must_agree and all(column in source for column in columns_of(names)):
             own = [_evaluate_response(source, name).column for name in names]
-            if len(own) != len(given) or not all(map(_is_response, own, (v.column for v in given))):
+            agrees = _same_or_ranks if may_be_ranks else same_values
+            if len(own) != len(given) or not all(map(agrees, own, (v.column for v in given))):
                 raise DataError(
                     f"y differs from the formula's response, {' + '.join(n.label for n in names)}. "
                     "Leave y out: the formula supplies it."
@@ -126,7 +127,7 @@ def read_responses(
     return [_evaluate_response(source, name) for name in names], labels
 
 
-def _is_response(own: Column, given: Column) -> bool:
+def _same_or_ranks(own: Column, given: Column) -> bool:
     """scikit-learn's ensembles and `cross_val_predict` replace labels by their sorted ranks."""
     if same_values(own, given):
         return True

@@ -80,14 +80,15 @@ def is_solvable(design: Design, loss: Loss, request: Request) -> bool:
     """Whether the problem is within the size limits."""
     if request.alpha:
         return True
-    order = min(design.n_rows, design.n_columns) * loss.n_coupled
-    wide_cells = design.n_rows * design.n_columns * (design.n_rows < design.n_columns)
-    return order <= MOST_COEFFICIENTS and wide_cells <= MOST_WIDE_CELLS
+    if not _suits_row_space(design, request):
+        return design.n_columns * loss.n_coupled <= MOST_COEFFICIENTS
+    cells = design.n_rows * design.n_columns
+    return design.n_rows * loss.n_coupled <= MOST_COEFFICIENTS and cells <= MOST_WIDE_CELLS
 
 
 def fit_linear(design: Design, loss: Loss, request: Request) -> Fit:
     scaling = design.normalise()
-    if design.n_rows < design.n_columns and _suits_row_space(design, request):
+    if _suits_row_space(design, request):
         return _fit_in_row_space(design, scaling, loss, request)
     fitter = _Fitter(design, scaling, loss, request)
     rank = fitter.objective.design.n_columns
@@ -105,6 +106,8 @@ def _is_table_of_factors(design: Design) -> bool:
 
 
 def _suits_row_space(design: Design, request: Request) -> bool:
+    if design.n_rows >= design.n_columns:
+        return False
     if not request.alpha:
         return not _is_table_of_factors(design) or design.n_columns > _MOST_TABLE_CELLS
     # For ridge, the other way is some hundreds of passes of conjugate gradients.

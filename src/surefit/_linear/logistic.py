@@ -58,6 +58,10 @@ class LogisticRegression(ClassifierMixin, LinearModel):  # type: ignore[misc]
         if len(self.classes_) < 2:
             raise ValueError("it is a classifier without classes")
 
+    def _classes_are_ranks(self) -> bool:
+        classes = self._fitted.response.classes
+        return classes == tuple(range(len(classes)))
+
     def _problem(self, training: Training) -> Problem:
         sample, response = training.sample, only_response(training, "LogisticRegression")
         (codes, classes), dtype = class_labels(response, *sample.scan.found[:2, 0].tolist())
