@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from surefit import errors as errors
     from surefit import families as families
+    from surefit import plot as plot
     from surefit._base.model_file import load as load
     from surefit._examples import load_example as load_example
     from surefit._linear.glm import GLM as GLM
@@ -25,7 +26,7 @@ _HOMES = {
     "load": "surefit._base.model_file",
     "load_example": "surefit._examples",
 }
-_SUBMODULES = ("errors", "families")
+_SUBMODULES = ("errors", "families", "plot")
 
 __all__ = ["GLM", "LinearRegression", "LogisticRegression", "load", "load_example"]
 

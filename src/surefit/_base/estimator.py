@@ -19,6 +19,7 @@ from surefit._base.roles import (
     require_same_index,
 )
 from surefit._base.sample import Sample, read_sample
+from surefit._data.columns import Column
 from surefit._data.profile import Profile
 from surefit._data.scan import CHECKSUM, CHECKSUM_WEIGHT
 from surefit._data.schema import Imputation, Schema
@@ -65,6 +66,12 @@ class Training:
     terms: tuple[tuple[Name, ...], ...] | None  # None without a formula
     intercept: bool
     response_names: tuple[str, ...] | None  # if the response came as a table
+    source: Source
+
+    def column(self, name: str) -> Column:
+        """Any column of the user's table, in the sample's rows."""
+        column, rows = self.source.column(name), self.sample.table.origin
+        return column if rows is None else column.take(rows)
 
 
 @dataclass(slots=True)
@@ -102,6 +109,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     _fitted: Any
     _fitted_type: type
     _training_arguments: Arguments | None = None
+    _missing_choices: tuple[str, ...] = ("error", "impute", "drop")
+    _unseen_choices: tuple[str, ...] = ("mean", "error")
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in self.__dict__
@@ -197,8 +206,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return formula, True
 
     def _read_training(self, given: Arguments) -> Training:
-        require_choice("missing", self.missing, ("error", "impute", "drop"))
-        require_choice("unseen", self.unseen, ("mean", "error"))
+        require_choice("missing", self.missing, self._missing_choices)
+        require_choice("unseen", self.unseen, self._unseen_choices)
         source = open_table(given.X)
         require_same_index(source, given)
         formula, has_formula = self._resolve_formula(source, given)
@@ -235,7 +244,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             profile,
             sample.fingerprint(),
         )
-        return Training(inputs, sample, terms, formula.intercept, response_names)
+        return Training(inputs, sample, terms, formula.intercept, response_names, source)
 
     def _classes_are_ranks(self) -> bool:
         return False

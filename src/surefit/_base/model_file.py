@@ -21,7 +21,7 @@ FORMAT_VERSION = 1
 
 _MANIFEST = "model.json"
 _MOST_MANIFEST_BYTES = 256 * 2**20
-_ESTIMATORS = ("GLM", "LinearRegression", "LogisticRegression")
+_ESTIMATORS = frozenset(name for name in surefit.__all__ if name[0].isupper())
 _DAMAGE = (
     ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError, RecursionError,
     EOFError, NotImplementedError, RuntimeError, zipfile.BadZipFile, zlib.error,
@@ -88,7 +88,7 @@ def _read_model(archive: zipfile.ZipFile, path: str, file_size: int) -> Any:
         manifest = json.loads(member.read(_MOST_MANIFEST_BYTES))
     if manifest["format"] != "surefit" or not manifest["version"] >= 1:
         raise ValueError("it has no surefit header")
-    if manifest["version"] > FORMAT_VERSION or manifest["estimator"] not in _ESTIMATORS:
+    if manifest["version"] > FORMAT_VERSION or str(manifest["estimator"]) not in _ESTIMATORS:
         raise ModelFileError(
             f"{path} holds a {manifest['estimator']!r:.40} in format {manifest['version']}, "
             f"which surefit {surefit.__version__} cannot read. Upgrade surefit."

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from surefit._data.categories import Categories, Level, code_type
+from surefit._data.categories import Categories, Level
 from surefit._data.columns import Column, as_categories
+from surefit._data.recoding import Fate, recode
 from surefit._data.table import Table
 from surefit._design.design import Factor
 from surefit._formula.bases import (
@@ -17,10 +18,12 @@ from surefit._formula.bases import (
 )
 from surefit._formula.parsing import Name
 from surefit._formula.variables import variable
-from surefit._runtime.messages import counted, listed, warn
+from surefit._runtime.messages import listed
 from surefit._saved import record
 from surefit._types import Array, Floats
-from surefit.errors import DataError, FormulaError, UnseenLevelWarning
+from surefit.errors import DataError, FormulaError
+
+_AS_AVERAGE = Fate("mean", "the average level")
 
 
 @record
@@ -63,41 +66,12 @@ class CategoricalVariable:
 
     def encode(self, column: Categories, refuse_unseen: bool) -> Factor:
         """Training codes. Unseen levels, if there are any, share one more code."""
-        size = len(self.levels)
-        if column.levels == self.levels:
-            return Factor(column.codes, size)
-        known = {level: code for code, level in enumerate(self.levels)}
-        new_codes = np.array(
-            [known.get(level, size) for level in column.levels], code_type(size + 1)
-        )
-        codes = new_codes[column.codes]
-        unseen = [level for level in column.levels if level not in known]
-        if unseen:
-            self._report_unseen(unseen, int(np.count_nonzero(codes == size)), refuse_unseen)
-        return Factor(codes, size + bool(unseen))
-
-    def _report_unseen(self, unseen: list[Level], n_rows: int, refuse: bool) -> None:
-        were_text, are_text = _text_kinds(self.levels), _text_kinds(unseen)
-        if were_text and are_text and were_text.isdisjoint(are_text):
-            raise DataError(
-                f"{self.label!r} had levels such as {self.levels[0]!r} in training, but now has "
-                f"{unseen[0]!r}. Text and numbers never match: convert the column."
-            )
-        found = (
-            f"{self.label!r} has {counted(len(unseen), 'level')} not seen in training, in "
-            f"{counted(n_rows, 'row')}: {listed(unseen)}."
-        )
-        if refuse:
-            raise DataError(f"{found} Recode them, or pass unseen='mean' to use the average level.")
-        warn(f"{found} They are scored as the average level.", UnseenLevelWarning)
-
-
-def _text_kinds(levels: Any) -> set[bool]:
-    return {isinstance(level, str) for level in levels if level is not None}
+        codes, has_unseen = recode(self.label, self.levels, column, _AS_AVERAGE, refuse_unseen)
+        return Factor(codes, len(self.levels) + has_unseen)
 
 
 def evaluate(name: Name, table: Table) -> Column:
-    """A variable's values before any basis. A computed value must be finite."""
+    """A variable's values before any basis. A computed value must be finite, unless from a null."""
     if name.is_column:
         return table.columns[name.label]
     parsed = variable(*name)
@@ -105,8 +79,8 @@ def evaluate(name: Name, table: Table) -> Column:
     column = parsed.evaluate(columns)
     if not isinstance(column.values, Categories) and not np.isfinite(column.values).all():
         undefined = ~np.isfinite(column.values)
-        if parsed.wrapper == "C":  # a null category is a level
-            for source in parsed.columns:
+        for source in parsed.columns:
+            if parsed.wrapper == "C" or columns[source].kind != "category":
                 undefined &= ~columns[source].nulls()
         if undefined.any():
             found = table.locate(undefined, "undefined value", str(column.values[undefined][0]))

@@ -19,7 +19,11 @@ class Variable(NamedTuple):
     evaluate: Callable[[Columns], Column]
     wrapper: str | None
     options: dict[str, Any]
-    is_factor_of_column: bool = False  # C(g), rather than C() of an expression
+    is_of_column: bool = False  # such as C(g), rather than C() of an expression
+
+    @property
+    def is_factor_of_column(self) -> bool:
+        return self.wrapper == "C" and self.is_of_column
 
 
 @functools.lru_cache(maxsize=4096)
@@ -34,8 +38,7 @@ def variable(label: str, is_column: bool) -> Variable:
         node = node.args[0]
     expression = Expression(syntax, node)
     columns = tuple(dict.fromkeys(expression.columns))
-    is_factor_of_column = wrapper == "C" and syntax.name(node) is not None
-    return Variable(columns, expression, wrapper, options, is_factor_of_column)
+    return Variable(columns, expression, wrapper, options, syntax.name(node) is not None)
 
 
 def _options(syntax: Syntax, call: ast.Call, allowed: tuple[str, ...]) -> dict[str, Any]:

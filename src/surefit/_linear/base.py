@@ -7,7 +7,9 @@ from typing import Any, Self, get_args
 import numpy as np
 from sklearn.base import clone
 
+from surefit._base.docstrings import documenting
 from surefit._base.estimator import Estimator, NewRows, Training
+from surefit._base.responses import Problem, exposure_is_offset, with_exposure, with_log_exposure
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
 from surefit._data.table import Table
@@ -15,7 +17,6 @@ from surefit._engines.fitting import Request, fit_linear, is_solvable
 from surefit._formula.encoder import Encoder, learn_encoder
 from surefit._linear.cautions import cautions, too_large
 from surefit._linear.recording import record_fit
-from surefit._linear.responses import Problem, exposure_is_offset, with_log_exposure
 from surefit._linear.results import (
     Certificate,
     Covariance,
@@ -57,13 +58,7 @@ PARAMETERS = """alpha : float, default=0
         Threads; all cores by default. The result does not depend on it."""
 
 
-def document_parameters(cls: type) -> Any:
-    """Fill the shared parameters into an estimator's docstring."""
-    cls.__doc__ = cls.__doc__ and cls.__doc__.replace(
-        "{parameters}",
-        PARAMETERS if "\n    Parameters" in cls.__doc__ else PARAMETERS.replace("\n    ", "\n"),
-    )
-    return cls
+document_parameters = documenting(PARAMETERS)
 
 
 class LinearModel(Estimator):
@@ -223,11 +218,7 @@ class LinearModel(Estimator):
         link = self._fitted.response.link_function
         means = link.inverse(self._predictors(rows.table, rows.offset, rows.exposure))
         self._report_impossible_means(means)
-        if rows.exposure is None:
-            return means
-        if exposure_is_offset(link):
-            return np.where(rows.exposure > 0, means, 0.0) if link.name == "cloglog" else means
-        return means * rows.exposure
+        return with_exposure(link, means, rows.exposure)
 
     def _report_impossible_means(self, means: Floats) -> None:
         response = self._fitted.response

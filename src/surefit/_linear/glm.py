@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 from surefit._base.estimator import Training
-from surefit._base.sample import Sample
-from surefit._data.categories import Categories, Level, categories_from_codes
-from surefit._linear.base import document_parameters
-from surefit._linear.regressor import LinearRegressor
-from surefit._linear.responses import (
+from surefit._base.responses import (
     Problem,
     family_problem,
     numeric_response,
     only_response,
     require_support,
 )
+from surefit._base.sample import Sample
+from surefit._data.categories import Categories, Level, categories_from_codes
+from surefit._linear.base import document_parameters
+from surefit._linear.regressor import LinearRegressor
 from surefit._runtime.messages import listed
 from surefit._types import Floats
 from surefit.errors import DataError, SurefitError

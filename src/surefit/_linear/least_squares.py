@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from surefit._base.estimator import Training
+from surefit._base.responses import Problem, family_problem, numeric_response
 from surefit._base.sample import Sample
 from surefit._linear.base import document_parameters
 from surefit._linear.regressor import LinearRegressor
-from surefit._linear.responses import Problem, family_problem, numeric_response
 from surefit._types import Floats
 from surefit.errors import DataError
 from surefit.families import FAMILIES, Family

@@ -7,15 +7,14 @@ import scipy.special
 from sklearn.base import ClassifierMixin
 
 from surefit._base.estimator import NewRows, Training
+from surefit._base.responses import Problem, family_problem, read_classes
 from surefit._base.roles import Arguments
-from surefit._data.columns import as_categories
+from surefit._base.scores import accuracy
 from surefit._engines.softmax import SoftmaxLoss
 from surefit._linear.base import LinearModel, document_parameters
-from surefit._linear.responses import Problem, class_labels, family_problem, only_response
-from surefit._runtime.messages import listed
 from surefit._runtime.threads import Jobs
 from surefit._types import Array, Floats, Integers
-from surefit.errors import DataError, SurefitError
+from surefit.errors import SurefitError
 from surefit.families import FAMILIES
 
 
@@ -63,11 +62,8 @@ class LogisticRegression(ClassifierMixin, LinearModel):  # type: ignore[misc]
         return classes == tuple(range(len(classes)))
 
     def _problem(self, training: Training) -> Problem:
-        sample, response = training.sample, only_response(training, "LogisticRegression")
-        (codes, classes), dtype = class_labels(response, *sample.scan.found[:2, 0].tolist())
-        if len(classes) < 2:
-            among = "" if sample.weight is None else " among the rows of positive weight"
-            raise DataError(f"{response.label} has only one class{among}, {classes[0]!r}.")
+        sample = training.sample
+        (codes, classes), dtype = read_classes(training, "LogisticRegression")
         y = codes.astype(np.float64)[None]
         if len(classes) == 2:
             problem = family_problem(sample, FAMILIES["binomial"], y, training.intercept)
@@ -114,14 +110,7 @@ class LogisticRegression(ClassifierMixin, LinearModel):  # type: ignore[misc]
         with Jobs(self.n_jobs):
             sample = self._read_scored_rows(Arguments(X, y, sample_weight, offset=offset))
             predicted = _best_class(self._predictors(sample.table, sample.offset, None))
-        if len(sample.responses) != 1:
-            raise DataError(f"y has {len(sample.responses)} columns, but the model predicts 1.")
-        codes, labels = as_categories(sample.responses[0].column)
-        known = {label: code for code, label in enumerate(self._fitted.response.classes)}
-        if {isinstance(v, str) for v in labels}.isdisjoint(isinstance(v, str) for v in known):
-            raise DataError(f"y holds {listed(labels, 3)}, but the classes are {listed(known, 3)}.")
-        actual = np.array([known.get(label, -1) for label in labels])[codes]
-        return float(np.average(actual == predicted, weights=sample.weight))
+        return accuracy(sample, self._fitted.response.classes, predicted)
 
 
 def _best_class(eta: Floats) -> Integers:

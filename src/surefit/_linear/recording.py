@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from surefit._base.estimator import Training
+from surefit._base.responses import Problem
 from surefit._engines.fitting import Fit, Request
 from surefit._engines.losses import FamilyLoss, SquaredLoss
 from surefit._formula.encoder import Encoder
-from surefit._linear.responses import Problem
 from surefit._linear.results import Certificate, Covariance, LinearFit, Response, Statistics
 from surefit.families import LINKS, Family
 

@@ -7,15 +7,12 @@ from sklearn.base import RegressorMixin
 
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
-from surefit._engines.losses import SquaredLoss
-from surefit._engines.starting import null_point
+from surefit._base.scores import share_explained
 from surefit._linear.base import LinearModel
-from surefit._linear.responses import family_problem
 from surefit._runtime.threads import Jobs
 from surefit._types import Floats
 from surefit.errors import DataError
 from surefit.families import Family
-from surefit.families._links import plain_mean
 
 
 class LinearRegressor(RegressorMixin, LinearModel):  # type: ignore[misc]
@@ -65,20 +62,7 @@ class LinearRegressor(RegressorMixin, LinearModel):  # type: ignore[misc]
                     f"y has {len(observed)} columns, but the model predicts {len(means)}."
                 )
             shares = [
-                _share_explained(sample, family, target, mean)
+                share_explained(sample, family, target, mean)
                 for target, mean in zip(observed, means, strict=True)
             ]
         return float(np.mean(shares))
-
-
-def _share_explained(sample: Sample, family: Family, y: Floats, mean: Floats) -> float:
-    with np.errstate(all="ignore"):
-        unit = family.deviance(np, y, plain_mean(np, mean, 1.0, 0.0), family.parameter)
-    deviance = float(np.sum(unit if sample.weight is None else unit * sample.weight))
-    if y.min() == y.max() and (y[0] in family.support or sample.exposure is sample.offset is None):
-        return float(deviance == 0)  # scikit-learn's convention when there is nothing to explain
-    loss = family_problem(sample, family, y[None], intercept=True).loss
-    null = loss.deviance(null_point(loss, len(y), intercept=True).totals)
-    if isinstance(loss, SquaredLoss):
-        null /= float(loss.factor[0]) ** 2
-    return 1 - deviance / null if null > 0 else float(deviance == 0)

@@ -2,8 +2,10 @@
 
 import difflib
 import inspect
+import math
 import warnings
 from collections.abc import Iterable, Sequence
+from numbers import Integral, Real
 
 from surefit.errors import SurefitError
 
@@ -42,3 +44,26 @@ def require_choice(parameter: str, value: object, choices: Sequence[object]) -> 
     if value not in choices:
         offered = listed((choice for choice in choices if choice is not None), 12)
         raise SurefitError(f"{parameter}={value!r} is not one of {offered}.")
+
+
+def require_count(parameter: str, value: object, least: int, most: float = math.inf) -> None:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
+        limits = f"{least:,} or more" if most == math.inf else f"from {least:,} to {most:,}"
+        raise SurefitError(f"{parameter}={value!r} must be a whole number, {limits}.")
+
+
+def require_number(
+    parameter: str, value: object, low: float, high: float = math.inf, ends: str = "[)"
+) -> None:
+    """`ends` says, as an interval's brackets do, whether `low` and `high` are allowed."""
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    above = low <= number if ends[0] == "[" else low < number
+    if not (above and (number <= high if ends[1] == "]" else number < high)):
+        limits = f"{'at least' if ends[0] == '[' else 'above'} {low:g}"
+        if high < math.inf:
+            limits += f" and {'at most' if ends[1] == ']' else 'below'} {high:g}"
+        raise SurefitError(f"{parameter}={value!r} must be a number, {limits}.")

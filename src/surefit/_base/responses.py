@@ -39,6 +39,15 @@ def with_log_exposure(offset: Floats | None, exposure: Floats) -> Floats:
     return log_exposure if offset is None else offset + log_exposure
 
 
+def with_exposure(link: Link, means: Floats, exposure: Floats | None) -> Floats:
+    """Means that include the exposure, given ones that do only if it is an offset."""
+    if exposure is None:
+        return means
+    if exposure_is_offset(link):
+        return np.where(exposure > 0, means, 0.0) if link.name == "cloglog" else means
+    return means * exposure
+
+
 def numeric_response(vector: Vector, advice: str) -> Floats:
     values = vector.column.values
     if isinstance(values, Categories):
@@ -50,7 +59,7 @@ def numeric_response(vector: Vector, advice: str) -> Floats:
     return np.ascontiguousarray(values, np.float64)
 
 
-def class_labels(vector: Vector, low: float, high: float) -> tuple[Categories, str]:
+def _class_labels(vector: Vector, low: float, high: float) -> tuple[Categories, str]:
     """The sorted classes of a response that lies between `low` and `high`, and their dtype."""
     values = vector.column.values
     if isinstance(values, Categories):
@@ -130,3 +139,13 @@ def only_response(training: Training, model: str) -> Vector:
         warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning)
         training.response_names = None
     return responses[0]
+
+
+def read_classes(training: Training, model: str) -> tuple[Categories, str]:
+    """The two or more sorted classes of a classifier's response, and their dtype."""
+    sample, response = training.sample, only_response(training, model)
+    classes, dtype = _class_labels(response, *sample.scan.found[:2, 0].tolist())
+    if len(classes.levels) < 2:
+        among = "" if sample.weight is None else " among the rows of positive weight"
+        raise DataError(f"{response.label} has only one class{among}, {classes.levels[0]!r}.")
+    return classes, dtype

@@ -1,0 +1,17 @@
+"""Parameters that several estimators share are described once."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+def documenting(parameters: str) -> Callable[[type], Any]:
+    """A class decorator that puts this text in place of `{parameters}` in the docstring."""
+
+    def document(cls: type) -> Any:
+        if cls.__doc__:
+            is_indented = "\n    Parameters" in cls.__doc__  # Python 3.13 strips the indent
+            text = parameters if is_indented else parameters.replace("\n    ", "\n")
+            cls.__doc__ = cls.__doc__.replace("{parameters}", text)
+        return cls
+
+    return document

@@ -1,0 +1,1 @@
+"""The one layout of trees, and what reads it."""

@@ -1,0 +1,119 @@
+"""The flat arrays that hold any number of trees, and the features that they split."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from surefit._data.numbers import Numbers
+from surefit._saved import record
+from surefit._types import Floats, Integers, Mask
+
+LEAF = -1  # in `feature`
+NUMERIC = -1  # in `level_start`
+
+
+class Features(NamedTuple):
+    """Rows as trees see them. A null number is NaN.
+
+    A categorical feature holds codes below its `n_levels`. In new rows, that code is a null.
+    """
+
+    numbers: Numbers  # no columns, if `sparse` holds them
+    sparse: Any  # canonical CSR, or None
+    n_levels: Integers  # int32, for each feature; 0 if it is numeric
+
+
+@record
+class Trees:
+    """A row's outputs are `baseline` plus, tree by tree, the `value` of the leaf that it reaches.
+
+    Each tree's nodes are adjacent, with the root first and each parent before its children.
+    """
+
+    # For each tree, in int32.
+    sizes: Integers  # its number of nodes
+    outputs: Integers  # the first output that its values add to
+    # For each node. Integers are int32.
+    feature: Integers
+    left: Integers  # the left child, counted from the root; the right child follows it
+    threshold: Floats  # a number up to this goes left
+    null_left: Mask
+    level_start: Integers  # where its part of `level_bits` starts
+    value: Floats  # (node, output of the tree); read at leaves only
+    cover: Floats  # the training weight that reached it
+    gain: Floats  # the fall in the training objective that its split brought
+    # Shared.
+    level_bits: Integers  # uint8; a level goes left if bit `code % 8` of byte `code // 8` is set
+    n_levels: Integers  # as in `Features`
+    baseline: Floats
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def roots(self) -> Integers:
+        return np.cumsum(self.sizes, dtype=np.int64) - self.sizes
+
+    def left_children(self) -> Integers:
+        """As `left`, but counted from the first tree's root."""
+        return np.repeat(self.roots, self.sizes) + self.left
+
+    def levels_going_left(self, node: int) -> Mask:
+        bits: Any = self.level_bits[self.level_start[node] :]
+        count = int(self.n_levels[self.feature[node]])
+        return np.unpackbits(bits, count=count, bitorder="little").view(bool)
+
+    def is_valid(self) -> bool:
+        return self._has_right_shapes() and self._points_within_itself()
+
+    def _has_right_shapes(self) -> bool:
+        integers = (self.feature, self.left, self.level_start)
+        by_node = (*integers, self.threshold, self.null_left, self.cover, self.gain)
+        whole = (*integers, self.sizes, self.outputs, self.n_levels)
+        return (
+            all(array.dtype == np.int32 and array.ndim == 1 for array in whole)
+            and self.null_left.dtype == bool
+            and self.level_bits.dtype == np.uint8
+            and (self.value.ndim, self.level_bits.ndim, self.baseline.ndim) == (2, 1, 1)
+            and all(array.shape == (len(self.value),) for array in by_node)
+            and self.outputs.shape == self.sizes.shape
+            and bool((self.sizes > 0).all() and (self.n_levels >= 0).all())
+            and self.sizes.sum(dtype=np.int64) == len(self.value)
+            and bool((self.outputs >= 0).all())
+            and int(self.outputs.max(initial=0)) + self.value.shape[1] <= len(self.baseline)
+        )
+
+    def _points_within_itself(self) -> bool:
+        """Whether every walk stays in bounds, and every node but a root has one parent."""
+        (splits,) = np.nonzero(self.feature != LEAF)
+        feature, left = self.feature[splits], self.left_children()[splits]
+        ends = np.repeat(self.roots + self.sizes, self.sizes)[splits]
+        if ((feature < 0) | (feature >= len(self.n_levels))).any():
+            return False
+        if ((left <= splits) | (left + 1 >= ends)).any():
+            return False
+        n_levels, start = self.n_levels[feature].astype(np.int64), self.level_start[splits]
+        has_bits = (start >= 0) & (start + (n_levels + 7) // 8 <= len(self.level_bits))
+        has_threshold = (start == NUMERIC) & ~np.isnan(self.threshold[splits])
+        reached = np.bincount(
+            np.concatenate([self.roots, left, left + 1]), minlength=len(self.left)
+        )
+        return bool(np.where(n_levels > 0, has_bits, has_threshold).all() and (reached == 1).all())
+
+
+def joined(parts: Sequence[Trees], baseline: Floats) -> Trees:
+    """The trees of all the parts, in order. They must split the same features."""
+
+    def join(field: str) -> Any:
+        return np.concatenate([getattr(part, field) for part in parts])
+
+    lengths = np.array([len(part.level_bits) for part in parts])
+    shift = np.repeat(np.cumsum(lengths) - lengths, [len(part.left) for part in parts])
+    level_start = join("level_start")
+    level_start = np.where(level_start == NUMERIC, NUMERIC, level_start + shift).astype(np.int32)
+    return Trees(
+        join("sizes"), join("outputs"), join("feature"), join("left"), join("threshold"),
+        join("null_left"), level_start, join("value"), join("cover"), join("gain"),
+        join("level_bits"), parts[0].n_levels, baseline,
+    )  # fmt: skip

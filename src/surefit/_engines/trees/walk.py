@@ -1,0 +1,178 @@
+"""Prediction by walking: many (row, tree) pairs descend a level at a time, without branches."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from surefit._data.memory import read_column
+from surefit._engines.trees.layout import LEAF, Trees
+from surefit._runtime.compiling import allocating_kernel, helper, inline
+from surefit._types import Array, Floats, Integers
+
+_WALKERS = 1024  # enough independent loads to hide each other's cache misses
+_TILE_VALUES = 32_768
+_LEAST_TILE_ROWS = 8
+_NULL_LEFT, _BY_LEVEL, _SLOT_SHIFT = 1, 2, 2  # the parts of a node's `rule`
+# Sixteen bytes, so that a step touches one cache line. At a leaf, `left` is 0.
+_NODE = np.dtype([("threshold", "f8"), ("rule", "u4"), ("left", "u4")], align=True)
+
+
+class Paths(NamedTuple):
+    """Trees, packed for walking. Each feature that they use has a *slot* in a tile of rows."""
+
+    nodes: Array  # where a split is by level, `threshold` holds its place in `level_bits`
+    roots: Integers
+    outputs: Integers
+    value: Floats
+    level_bits: Integers
+    slots: Integers  # of each feature; unused ones share the last
+    used: Integers  # the feature in each slot
+    n_levels: Floats  # of each slot
+
+
+class Rows(NamedTuple):
+    """A dense layout, or else the parts of a CSR matrix."""
+
+    layout: Integers
+    starts: Integers
+    columns: Integers
+    values: Floats
+
+
+def paths_of(trees: Trees) -> Paths:
+    is_split = trees.feature != LEAF
+    (used,) = np.nonzero(np.bincount(trees.feature + 1)[1:])
+    slots = np.full(len(trees.n_levels), len(used), np.int64)
+    slots[used] = np.arange(len(used))
+    by_level = is_split & (trees.n_levels[trees.feature] > 0)
+    nodes = np.empty(len(is_split), _NODE)
+    nodes["threshold"] = np.where(by_level, trees.level_start, trees.threshold)
+    nodes["rule"] = slots[trees.feature] << _SLOT_SHIFT | by_level * _BY_LEVEL | trees.null_left
+    nodes["left"] = trees.left_children() * is_split
+    arrays: tuple[Array, ...] = (trees.outputs, trees.value, trees.level_bits)
+    outputs, value, level_bits = (np.require(array, requirements=["C", "W"]) for array in arrays)
+    n_levels = trees.n_levels[used].astype(np.float64)
+    return Paths(nodes, trees.roots, outputs, value, level_bits, slots, used.copy(), n_levels)
+
+
+@inline
+def goes_right(paths: Paths, node: int, x: float) -> bool:
+    """The rule of a split, for a value of the feature in its slot."""
+    threshold, rule = paths.nodes[node]["threshold"], paths.nodes[node]["rule"]
+    null_right = rule & _NULL_LEFT == 0
+    if rule & _BY_LEVEL == 0:
+        return bool((x > threshold) | ((x != x) & null_right))
+    if not 0 <= x < paths.n_levels[rule >> _SLOT_SHIFT]:
+        return bool(null_right)
+    code = np.int64(x)
+    return bool(paths.level_bits[np.int64(threshold) + (code >> 3)] >> (code & 7) & 1 == 0)
+
+
+@inline
+def slot_of(paths: Paths, node: int) -> int:
+    return int(paths.nodes[node]["rule"] >> _SLOT_SHIFT)
+
+
+@inline
+def tile_rows(paths: Paths, n_rows: int) -> int:
+    fitting = max(_TILE_VALUES // (len(paths.used) + 1), _LEAST_TILE_ROWS)
+    return min(n_rows, fitting, _WALKERS)
+
+
+@helper
+def fill_tile(paths: Paths, rows: Rows, first: int, count: int, tile: Floats) -> None:
+    """Put rows in a (slot, row) tile, which has one spare slot and starts as zeros."""
+    for slot in range(len(paths.used) if len(rows.layout) else 0):
+        read_column(rows.layout, paths.used[slot], first, count, tile[slot])
+    _scatter(paths, rows, first, count, True, tile)
+
+
+@helper
+def clear_tile(paths: Paths, rows: Rows, first: int, count: int, tile: Floats) -> None:
+    """Make the tile ready for the next `fill_tile`."""
+    _scatter(paths, rows, first, count, False, tile)
+
+
+@inline
+def _scatter(paths: Paths, rows: Rows, first: int, count: int, keep: bool, tile: Floats) -> None:
+    for row in range(0 if len(rows.layout) else count):
+        for entry in range(rows.starts[first + row], rows.starts[first + row + 1]):
+            tile[paths.slots[rows.columns[entry]], row] = rows.values[entry] if keep else 0.0
+
+
+@helper
+def _descend(paths: Paths, tile: Floats, trees: range, count: int, walkers: Integers) -> None:
+    """Leave in `walkers[0]` the leaf of each pair, tree by tree."""
+    reached, moving = walkers[0], walkers[1]
+    n_moving = np.uint64(0)
+    for k in range(len(trees)):
+        root = paths.roots[trees.start + k]
+        for row in range(count):
+            reached[k * count + row] = root
+            moving[n_moving] = (k * count + row) << 16 | row
+            n_moving += np.uint64(paths.nodes[root]["left"] != 0)
+    while n_moving:
+        n_walkers, n_moving = n_moving, np.uint64(0)
+        for k in range(n_walkers):
+            walker = moving[k]
+            pair, place = np.uint32(walker >> 16), np.uint16(walker)
+            node = reached[pair]
+            x = tile[np.uint32(slot_of(paths, node)), place]
+            child = np.uint32(paths.nodes[node]["left"] + goes_right(paths, node, x))
+            reached[pair], moving[n_moving] = child, walker
+            n_moving += np.uint64(paths.nodes[child]["left"] != 0)
+
+
+@helper
+def _add_values(paths: Paths, tree: int, leaves: Integers, totals: Floats) -> None:
+    first = np.uint32(paths.outputs[tree])
+    if paths.value.shape[1] == 1:
+        for row in range(len(leaves)):
+            totals[row, first] += paths.value[leaves[row], 0]
+        return
+    for row in range(len(leaves)):
+        value, total = paths.value[leaves[row]], totals[row, first:]
+        for k in range(len(value)):
+            total[k] += value[k]
+
+
+@helper
+def _walk_tile(
+    paths: Paths, tile: Floats, trees: range, walkers: Integers, totals: Floats, leaves: Integers
+) -> None:
+    count = max(len(totals), len(leaves))
+    at_once = _WALKERS // count
+    for start in range(trees.start, trees.stop, at_once):
+        group = range(start, min(start + at_once, trees.stop))
+        _descend(paths, tile, group, count, walkers)
+        for tree in group:
+            reached = walkers[0, (tree - start) * count : (tree - start + 1) * count]
+            if len(totals):
+                _add_values(paths, tree, reached, totals)
+            for row in range(len(leaves)):
+                leaves[row, tree - trees.start] = reached[row] - paths.roots[tree]
+
+
+@allocating_kernel
+def walk(
+    packed: tuple[Array, ...],
+    source: tuple[Array, ...],
+    start: int,
+    stop: int,
+    first_tree: int,
+    last_tree: int,
+    totals: Floats,
+    leaves: Integers,
+) -> None:
+    """Add to these rows of `totals`, or set those of `leaves`: whichever has any.
+
+    `Paths` and `Rows` come as plain tuples, whose types Numba looks up far sooner.
+    """
+    paths, rows, trees = Paths(*packed), Rows(*source), range(first_tree, last_tree)
+    size = tile_rows(paths, stop - start)
+    tile, walkers = np.zeros((len(paths.used) + 1, size)), np.empty((2, _WALKERS), np.uint32)
+    for first in range(start, stop, size):
+        end = min(first + size, stop)
+        fill_tile(paths, rows, first, end - first, tile)
+        _walk_tile(paths, tile, trees, walkers, totals[first:end], leaves[first:end])
+        clear_tile(paths, rows, first, end - first, tile)

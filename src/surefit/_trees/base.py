@@ -1,0 +1,155 @@
+"""What trees, forests and boosted models share: input, prediction and explanations."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+
+from surefit._base.docstrings import documenting
+from surefit._base.estimator import Estimator, Inputs, NewRows
+from surefit._base.roles import Arguments
+from surefit._base.scores import accuracy
+from surefit._data.categories import Level
+from surefit._data.table import Table
+from surefit._engines.trees.layout import Features, Trees
+from surefit._engines.trees.predictor import Predictor
+from surefit._runtime.threads import Jobs
+from surefit._saved import record
+from surefit._trees.features import FeatureMap
+from surefit._types import Array, Floats, Integers
+
+document_parameters = documenting(
+    """formula : str, optional
+        Such as `"y ~ age + C(zone) + I(debt / income)"`. Each variable in it is a feature. Without
+        one, every other column is.
+    weights : str, optional
+        The column that weighs the rows.
+    groups, time : str, optional
+        Columns that identify and order rows. They are never implicit features.
+    missing : {"route", "drop", "error"}, default="route"
+        "route" lets each split learn where null numbers go. "drop" removes rows with any null.
+    unseen : {"missing", "error"}, default="missing"
+        What to do at prediction about a level that training did not see.
+    random_state : int, RandomState or None, default=0
+    n_jobs : int, optional
+        Threads; all cores by default. The result does not depend on it."""
+)
+
+
+@record
+class TreeFit:
+    """Each kind of model adds its own fields in a subclass."""
+
+    inputs: Inputs
+    features: FeatureMap
+    trees: Trees
+    classes: tuple[Level, ...]  # none for a regressor
+    class_dtype: str
+
+    def is_valid(self) -> bool:
+        return (
+            np.array_equal(self.features.n_levels(), self.trees.n_levels)
+            and self.features.fits(self.inputs.schema)
+            and len(np.array(self.classes, self.class_dtype)) == len(set(self.classes))
+        )
+
+
+class TreeModel(Estimator):
+    random_state: Any
+    offset = exposure = None  # only boosting has them
+
+    _fitted: TreeFit
+    _missing_choices = ("route", "drop", "error")
+    _unseen_choices = ("missing", "error")
+    _compiled: Predictor | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        state.pop("_compiled", None)
+        return state
+
+    def _check_loaded(self) -> None:
+        n_classes = len(self._fitted.classes)
+        if n_classes == 1 or isinstance(self, ClassifierMixin) != bool(n_classes):
+            raise ValueError("its classes do not suit its kind of model")
+        if len(self._fitted.trees.baseline) not in (
+            (1, 2) if n_classes == 2 else (n_classes or 1,)
+        ):
+            raise ValueError("its trees have the wrong number of outputs")
+
+    def _require_finite(self, table: Table) -> None:
+        """Trees order infinities like any other value."""
+        for name, values in table.non_finite_columns().items() if self.missing == "error" else ():
+            nulls = np.where(np.isnan(values), np.nan, 0)
+            table.require_finite(nulls, f"Column {name!r}", '. Pass missing="route" to use them.')
+
+    @property
+    def _predictor(self) -> Predictor:
+        trees, compiled = self._require_fitted().trees, self._compiled
+        if compiled is None or compiled.trees is not trees:
+            compiled = self._compiled = Predictor(trees)
+        return compiled
+
+    def _features(self, table: Table) -> Features:
+        self._require_finite(table)
+        fit = self._fitted
+        return fit.features.read(table, fit.trees.n_levels, self.unseen == "error")
+
+    def _totals(self, given: Arguments) -> tuple[NewRows, Floats]:
+        """New rows, and the trees' outputs for those of them that get a prediction."""
+        with Jobs(self.n_jobs):
+            rows = self._read_new_rows(given)
+            return rows, self._predictor.totals(self._features(rows.table))
+
+    def apply(self, X: Any) -> Integers:
+        """(row, tree): the number of the leaf that each row reaches."""
+        with Jobs(self.n_jobs):
+            rows = self._read_new_rows(self._without_roles(X))
+            return rows.spread(self._predictor.leaves(self._features(rows.table)), blank=-1)
+
+    def _without_roles(self, X: Any) -> Arguments:
+        """For results that no exposure or offset changes."""
+        inputs: Inputs = self._require_fitted().inputs
+        exposure, offset = 1 if inputs.has_exposure else None, 0 if inputs.has_offset else None
+        return Arguments(X, exposure=exposure, offset=offset)
+
+
+class TreeClassifier(ClassifierMixin, TreeModel):  # type: ignore[misc]
+    """Unless a subclass says otherwise, the trees' outputs are the classes' probabilities."""
+
+    @property
+    def classes_(self) -> Array:
+        """The labels, sorted. A class whose rows all have zero weight is not among them."""
+        fit = self._require_fitted()
+        return np.array(fit.classes, dtype=fit.class_dtype)
+
+    def _classes_are_ranks(self) -> bool:
+        return self._fitted.classes == tuple(range(len(self._fitted.classes)))
+
+    def _probabilities(self, totals: Floats) -> Floats:
+        return totals
+
+    def predict_proba(self, X: Any) -> Floats:
+        """The probability of each of `classes_`."""
+        rows, totals = self._totals(Arguments(X))
+        return rows.spread(self._probabilities(totals))
+
+    def predict(self, X: Any) -> Array:
+        """The most probable class of each row."""
+        rows, totals = self._totals(Arguments(X))
+        return rows.spread(self.classes_[best_class(totals)], blank=None)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Accuracy."""
+        with Jobs(self.n_jobs):
+            sample = self._read_scored_rows(Arguments(X, y, sample_weight))
+            totals = self._predictor.totals(self._features(sample.table))
+        return accuracy(sample, self._fitted.classes, best_class(totals))
+
+
+def best_class(totals: Floats) -> Integers:
+    """A single output is the second class's lead over the first."""
+    best: Integers = (
+        (totals[:, 0] > 0).astype(np.intp) if totals.shape[1] == 1 else totals.argmax(1)
+    )
+    return best

@@ -1,0 +1,1 @@
+"""Plots of fitted models. Each takes a Matplotlib `ax`, or makes one, and returns it."""
