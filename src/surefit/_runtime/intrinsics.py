@@ -1,7 +1,7 @@
 """What Numba's Python cannot say: vector registers, raw memory, bit casts and calls by address.
 
 A `Lanes` value holds eight float64s. LLVM maps it to one AVX-512 register, two AVX2 registers or
-four NEON ones, so code written with it is portable.
+four NEON ones, so code written with it is portable. Made from float32s, it holds eight of those.
 """
 
 import operator
@@ -23,15 +23,21 @@ _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 
 class _LanesType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="Lanes")
+    def __init__(self, item: Any) -> None:
+        self.item = item
+        super().__init__(name=f"Lanes_{item}")
 
 
-_lanes = _LanesType()
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+def _lanes_model(manager: Any, kind: _LanesType) -> Any:
+    item = manager.lookup(kind.item).get_value_type()
+    return models.PrimitiveModel(manager, kind, ir.VectorType(item, LANES))
 
 
-def _intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+_lanes, _single_lanes = _LanesType(types.float64), _LanesType(types.float32)
+register_model(_LanesType)(_lanes_model)
+
+
+def as_intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
     compiled: Callable[..., Any] = intrinsic(definition)
     return compiled
 
@@ -63,28 +69,29 @@ def _lanes_pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any
         last = [*index[:-1], builder.add(index[-1], index[-1].type(LANES - 1))]
         cgutils.get_item_pointer(context, builder, array_type, array, last, boundscheck=True)
     pointer = cgutils.get_item_pointer(context, builder, array_type, array, index)
-    return builder.bitcast(pointer, _VECTOR.as_pointer())
+    item = context.get_value_type(array_type.dtype)
+    return builder.bitcast(pointer, ir.VectorType(item, LANES).as_pointer())
 
 
-@_intrinsic
+@as_intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """Eight values of a C-ordered float64 array, from the tuple `index` on."""
+    """Eight values of a C-ordered float array, from the tuple `index` on."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_lanes_pointer(context, builder, signature, args), align=8)
+        return builder.load(_lanes_pointer(context, builder, signature, args), align=4)
 
-    return _lanes(array, index), build
+    return _LanesType(array.dtype)(array, index), build
 
 
-@_intrinsic
+@as_intrinsic
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _lanes_pointer(context, builder, signature, args), align=8)
+        builder.store(args[2], _lanes_pointer(context, builder, signature, args), align=4)
 
-    return types.void(array, index, _lanes), build
+    return types.void(array, index, _LanesType(array.dtype)), build
 
 
-@_intrinsic
+@as_intrinsic
 def broadcast(_: Any, value: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _splat(builder, args[0])
@@ -92,7 +99,32 @@ def broadcast(_: Any, value: Any) -> Any:
     return _lanes(types.float64), build
 
 
-@_intrinsic
+@as_intrinsic
+def broadcast_single(_: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _splat(builder, args[0])
+
+    return _single_lanes(types.float32), build
+
+
+@as_intrinsic
+def load_halves(_: Any, array: Any, index: Any, total: Any) -> Any:
+    """The high and low int32s of eight int64s, and of `total` less each, as four float32 lanes."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        words = builder.load(_lanes_pointer(context, builder, signature, args), align=8)
+        narrow, parts, rests = ir.VectorType(_INT32, LANES), [], []
+        for shift in map(args[2].type, (32, 0)):
+            parts.append(builder.trunc(builder.lshr(words, _splat(builder, shift)), narrow))
+            whole = builder.trunc(builder.lshr(args[2], shift), _INT32)
+            rests.append(builder.sub(_splat(builder, whole), parts[-1]))
+        singles = [builder.sitofp(v, context.get_value_type(_single_lanes)) for v in parts + rests]
+        return context.make_tuple(builder, signature.return_type, singles)
+
+    return types.UniTuple(_single_lanes, 4)(array, index, types.int64), build
+
+
+@as_intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """`a * b + c` on lanes or scalars, fused where the processor can."""
     kind, suffix = (_lanes, f"v{LANES}f64") if a == _lanes else (types.float64, "f64")
@@ -103,7 +135,7 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     return kind(kind, kind, kind), build
 
 
-@_intrinsic
+@as_intrinsic
 def product_error(_: Any, a: Any, b: Any) -> Any:
     """What rounding removes from `a * b`, exactly."""
 
@@ -119,16 +151,26 @@ def _selection(comparison: str) -> Callable[..., Any]:
         def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             return builder.select(builder.fcmp_ordered(comparison, *args), *args)
 
-        return _lanes(_lanes, _lanes), build
+        return a(a, a), build
 
-    return _intrinsic(pick)
+    return as_intrinsic(pick)
 
 
-# Each gives its second argument where the first is NaN.
+# On lanes or floats. Each gives its second argument where the first is NaN.
 lesser, greater = _selection("<"), _selection(">")
 
 
-@_intrinsic
+@as_intrinsic
+def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`then if a < b else otherwise`, lane by lane."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *args[:2]), *args[2:])
+
+    return a(a, a, a, a), build
+
+
+@as_intrinsic
 def lane_sum(_: Any, value: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         (total,) = args
@@ -140,7 +182,7 @@ def lane_sum(_: Any, value: Any) -> Any:
     return types.float64(_lanes), build
 
 
-@_intrinsic
+@as_intrinsic
 def transpose(_: Any, rows: Any) -> Any:
     """The transpose of a tuple of eight `Lanes`."""
 
@@ -161,7 +203,9 @@ def transpose(_: Any, rows: Any) -> Any:
 
 
 def _define_operator(function: Any, instruction: str) -> None:
-    type_callable(function)(lambda _: lambda a, b: _lanes if a == b == _lanes else None)
+    type_callable(function)(
+        lambda _: lambda a, b: a if a == b and isinstance(a, _LanesType) else None
+    )
     lower_builtin(function, _LanesType, _LanesType)(
         lambda context, builder, signature, args: getattr(builder, instruction)(*args)
     )
@@ -171,6 +215,7 @@ for _functions, _instruction in (
     ((operator.add, operator.iadd), "fadd"),
     ((operator.sub,), "fsub"),
     ((operator.mul,), "fmul"),
+    ((operator.truediv,), "fdiv"),
 ):
     for _function in _functions:
         _define_operator(_function, _instruction)
@@ -181,7 +226,7 @@ def _raw_pointer(builder: Any, address: Any, offset: Any, item: Any) -> Any:
     return builder.bitcast(builder.gep(base, [offset]), item.as_pointer())
 
 
-@_intrinsic
+@as_intrinsic
 def read(_: Any, address: Any, offset: Any, dtype: Any) -> Any:
     """The value of type `dtype` that lies `offset` bytes past `address`."""
 
@@ -192,7 +237,7 @@ def read(_: Any, address: Any, offset: Any, dtype: Any) -> Any:
     return dtype.instance_type(types.int64, types.int64, dtype), build
 
 
-@_intrinsic
+@as_intrinsic
 def read_lanes(_: Any, address: Any, offset: Any, dtype: Any, count: Any) -> Any:
     """Adjacent float32s or float64s, `offset` bytes past `address`; only `count` are touched."""
 
@@ -214,7 +259,7 @@ def read_lanes(_: Any, address: Any, offset: Any, dtype: Any, count: Any) -> Any
     return _lanes(types.int64, types.int64, dtype, types.int64), build
 
 
-@_intrinsic
+@as_intrinsic
 def start_of(_: Any, array: Any) -> Any:
     """The address of an array's first value."""
 
@@ -225,7 +270,7 @@ def start_of(_: Any, array: Any) -> Any:
     return types.int64(array), build
 
 
-@_intrinsic
+@as_intrinsic
 def prefetch(_: Any, address: Any) -> Any:
     """Start to bring a cache line into the second-level cache. Any address is safe."""
 
@@ -243,13 +288,13 @@ def _bit_cast(source: Any, target: Any) -> Callable[..., Any]:
 
         return target(source), build
 
-    return _intrinsic(cast)
+    return as_intrinsic(cast)
 
 
 to_bits, from_bits = _bit_cast(types.float64, types.int64), _bit_cast(types.int64, types.float64)
 
 
-@_intrinsic
+@as_intrinsic
 def select(_: Any, condition: Any, a: Any, b: Any) -> Any:
     """`a if condition else b` for floats, without a branch."""
 
@@ -259,7 +304,7 @@ def select(_: Any, condition: Any, a: Any, b: Any) -> Any:
     return types.float64(types.boolean, types.float64, types.float64), build
 
 
-@_intrinsic
+@as_intrinsic
 def call(_: Any, address: Any, arguments: Any) -> Any:
     """Call the kernel at `compiling.address_of(...)` on a tuple of its argument types."""
 

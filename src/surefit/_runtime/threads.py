@@ -98,6 +98,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.reset)  # threads do not survive a fork
 
 
+def offer(job: Callable[[], None], helpers: int) -> None:
+    """Have that many of the pool's threads run `job`, each when it is free."""
+    _pool.offer(job, helpers)
+
+
 class _OrderedRun(Generic[Item, Result]):
     """Tasks are claimed in order by any thread, and their results are consumed in order."""
 
@@ -167,7 +172,7 @@ def for_each(
             consume(task(item))
         return
     run = _OrderedRun(task, items, consume, lead=4 * threads)
-    _pool.offer(run.help, threads - 1)
+    offer(run.help, threads - 1)
     run.lead()
 
 

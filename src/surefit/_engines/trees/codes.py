@@ -1,0 +1,88 @@
+"""Rows as bytes, and trees as moves: how a small tree routes 32 rows an instruction.
+
+A value's *code* is its rank among a feature's edges. Every row starts in leaf 0. A *move* takes
+the rows of one leaf whose codes lie in a range to a new leaf. A split on a number is one move,
+and a split on levels is one for each run of adjacent codes.
+"""
+
+import numpy as np
+
+from surefit._runtime.compiling import helper, inline
+from surefit._types import Array, Floats, Integers
+
+NULL_CODE = 255
+MOST_BINS = 255
+TILE = 1024
+# The range starts at `low`, and holds `span` more codes. It wraps from 255 to 0.
+MOVE = np.dtype(
+    [("column", "i4"), ("source", "u2"), ("target", "u2"), ("low", "u1"), ("span", "u1")], align=True
+)
+
+
+@helper
+def rank_values(values: Floats, edges: Floats, codes: Integers) -> None:
+    """Count the edges below each value. They are padded with infinity to 2^k - 1 or more."""
+    step = 1
+    while 2 * step <= len(edges):
+        step *= 2
+    for row in range(len(values)):
+        codes[row] = step if step <= len(edges) and edges[step - 1] < values[row] else 0
+    while step > 1:  # row by row, each search would wait for its own loads
+        step //= 2
+        probes = edges[step - 1 :]
+        for row in range(len(values)):
+            codes[row] += step * (probes[codes[row]] < values[row])
+    for row in range(len(values)):
+        codes[row] = NULL_CODE if values[row] != values[row] else codes[row]
+
+
+@inline
+def padded_count(n_edges: int) -> int:
+    count = 0
+    while count < n_edges:
+        count = 2 * count + 1
+    return count
+
+
+@inline
+def in_range(code: int, low: int, span: int) -> bool:
+    return bool(np.uint8(code - low) <= np.uint8(span))
+
+
+@inline
+def apply_move(move: Array, codes: Integers, leaves: Integers) -> None:
+    low, span = move["low"], move["span"]
+    source, target = leaves.dtype.type(move["source"]), leaves.dtype.type(move["target"])
+    for row in range(len(leaves)):
+        moves = (leaves[row] == source) & in_range(codes[row], low, span)
+        # New leaves have higher numbers. A plain choice would become a slow masked store.
+        leaves[row] = max(leaves[row], target if moves else leaves.dtype.type(0))
+
+
+@inline
+def add_move(
+    moves: Array, count: int, column: int, source: int, target: int, low: int, high: int
+) -> int:
+    move = moves[count]
+    move["column"], move["source"], move["target"] = column, source, target
+    move["low"], move["span"] = low & 255, (high - low) & 255
+    return count + 1
+
+
+@inline
+def level_goes_left(bits: Integers, code: int) -> bool:
+    return bool(bits[code >> 3] >> (code & 7) & 1)
+
+
+@helper
+def add_level_moves(
+    moves: Array, count: int, column: int, source: int, target: int, bits: Integers, n_levels: int
+) -> int:
+    """The moves of the levels that go right. Gives the new count."""
+    low = 0
+    for code in range(n_levels + 1):
+        if code == n_levels or level_goes_left(bits, code):
+            if low < code:
+                count = add_move(moves, count, column, source, target, low, code - 1)
+            low = code + 1
+    return count
