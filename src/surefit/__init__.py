@@ -13,6 +13,12 @@ if TYPE_CHECKING:
     from surefit._linear.glm import GLM as GLM
     from surefit._linear.least_squares import LinearRegression as LinearRegression
     from surefit._linear.logistic import LogisticRegression as LogisticRegression
+    from surefit._trees.boosting_classifier import (
+        GradientBoostingClassifier as GradientBoostingClassifier,
+    )
+    from surefit._trees.boosting_regressor import (
+        GradientBoostingRegressor as GradientBoostingRegressor,
+    )
 
 __version__ = "0.1.0"
 
@@ -21,6 +27,8 @@ _IMPORTED_AT = time.time()  # sources that change later may not be the code that
 # Names resolve on first use, so that `import surefit` loads neither Numba nor scikit-learn.
 _HOMES = {
     "GLM": "surefit._linear.glm",
+    "GradientBoostingClassifier": "surefit._trees.boosting_classifier",
+    "GradientBoostingRegressor": "surefit._trees.boosting_regressor",
     "LinearRegression": "surefit._linear.least_squares",
     "LogisticRegression": "surefit._linear.logistic",
     "load": "surefit._base.model_file",
@@ -28,7 +36,15 @@ _HOMES = {
 }
 _SUBMODULES = ("errors", "families", "plot")
 
-__all__ = ["GLM", "LinearRegression", "LogisticRegression", "load", "load_example"]
+__all__ = [
+    "GLM",
+    "GradientBoostingClassifier",
+    "GradientBoostingRegressor",
+    "LinearRegression",
+    "LogisticRegression",
+    "load",
+    "load_example",
+]
 
 
 def __dir__() -> list[str]:

@@ -9,3 +9,4 @@ Array = NDArray[Any]
 Floats = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
+Record = Any  # one item of a structured array

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -149,9 +150,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
         The file holds no code and no training rows. It is written whole or not at all.
         """
-        save_model(
-            Path(path), type(self).__name__, self.get_params(deep=False), self._require_fitted()
-        )
+        parameters = self.get_params(deep=False)
+        for name in ("cv", "random_state"):  # splits and generators belong to one fit
+            if not isinstance(parameters.get(name, 0), Integral):
+                parameters[name] = None
+        save_model(Path(path), type(self).__name__, parameters, self._require_fitted())
 
     def _role_columns(self, source: Source, given: Arguments) -> set[str]:
         columns = set()
@@ -266,9 +269,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         for name, values in table.non_finite_columns().items():
             table.require_finite(values, f"Column {name!r}", remedy)
 
-    def _open(self, given: Arguments) -> tuple[Source, Table]:
+    def _open(self, given: Arguments, inputs: Inputs) -> tuple[Source, Table]:
         """New data, with the columns and roles that the fit had."""
-        inputs: Inputs = self._require_fitted().inputs
         source = open_table(given.X)
         require_same_index(source, given)
         inputs.schema.match_columns(source, type(self).__name__)
@@ -294,8 +296,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _read_new_rows(self, given: Arguments) -> NewRows:
         """The table's numbers are left for the caller to check with `_require_finite`."""
-        source, table = self._open(given)
-        inputs: Inputs = self._fitted.inputs
+        inputs: Inputs = self._require_fitted().inputs
+        source, table = self._open(given, inputs)
         offset = read_role(source, "offset", inputs.roles.offset, given.offset)
         exposure = read_role(source, "exposure", inputs.roles.exposure, given.exposure)
         arrays: list[Any] = [role and role.column.values for role in (offset, exposure)]
@@ -309,17 +311,17 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             raise DataError(f"{exposure.label} has {found}. Correct them.")
         return NewRows(table, arrays[0], arrays[1], source.n_rows)
 
-    def _read_scored_rows(self, given: Arguments) -> Sample:
-        source, table = self._open(given)
-        inputs: Inputs = self._fitted.inputs
+    def _read_scored_rows(self, given: Arguments, inputs: Inputs | None = None) -> Sample:
+        """`inputs` are those of a fit that is still under way."""
+        may_be_ranks = inputs is None and self._require_fitted() and self._classes_are_ranks()
+        inputs = inputs or self._fitted.inputs
+        source, table = self._open(given, inputs)
         names = tuple(Name(*name) for name in inputs.roles.responses)
         if isinstance(given.y, str):
             names = (Name(given.y, True),)
         if given.y is None and not (names and all(c in source for c in columns_of(names))):
             raise self._no_response()
-        responses, labels = read_responses(
-            source, names, given.y, inputs.has_formula, self._classes_are_ranks()
-        )
+        responses, labels = read_responses(source, names, given.y, inputs.has_formula, may_be_ranks)
         if labels and len(labels) > 1 and sorted(labels) == sorted(order := self._target_names()):
             responses = [responses[labels.index(name)] for name in order]
         return read_sample(source, table, responses, inputs.roles, given, inputs.drops_nulls)

@@ -23,7 +23,7 @@ def encode(value: Any, keep_array: Callable[[Array], str]) -> Any:
         return value
     if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
         return {"array": keep_array(value)}
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return [encode(item, keep_array) for item in value]
     if isinstance(value, dict):
         return {"dict": {key: encode(item, keep_array) for key, item in value.items()}}

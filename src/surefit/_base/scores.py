@@ -31,11 +31,15 @@ def share_explained(sample: Sample, family: Family, y: Floats, mean: Floats) -> 
 
 def accuracy(sample: Sample, classes: tuple[Level, ...], predicted: Integers) -> float:
     """The weighted share of rows whose label is `classes[predicted]`."""
+    return float(np.average(class_codes(sample, classes) == predicted, weights=sample.weight))
+
+
+def class_codes(sample: Sample, classes: tuple[Level, ...]) -> Integers:
+    """The position of each row's label among `classes`, or -1."""
     if len(sample.responses) != 1:
         raise DataError(f"y has {len(sample.responses)} columns, but the model predicts 1.")
     codes, labels = as_categories(sample.responses[0].column)
     known = {label: code for code, label in enumerate(classes)}
     if {isinstance(v, str) for v in labels}.isdisjoint(isinstance(v, str) for v in known):
         raise DataError(f"y holds {listed(labels, 3)}, but the classes are {listed(known, 3)}.")
-    actual = np.array([known.get(label, -1) for label in labels])[codes]
-    return float(np.average(actual == predicted, weights=sample.weight))
+    return np.array([known.get(label, -1) for label in labels])[codes]

@@ -3,20 +3,18 @@
 import dataclasses
 import functools
 import math
-import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numba.core.errors import NumbaError
 
 from surefit._design.design import as_matrix, as_vector
 from surefit._design.sweep import NO_MATRIX, Batch, RowFunction, Rows
+from surefit._engines.family_kernels import family_kernel
 from surefit._runtime import scalar
 from surefit._runtime.compiling import helper, inline, kernel, summing_kernel
 from surefit._types import Floats, Mask
-from surefit.errors import SurefitError
-from surefit.families._builtin import is_builtin
 from surefit.families._family import Family, TermsFunction
 
 _CANONICAL = {"poisson": "log", "quasipoisson": "log", "binomial": "logit", "gamma": "inverse"}
@@ -280,14 +278,12 @@ class FamilyLoss(Loss):
 
 @functools.lru_cache(maxsize=64)
 def _row_function(family: Family) -> RowFunction:
-    functions = (family.link.mean, family.deviance, family.variance, family.variance_slope)
-    names = [getattr(function, "__name__", "") for function in functions]
-    variant = re.sub(r"\W", "_", "".join(names) + "{:g}_{:g}".format(*family.support))
-    return _family_rows(family.terms_function, variant, is_builtin(family))
+    return RowFunction(
+        family_kernel(_family_rows, family, lambda built: RowFunction(built).address)
+    )
 
 
-@functools.cache
-def _family_rows(terms_of: TermsFunction, variant: str, builtin: bool) -> RowFunction:
+def _family_rows(terms_of: TermsFunction) -> Callable[..., None]:
     def family_rows(rows: Rows, first: int, count: int, batch: Batch) -> None:
         y, eta, weight, score = rows.values[0, first:], batch.eta[0], batch.weight, batch.score[0]
         curvatures = batch.curvature if len(batch.curvature) else batch.scratch
@@ -305,13 +301,4 @@ def _family_rows(terms_of: TermsFunction, variant: str, builtin: bool) -> RowFun
         batch.totals[1] += pearson
         keep_row_results(rows, first, count, batch.score, curvatures)
 
-    variant += "" if builtin else f"_{id(terms_of)}"
-    function = RowFunction(kernel(family_rows, variant=variant, cache=builtin, reorder_sums=True))
-    try:
-        function.address  # noqa: B018  (compiles)
-    except NumbaError as error:
-        raise SurefitError(
-            "The family's functions cannot be compiled. They may use only arithmetic, comparisons "
-            "and the xp functions listed in help(surefit.families.Family)."
-        ) from error
-    return function
+    return family_rows

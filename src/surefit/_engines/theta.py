@@ -51,6 +51,10 @@ def estimate_theta(
     return dataclasses.replace(loss, family=family), solution, error
 
 
+def best_theta(y: Floats, weight: Floats | None, mean: Floats) -> float:
+    return _ThetaLikelihood(y, weight).maximise(mean, 1.0)
+
+
 class _ThetaLikelihood:
     def __init__(self, y: Floats, weight: Floats | None) -> None:
         self._y, self._weight = as_vector(y), as_vector(weight)

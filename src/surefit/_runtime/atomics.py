@@ -18,7 +18,9 @@ binding.add_symbol(_YIELD, ctypes.cast(_yield, ctypes.c_void_p).value)
 
 
 def _entry(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.gep(context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]])
+    return builder.gep(
+        context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]]
+    )
 
 
 @as_intrinsic
@@ -36,7 +38,9 @@ def increment(_: Any, array: Any, index: Any) -> Any:
     """Add one, after all of this thread's earlier writes."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.atomic_rmw("add", _entry(context, builder, signature, args), args[1].type(1), "acq_rel")
+        builder.atomic_rmw(
+            "add", _entry(context, builder, signature, args), args[1].type(1), "acq_rel"
+        )
 
     return types.void(array, types.int64), build
 
@@ -46,7 +50,10 @@ def advance(_: Any, array: Any, index: Any, value: Any) -> Any:
     """Change the entry from `value - 1` to `value`. True for the one thread that does."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        entry, old = _entry(context, builder, signature, args), builder.sub(args[2], args[2].type(1))
+        entry, old = (
+            _entry(context, builder, signature, args),
+            builder.sub(args[2], args[2].type(1)),
+        )
         return builder.extract_value(builder.cmpxchg(entry, old, args[2], "acq_rel", "acquire"), 1)
 
     return types.boolean(array, types.int64, types.int64), build

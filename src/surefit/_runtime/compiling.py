@@ -1,11 +1,13 @@
 """The one way to compile: `kernel` for entry points, `inline` and `helper` for what they call."""
 
+import functools
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.types.misc import unliteral
 from numba.extending import register_jitable
 
 from surefit._runtime.kernel_cache import KernelCache
@@ -65,7 +67,11 @@ def inline(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """A loop that kernels call. It cannot allocate, and Python cannot call it."""
-    return cast(Function, numba.njit(_nrt=False, no_cpython_wrapper=True, **_STRICT)(function))
+    dispatcher = numba.njit(_nrt=False, no_cpython_wrapper=True, **_STRICT)(function)
+    resolve = dispatcher.get_call_template
+    # Numba would compile it again for each constant that a caller passes, or starts a variable at.
+    dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(unliteral, args)), kws)
+    return cast(Function, dispatcher)
 
 
 def address_of(compiled: Callable[..., None], *examples: Any) -> int:
@@ -73,8 +79,11 @@ def address_of(compiled: Callable[..., None], *examples: Any) -> int:
 
     Passing an address compiles the caller once for all callees, and keeps it cacheable.
     """
-    dispatcher: Any = compiled
-    signature = tuple(numba.typeof(example) for example in examples)
+    return _address(compiled, tuple(map(numba.typeof, examples)))
+
+
+@functools.cache
+def _address(dispatcher: Any, signature: tuple[Any, ...]) -> int:
     dispatcher.compile(signature)
     result = dispatcher.overloads[signature]
     return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))

@@ -91,8 +91,13 @@ class Crew:
         self._arrived = self._serving = 0
         self._error: BaseException | None = None
 
-    def __enter__(self) -> None:
+    @property
+    def is_alone(self) -> bool:
+        return crew_size(self._board) == 1
+
+    def __enter__(self) -> "Crew":
         threads.offer(self._help, crew_size(self._board) - 1)
+        return self
 
     def _help(self) -> None:
         with self._changed:

@@ -11,6 +11,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.registry import cpu_target
+from numba.core.types.containers import UniTuple
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 8
@@ -121,7 +122,7 @@ def load_halves(_: Any, array: Any, index: Any, total: Any) -> Any:
         singles = [builder.sitofp(v, context.get_value_type(_single_lanes)) for v in parts + rests]
         return context.make_tuple(builder, signature.return_type, singles)
 
-    return types.UniTuple(_single_lanes, 4)(array, index, types.int64), build
+    return UniTuple(_single_lanes, 4)(array, index, types.int64), build
 
 
 @as_intrinsic

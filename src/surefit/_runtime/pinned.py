@@ -58,7 +58,7 @@ class Pinned:
         vars(self).update(_numba_type_=kind, _memory=memory, address=memory.ctypes.data)
 
 
-class _PinnedType(types.Type):  # type: ignore[misc]
+class _PinnedType(types.Type):
     def __init__(self, name: str, fields: dict[str, tuple[int, Any]]) -> None:
         self.fields = fields  # each one's first word and type
         super().__init__(f"{name}_{hashlib.sha256(repr(fields).encode()).hexdigest()[:16]}")

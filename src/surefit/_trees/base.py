@@ -1,6 +1,7 @@
 """What trees, forests and boosted models share: input, prediction and explanations."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -54,6 +55,10 @@ class TreeFit:
         )
 
 
+# Kept apart from the models, which prediction must not change, and pickles need not hold.
+_PREDICTORS: WeakKeyDictionary[TreeFit, Predictor] = WeakKeyDictionary()
+
+
 class TreeModel(Estimator):
     random_state: Any
     offset = exposure = None  # only boosting has them
@@ -61,12 +66,6 @@ class TreeModel(Estimator):
     _fitted: TreeFit
     _missing_choices = ("route", "drop", "error")
     _unseen_choices = ("missing", "error")
-    _compiled: Predictor | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
-        state.pop("_compiled", None)
-        return state
 
     def _check_loaded(self) -> None:
         n_classes = len(self._fitted.classes)
@@ -85,10 +84,10 @@ class TreeModel(Estimator):
 
     @property
     def _predictor(self) -> Predictor:
-        trees, compiled = self._require_fitted().trees, self._compiled
-        if compiled is None or compiled.trees is not trees:
-            compiled = self._compiled = Predictor(trees)
-        return compiled
+        fit = self._require_fitted()
+        if (predictor := _PREDICTORS.get(fit)) is None:
+            predictor = _PREDICTORS[fit] = Predictor(fit.trees)
+        return predictor
 
     def _features(self, table: Table) -> Features:
         self._require_finite(table)

@@ -91,13 +91,13 @@ def encode(numbers: Numbers, features: Array, edges: Edges, start: int, columns:
 
 
 @helper
-def pad_edges(values: Floats, starts: Integers, feature: int, spare: Floats) -> Floats:
-    """A feature's edges as `rank_values` needs them."""
+def pad_edges(values: Floats, starts: Integers, feature: int, spare: Floats) -> int:
+    """Write a feature's edges as `rank_values` needs them, and give their new count."""
     edges = values[starts[feature] : starts[feature + 1]]
-    padded = spare[: padded_count(len(edges))]
-    for k in range(len(padded)):
-        padded[k] = edges[k] if k < len(edges) else np.inf
-    return padded
+    count = padded_count(len(edges))
+    for k in range(count):
+        spare[k] = edges[k] if k < len(edges) else np.inf
+    return count
 
 
 @kernel
@@ -121,7 +121,7 @@ def _encode(
                 for row in range(len(values)):
                     codes[row] = np.int32(values[row])
             else:
-                rank_values(values, pad_edges(edges, starts, source, spare[1]), codes)
+                rank_values(values, spare[1, : pad_edges(edges, starts, source, spare[1])], codes)
 
 
 def arrange(features: Array, columns: Integers, entries: Entries, n_threads: int) -> Bins:
@@ -204,7 +204,9 @@ def _by_row(columns: Integers, n_blocks: int, width: int) -> Integers:
     memory = np.empty(n_blocks * n_rows * stride + 64, np.uint8)
     aligned = memory[-memory.ctypes.data % 64 :][: len(memory) - 64]  # no row straddles two lines
     blocks, chunks = aligned.reshape(n_blocks, n_rows, stride), row_chunks(n_rows, len(columns))
-    for_each(lambda row: _transpose(columns, width, row, min(row + chunks.step, n_rows), blocks), chunks)
+    for_each(
+        lambda row: _transpose(columns, width, row, min(row + chunks.step, n_rows), blocks), chunks
+    )
     return blocks
 
 

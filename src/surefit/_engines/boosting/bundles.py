@@ -29,11 +29,16 @@ def sparse_codes(matrix: Any, edges: Edges) -> tuple[Array, Integers, Entries]:
     features["source"], features["has_null"] = usable, has_null[usable]
     features["n_bins"] = edges.counts[usable] + 1
     features["first_entry"], features["last_entry"] = starts[usable], starts[usable + 1]
-    rows, bins = matrix.indices.astype(np.int32, copy=False).view(np.uint32), np.empty(matrix.nnz, np.uint8)
+    rows, bins = (
+        matrix.indices.astype(np.int32, copy=False).view(np.uint32),
+        np.empty(matrix.nnz, np.uint8),
+    )
     chunks = row_chunks(len(features), 12 * matrix.nnz / max(len(features), 1))
 
     def rank(first: int) -> None:
-        _rank(features[first : first + chunks.step], frozen(matrix.data), *edges, np.empty(TILE), bins)
+        _rank(
+            features[first : first + chunks.step], frozen(matrix.data), *edges, np.empty(TILE), bins
+        )
 
     for_each(rank, chunks)
     n_columns = _choose_columns(features, rows, n_rows)
@@ -51,7 +56,7 @@ def _rank(
     features: Array, values: Floats, edges: Floats, starts: Integers, spare: Floats, bins: Integers
 ) -> None:
     for feature in features:
-        padded = pad_edges(edges, starts, feature["source"], spare)
+        padded = spare[: pad_edges(edges, starts, feature["source"], spare)]
         for first in range(feature["first_entry"], feature["last_entry"], TILE):
             stop = min(first + TILE, feature["last_entry"])
             rank_values(values[first:stop], padded, bins[first:stop])
@@ -60,7 +65,7 @@ def _rank(
 
 
 def _choose_columns(features: Array, rows: Integers, n_rows: int) -> int:
-    """Set each feature's `column`, and give the number of columns. A plain one has no first code."""
+    """Set each feature's `column`, and count the columns. A plain one has no first code."""
     counts = features["last_entry"] - features["first_entry"]
     is_plain = features["has_null"] | (2 * counts > n_rows)
     order = np.argsort(-counts, kind="stable")
@@ -114,7 +119,10 @@ def _write_codes(
         if column == SCATTERED:
             feature["first_entry"], feature["last_entry"] = n_entries, n_entries + len(own)
             for entry in own:
-                entry_rows[n_entries], entry_codes[n_entries] = rows[entry], first_code + bins[entry]
+                entry_rows[n_entries], entry_codes[n_entries] = (
+                    rows[entry],
+                    first_code + bins[entry],
+                )
                 n_entries += 1
             continue
         if first_code == 0:

@@ -146,7 +146,9 @@ def _cut(distinct: Floats, mass: Floats, most_bins: int, least: float, edges: Fl
         held, left = held + mass[k], left - mass[k]
         light_left -= mass[k] if mass[k] < heavy else 0.0
         has_room = len(mass) - k <= most_bins - count
-        is_full = held >= wanted or mass[k] >= heavy or (mass[k + 1] >= heavy and 2 * held >= wanted)
+        is_full = (
+            held >= wanted or mass[k] >= heavy or (mass[k + 1] >= heavy and 2 * held >= wanted)
+        )
         if (has_room or is_full) and min(held, left) >= least and count < most_bins - 1:
             edges[count] = _between(distinct[k], distinct[k + 1])
             light_bins -= mass[k] < heavy

@@ -18,7 +18,7 @@ NONE = -1  # in place of a node or a candidate
 SIZE_UNIT = 1024  # a node's size counts weight in these parts, so that its sum is exact
 NOISE_PERIOD = 4096
 START, STOP, SIZE = range(3)  # of a span
-PARTITION, GATHER, SEARCH, GROW = range(4)  # of `tasks`
+PARTITION, GATHER, SEARCH = range(3)  # of `tasks`
 
 # What is kept of a node. Bins up to `cut` go left, or else the levels in `bits`.
 SPLIT = np.dtype(
@@ -109,6 +109,7 @@ def mixed(seed: int, salt: int) -> int:
 
 
 @inline
-def span_rows(grower: Grower, shard: int, node: int) -> Integers:
+def span_of(grower: Grower, shard: int, node: int) -> tuple[int, slice]:
+    """An index into `rows`."""
     span = grower.spans[shard, node]
-    return grower.rows[grower.nodes[node]["depth"] & 1, span[START] : span[STOP]]
+    return grower.nodes[node]["depth"] & 1, slice(span[START], span[STOP])

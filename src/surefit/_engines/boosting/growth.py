@@ -27,21 +27,22 @@ from surefit._engines.boosting.search import (
 from surefit._engines.trees.layout import LEAF
 from surefit._runtime.compiling import helper, inline, kernel
 from surefit._runtime.crew import crew_size, run_step
-from surefit._types import Array, Integers
+from surefit._types import Array, Integers, Record
 
 _LEAST_SHARED_WORK = 6000  # in cycles; a smaller step is over before another core hears of it
 _MERGE_CYCLES = 3  # a slot, which comes from another core's cache
 _ROUNDING = 1e-10  # a gain below this share of the node's own fall is none
 _MOST_RETRIES = 8
+_BLOCK_OVERHEAD = 1.2  # dividing the blocks, each thread also reads every row's number and sums
 
 
 @inline
-def _is_left_heavier(own: Array) -> bool:
+def _is_left_heavier(own: Record) -> bool:
     return 2 * curvature_of(own["left_total"]) >= curvature_of(own["total"])
 
 
 @helper
-def _read_cut(feature: Array, sums: Integers, place: int, own: Array, split: Array) -> None:
+def _read_cut(feature: Record, sums: Integers, place: int, own: Record, split: Record) -> None:
     n_bins = feature["n_bins"]
     split["null_left"] = place >= n_bins
     own["left_total"], last = sums[place], place
@@ -54,7 +55,7 @@ def _read_cut(feature: Array, sums: Integers, place: int, own: Array, split: Arr
 
 
 @helper
-def _read_levels(grower: Grower, sums: Integers, place: int, own: Array, split: Array) -> None:
+def _read_levels(grower: Grower, sums: Integers, place: int, own: Record, split: Record) -> None:
     """Levels that the node lacks, and new ones, follow the greater part of it."""
     work, bits = grower.level_work[0], split["bits"]
     count = order_levels(grower, sums, work)
@@ -92,7 +93,7 @@ def _propose(grower: Grower, node: int, candidate: int) -> None:
 @helper
 def _draw_segments(grower: Grower, seed: int, is_tried: Array) -> None:
     """Knuth's selection sampling."""
-    wanted = max(np.int64(grower.rules.column_share * len(is_tried) + 0.5), 1)
+    wanted = max(int(grower.rules.column_share * len(is_tried) + 0.5), 1)
     for k in range(len(is_tried)):
         draw = np.int64(mixed(seed, ~k - 1) >> np.uint64(33))
         is_tried[k] = draw * (len(is_tried) - k) < wanted << 31
@@ -100,17 +101,14 @@ def _draw_segments(grower: Grower, seed: int, is_tried: Array) -> None:
 
 
 @inline
-def _gathers_by_shard(grower: Grower, n_rows: int, cells: float) -> bool:
+def _gathers_by_shard(grower: Grower, cells: float) -> bool:
     """Whether threads should divide the rows, and merge, rather than divide the blocks."""
     bins, size = grower.bins, crew_size(grower.board)
     n_blocks = len(bins.block_slots) - 1
-    busiest = (n_blocks + size - 1) // size / n_blocks
+    busiest = (n_blocks + size - 1) // size / max(n_blocks, 1)
     merging = _MERGE_CYCLES * (size - 1) * bins.segment_candidates[-1] * busiest
     by_shard = cells / size + merging + _LEAST_SHARED_WORK
-    return bool(size > 1 and by_shard < GAIN_BY_SHARD * cells * busiest)
-
-
-GAIN_BY_SHARD = 1.2  # dividing the blocks, each thread also reads every row's number and sums
+    return bool(size > 1 and by_shard < _BLOCK_OVERHEAD * cells * busiest)
 
 
 @helper
@@ -125,14 +123,15 @@ def _search(grower: Grower, first: int, second: int, builds: bool) -> None:
     row_cells = len(bins.columns) + 2 * len(bins.row_slots) / len(grower.packed) + 4
     cells = nodes[first]["n_rows"] * row_cells * builds
     state["first"], state["second"], state["builds"] = first, second, builds
-    state["is_gathered"] = _gathers_by_shard(grower, nodes[first]["n_rows"], cells)
+    state["is_gathered"] = _gathers_by_shard(grower, cells)
     if state["is_gathered"]:
         run_step(grower.board, grower.tasks[GATHER], grower.address, True)
     is_large = cells + 3 * bins.segment_candidates[-1] > _LEAST_SHARED_WORK
     together = is_large and len(bins.block_slots) > 2
     run_step(grower.board, grower.tasks[SEARCH], grower.address, together)
     for side, node in enumerate((first, second)):
-        if node != NONE and (candidate := best_candidate(grower, side)) != NONE:
+        candidate = best_candidate(grower, side)
+        if candidate != NONE:
             _propose(grower, node, candidate)
 
 
@@ -161,8 +160,12 @@ def _divide(grower: Grower, parent: int, left: int) -> None:
     for child in (nodes[left], nodes[left + 1]):
         child["depth"], child["low"], child["high"] = own["depth"] + 1, own["low"], own["high"]
     totals = own["left_total"], own["total"] - own["left_total"]
-    if sign := bins.features[feature]["sign"]:
-        values = value_and_fall(grower, parent, totals[0]), value_and_fall(grower, parent, totals[1])
+    sign = bins.features[feature]["sign"]
+    if sign:
+        values = (
+            value_and_fall(grower, parent, totals[0]),
+            value_and_fall(grower, parent, totals[1]),
+        )
         middle = 0.5 * (values[0][0] + values[1][0])
         nodes[left + (sign < 0)]["high"] = nodes[left + (sign > 0)]["low"] = middle
     set_routes(grower, parent)
@@ -197,7 +200,8 @@ def grow(grower: Grower, total: int) -> None:
     first, second, builds = 0, NONE, True
     while n_nodes < most_nodes:
         _search(grower, first, second, builds)
-        if (parent := _best_leaf(grower, n_nodes)) == NONE:
+        parent = _best_leaf(grower, n_nodes)
+        if parent == NONE:
             break
         own, grower.open_gains[parent] = nodes[parent], -np.inf
         _divide(grower, parent, n_nodes)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from surefit._engines.boosting.bins import COLUMN_SLOTS, EXPLICIT, Bins
-from surefit._engines.boosting.grower import Grower, span_rows
+from surefit._engines.boosting.grower import Grower, span_of
 from surefit._engines.trees.codes import NULL_CODE
 from surefit._runtime.compiling import helper, inline, kernel
 from surefit._runtime.intrinsics import prefetch, read, start_of
@@ -46,7 +46,9 @@ def _add_dense(bins: Bins, block: int, rows: Integers, packed: Integers, slots: 
 
 
 @helper
-def _add_scattered(bins: Bins, block: int, rows: Integers, packed: Integers, slots: Integers) -> None:
+def _add_scattered(
+    bins: Bins, block: int, rows: Integers, packed: Integers, slots: Integers
+) -> None:
     starts, row_slots, last = bins.row_starts[block], bins.row_slots, len(rows) - 1
     for k in range(len(rows)):
         far, near = rows[min(k + _ROWS_AHEAD, last)], rows[min(k + _ROWS_AHEAD // 2, last)]
@@ -62,7 +64,7 @@ def _add_scattered(bins: Bins, block: int, rows: Integers, packed: Integers, slo
 @helper
 def add_rows(grower: Grower, shard: int, block: int, slots: Integers) -> None:
     """Add a shard's rows of the first node to a block's slots."""
-    bins, rows = grower.bins, span_rows(grower, shard, grower.state[0]["first"])
+    bins, rows = grower.bins, grower.rows[span_of(grower, shard, grower.state[0]["first"])]
     if block < len(bins.blocks):
         _add_dense(bins, block, rows, grower.packed, slots)
     else:

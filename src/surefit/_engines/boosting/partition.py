@@ -3,14 +3,14 @@
 import numpy as np
 
 from surefit._engines.boosting.bins import EXPLICIT, SCATTERED, Bins
-from surefit._engines.boosting.grower import SIZE, SIZE_UNIT, START, STOP, Grower, span_rows
+from surefit._engines.boosting.grower import SIZE, SIZE_UNIT, START, STOP, Grower, span_of
 from surefit._engines.trees.codes import NULL_CODE, in_range, level_goes_left
 from surefit._runtime.compiling import helper, inline, kernel
-from surefit._types import Array, Floats, Integers
+from surefit._types import Floats, Integers, Record
 
 
 @inline
-def codes_going_right(feature: Array, split: Array) -> tuple[int, int]:
+def codes_going_right(feature: Record, split: Record) -> tuple[int, int]:
     """The first and the last, for a split on a number. The range may wrap round."""
     low = feature["first_code"] + split["cut"] + 1
     if feature["zero_bin"] == EXPLICIT:
@@ -36,7 +36,11 @@ def set_routes(grower: Grower, node: int) -> None:
 @helper
 def scatter(bins: Bins, feature: int, first: int, keep: bool, codes: Integers) -> None:
     """Write a scattered feature's codes among zeros, from row `first` on; or erase them."""
-    rows, entry, stop = bins.entry_rows, bins.features[feature]["first_entry"], bins.features[feature]["last_entry"]
+    rows, entry, stop = (
+        bins.entry_rows,
+        bins.features[feature]["first_entry"],
+        bins.features[feature]["last_entry"],
+    )
     end = stop
     while entry < end:
         middle = (entry + end) // 2
@@ -52,7 +56,7 @@ def size_of(weight: Floats, rows: Integers) -> int:
         return len(rows) * SIZE_UNIT
     size = 0
     for row in rows:
-        size += np.int64(np.ceil(weight[row] * SIZE_UNIT))
+        size += int(np.ceil(weight[row] * SIZE_UNIT))
     return size
 
 
@@ -65,7 +69,11 @@ def partition_shard(grower: Grower, shard: int) -> None:
     parent, left = grower.state[0]["first"], grower.state[0]["second"]
     column = grower.bins.features[grower.splits[parent]["feature"]]["column"]
     codes = grower.spare_column if column == SCATTERED else grower.bins.columns[column]
-    rows, spans, routes = span_rows(grower, shard, parent), grower.spans[shard], grower.routes
+    rows, spans, routes = (
+        grower.rows[span_of(grower, shard, parent)],
+        grower.spans[shard],
+        grower.routes,
+    )
     start, stop = spans[parent, START], spans[parent, STOP]
     out = grower.rows[grower.nodes[left]["depth"] & 1, start:stop]
     high = np.uint64(len(rows) - 1)

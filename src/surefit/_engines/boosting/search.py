@@ -175,7 +175,11 @@ def search_blocks(grower: Grower, share: int) -> None:
                 _build_segment(grower, block, segment, slots)
             for side in range(2):
                 node = state["second"] if side else state["first"]
-                if node != NONE and grower.nodes[node]["is_open"] and grower.is_tried[side, segment]:
+                if (
+                    node != NONE
+                    and grower.nodes[node]["is_open"]
+                    and grower.is_tried[side, segment]
+                ):
                     _search_segment(grower, share, node, segment, best[side])
 
 
@@ -186,7 +190,7 @@ def best_candidate(grower: Grower, side: int) -> int:
     for share in range(len(grower.best)):
         for lane in range(LANES):
             key = grower.best[share, side, lane]
-            candidate = np.int64(grower.best[share, side, LANES + lane]) * LANES + lane
+            candidate = int(grower.best[share, side, LANES + lane]) * LANES + lane
             if key > top or (key == top and candidate < found):
                 top, found = key, candidate
     return found

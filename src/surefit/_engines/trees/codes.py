@@ -8,14 +8,15 @@ and a split on levels is one for each run of adjacent codes.
 import numpy as np
 
 from surefit._runtime.compiling import helper, inline
-from surefit._types import Array, Floats, Integers
+from surefit._types import Array, Floats, Integers, Record
 
 NULL_CODE = 255
 MOST_BINS = 255
 TILE = 1024
 # The range starts at `low`, and holds `span` more codes. It wraps from 255 to 0.
 MOVE = np.dtype(
-    [("column", "i4"), ("source", "u2"), ("target", "u2"), ("low", "u1"), ("span", "u1")], align=True
+    [("column", "i4"), ("source", "u2"), ("target", "u2"), ("low", "u1"), ("span", "u1")],
+    align=True,
 )
 
 
@@ -50,7 +51,7 @@ def in_range(code: int, low: int, span: int) -> bool:
 
 
 @inline
-def apply_move(move: Array, codes: Integers, leaves: Integers) -> None:
+def apply_move(move: Record, codes: Integers, leaves: Integers) -> None:
     low, span = move["low"], move["span"]
     source, target = leaves.dtype.type(move["source"]), leaves.dtype.type(move["target"])
     for row in range(len(leaves)):

@@ -1,0 +1,134 @@
+"""The rows that an estimator holds out to tune itself, with respect for `groups=` and `time=`."""
+
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.model_selection import check_cv
+
+from surefit._base.estimator import Training
+from surefit._data.categories import Categories
+from surefit._data.columns import Column, as_categories
+from surefit._runtime.messages import require_count
+from surefit._types import Floats, Integers, Mask
+from surefit.errors import DataError, SurefitError
+
+_MOST_STRATIFIED_ROWS = 50_000  # with more, chance is even enough
+
+
+class Split(NamedTuple):
+    training: Integers
+    held_out: Integers
+
+
+class Splitter:
+    """Gives each of a sample's rows a *place* from 0 to 1. A split holds out a range of places.
+
+    A group's rows share a place, as do those of one time. Places follow time, and with groups too,
+    each group's first time. Otherwise they are random, and even within each of `strata`.
+    """
+
+    def __init__(
+        self, training: Training, groups: str | None, time: str | None, strata: Floats, seed: int
+    ) -> None:
+        self._training, self._strata, self._seed = training, strata, seed
+        self._role = "" if groups is time is None else "time" if groups is None else "groups"
+        self._groups = None if groups is None else _ranks(training, "groups", groups)
+        self.times = None if time is None else _ranks(training, "time", time)
+        # The order in which rows may learn from each other, if it matters.
+        self.keys: Integers | None = self.times
+        self._units = self.times
+        if self._groups is not None:
+            order = np.random.default_rng(seed).permutation(self._groups.max() + 1)
+            if self.times is not None:
+                first = np.full(len(order), self.times.max())
+                np.minimum.at(first, self._groups, self.times)
+                order = np.lexsort((order, first)).argsort()
+            self._units = order[self._groups]
+            self.keys = self._units if self.times is None else self.times
+
+    def _places(self) -> Floats:
+        if self._units is not None:
+            counts = np.bincount(self._units)
+            if len(counts) < 2:
+                raise DataError(
+                    f"The {self._role} column has one value, so no rows can be held out."
+                )
+            places: Floats = ((counts.cumsum() - counts / 2) / len(self._units))[self._units]
+            return places
+        random, n_rows = np.random.default_rng(self._seed), len(self._strata)
+        if n_rows > _MOST_STRATIFIED_ROWS:
+            return random.random(n_rows)
+        order = random.permutation(n_rows)
+        places = np.empty(n_rows)
+        # Multiples of the golden ratio are spread evenly in every stretch of the sorted rows.
+        steps = random.random() + np.arange(n_rows) * (5**0.5 - 1) / 2
+        places[order[np.argsort(self._strata[order], kind="stable")]] = steps - np.floor(steps)
+        return places
+
+    def holdouts(self, count: int, share: float) -> list[Split]:
+        """Splits that each hold out about this share of the rows; by time, the latest stretches."""
+        places = self._places()
+        if self.times is not None:
+            starts = 1 - share * np.arange(min(count, max(int(0.5 / share), 1)), 0, -1)
+            return _forward(places, starts)
+        shifted = (places - k / count + (places < k / count) for k in range(count))
+        return [_split(own <= max(share, own.min()), -own) for own in shifted]
+
+    def cross_validation(self, cv: Any, classes: Integers | None = None) -> list[Split]:
+        """`cv` is a number of folds, a scikit-learn splitter, or (training, test) positions."""
+        if not isinstance(cv, Integral):
+            return self._given(cv, classes)
+        require_count("cv", cv, 2)
+        if self.times is None:
+            return self.holdouts(int(cv), 1 / int(cv))
+        return _forward(self._places(), np.arange(1, int(cv) + 1) / (int(cv) + 1))
+
+    def _given(self, cv: Any, classes: Integers | None) -> list[Split]:
+        n_rows, n_given = len(self._strata), self._training.source.n_rows
+        origin = self._training.sample.table.origin
+        if hasattr(cv, "split") and not isinstance(cv, str):
+            n_given, origin = n_rows, None
+        own = np.full(n_given, -1)
+        own[slice(None) if origin is None else origin] = np.arange(n_rows)
+        labels, splits = self._strata if classes is None else classes, []
+        for pair in check_cv(cv).split(np.empty((n_rows, 0)), labels, self._groups):
+            try:
+                training, held_out = (
+                    own[rows] if len(rows) else own[:0] for rows in map(np.asarray, pair)
+                )
+            except IndexError as error:
+                raise SurefitError(
+                    f"cv= must hold positions among X's {n_given:,} rows."
+                ) from error
+            split = Split(training[training >= 0], held_out[held_out >= 0])
+            if len(split.training) and len(split.held_out):
+                splits.append(split)
+        if not splits:
+            raise SurefitError("cv= gives no split with rows on both sides.")
+        return splits
+
+
+def _split(is_held: Mask, priority: Floats) -> Split:
+    if is_held.all():
+        is_held = priority > priority.min()
+    return Split(np.flatnonzero(~is_held), np.flatnonzero(is_held))
+
+
+def _forward(places: Floats, starts: Floats) -> list[Split]:
+    """Each stretch of time is held out from the rows before it."""
+    folds = np.searchsorted(np.minimum(starts, places.max()), places, "right")
+    folds[places == places.min()] = 0
+    later = np.unique(folds)[1:]
+    return [Split(np.flatnonzero(folds < k), np.flatnonzero(folds == k)) for k in later]
+
+
+def _ranks(training: Training, role: str, name: str) -> Integers:
+    column: Column = training.column(name)
+    nulls = np.where(column.nulls(), np.nan, 0)
+    training.sample.table.require_finite(nulls, f"The {role} column {name!r}", ". Fill them in.")
+    if not isinstance(column.values, Categories):
+        return np.unique(column.values, return_inverse=True)[1]
+    if role == "time" and any(isinstance(level, str) for level in column.values.levels):
+        raise DataError(f"The time column {name!r} holds text. Convert it to dates or numbers.")
+    return as_categories(column).codes.astype(np.intp)

@@ -1,0 +1,317 @@
+"""What the boosted regressor and classifier share: their options, and the course of a fit."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from surefit._base.docstrings import documenting
+from surefit._base.estimator import NewRows, Training
+from surefit._base.roles import Arguments
+from surefit._base.sample import Sample
+from surefit._base.splits import Split, Splitter
+from surefit._data.categories import Level
+from surefit._engines.boosting.coded import CodedTable, Fold
+from surefit._engines.boosting.ensemble import Ensemble, boost
+from surefit._engines.boosting.export import averaged_trees
+from surefit._engines.boosting.losses import Objective
+from surefit._engines.boosting.settings import MOST_LEAVES
+from surefit._engines.trees.codes import MOST_BINS
+from surefit._engines.trees.layout import Features, Trees
+from surefit._runtime.messages import require_choice, require_count, require_number, suggestion
+from surefit._runtime.threads import Jobs
+from surefit._saved import record
+from surefit._trees import boosting_defaults
+from surefit._trees.base import TreeFit, TreeModel
+from surefit._trees.boosting_defaults import Plan, Shape
+from surefit._trees.features import FeatureMap, Lookup
+from surefit._types import Floats, Integers
+from surefit.errors import DataError, SurefitError
+
+document_boosting = documenting(
+    """n_estimators : int, optional
+        The number of rounds, each of which adds a tree to each output. Left out, the model tunes
+        itself: it derives its settings from the table's shape, and averages several *members*,
+        each stopped early on other rows. Given, it is the textbook algorithm, and nothing is random
+        unless you ask. The defaults below are for that case.
+    learning_rate : float, default=0.1
+    max_leaves : int, default=31
+        At most 4,096. The leaf whose split gains most is split next.
+    max_depth : int, optional
+        Given alone, it lifts the limit on leaves.
+    min_samples_leaf : float, optional
+        20, or less on fewer than 2,000 rows. A whole-number weight counts as that many rows.
+    l1_regularization, l2_regularization : float, default=0
+        A leaf's value is `-G / (H + l2)`, after `G` has been moved towards 0 by `l1`.
+    min_gain : float, default=0
+        The least fall in the second-order objective for which a split is made.
+    subsample : float, default=1
+        The share of rows that choose each tree's splits. All rows set its leaves' values.
+    sampling : {"uniform", "gradient"}, default="uniform"
+        "gradient" is one-side sampling: the rows of largest gradient, and others reweighted.
+    max_features : float, default=1
+        The share of features that each node tries.
+    max_bins : int, default=255
+    monotonic_cst : dict or sequence, optional
+        1 or -1 for each feature that predictions must rise or fall with, by name or in order.
+    early_stopping : bool or "auto", default="auto"
+        "auto" stops early unless only `n_estimators` says when to stop.
+    validation_fraction : float, default=0.1
+        The share of rows held out: whole `groups`, or the latest by `time`.
+    n_iter_no_change : int, default=20
+    cv : int, splitter or list of splits, optional
+        Choose the number of rounds by cross-validation, and then fit all rows.
+    {parameters}"""
+)
+
+# Each option's field in `Settings`, and the check of its value.
+_OPTIONS: dict[str, tuple[str, Any, tuple[Any, ...]]] = {
+    "n_estimators": ("n_rounds", require_count, (1,)),
+    "n_iter_no_change": ("patience", require_count, (1,)),
+    "max_leaves": ("max_leaves", require_count, (2, MOST_LEAVES)),
+    "max_depth": ("max_depth", require_count, (1, MOST_LEAVES)),
+    "max_bins": ("max_bins", require_count, (2, MOST_BINS)),
+    "learning_rate": ("learning_rate", require_number, (0, 2, "()")),
+    "min_samples_leaf": ("least_size", require_number, (1,)),
+    "l1_regularization": ("l1", require_number, (0,)),
+    "l2_regularization": ("l2", require_number, (0,)),
+    "min_gain": ("min_gain", require_number, (0,)),
+    "subsample": ("subsample", require_number, (0, 1, "(]")),
+    "max_features": ("column_share", require_number, (0, 1, "(]")),
+}
+_ONE_SIDED_SHARE = 0.3
+
+
+@record
+class BoostedFit(TreeFit):
+    family: str
+    link: str
+    parameter: float  # the power, theta or quantile
+    n_members: int
+    validation_loss: Floats
+
+    def is_valid(self) -> bool:
+        return (
+            super().is_valid()
+            and self.n_members > 0
+            and len(self.trees) > 0
+            and len(self.trees) % self.trees_a_round == 0
+            and self.validation_loss.ndim == 1
+        )
+
+    @property
+    def trees_a_round(self) -> int:
+        return self.n_members * len(self.trees.baseline)
+
+
+class Rows(NamedTuple):
+    """The training rows, and after them any that the user gave for validation."""
+
+    training: Training
+    features: FeatureMap
+    parts: list[Features]
+    objective: Objective
+
+
+class Boosted(NamedTuple):
+    features: FeatureMap
+    trees: Trees
+    n_members: int
+    validation_loss: Floats
+
+    def recorded(
+        self,
+        training: Training,
+        classes: tuple[Level, ...],
+        dtype: str,
+        family: str,
+        link: str,
+        parameter: float,
+    ) -> BoostedFit:
+        return BoostedFit(
+            training.inputs, self.features, self.trees, classes, dtype, family, link, parameter,
+            self.n_members, self.validation_loss,
+        )  # fmt: skip
+
+
+class Boosting(TreeModel):
+    n_estimators: int | None
+    learning_rate: float | None
+    max_leaves: int | None
+    max_depth: int | None
+    l2_regularization: float | None
+    subsample: float | None
+    sampling: str | None
+    monotonic_cst: Any
+    early_stopping: bool | str
+    validation_fraction: float | None
+    n_iter_no_change: int | None
+    cv: Any
+
+    _fitted: BoostedFit
+    _fitted_type = BoostedFit
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's arguments under their own names."""
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
+
+    @property
+    def n_estimators_(self) -> int:
+        """The number of rounds that the model kept."""
+        fit: BoostedFit = self._require_fitted()
+        return len(fit.trees) // fit.trees_a_round
+
+    @property
+    def n_members_(self) -> int:
+        """The number of boosted sequences whose average the model is."""
+        return int(self._require_fitted().n_members)
+
+    @property
+    def validation_loss_(self) -> Floats:
+        """The held-out rows' mean deviance after each round tried; empty if none were held out."""
+        return np.array(self._require_fitted().validation_loss)
+
+    def _check_options(self) -> None:
+        for name, (_, require, limits) in _OPTIONS.items():
+            if (value := getattr(self, name)) is not None:
+                require(name, value, *limits)
+        require_choice("sampling", self.sampling, (None, "uniform", "gradient"))
+        require_choice("early_stopping", self.early_stopping, ("auto", True, False))
+        if self.validation_fraction is not None:
+            require_number("validation_fraction", self.validation_fraction, 0, 1, "()")
+        if self.cv is not None and not self.early_stopping:
+            raise SurefitError("cv= chooses when to stop, so it needs early stopping.")
+
+    def _stops_early(self, has_validation: bool) -> bool:
+        if self.early_stopping != "auto":
+            return bool(self.early_stopping)
+        asked = (self.cv, self.validation_fraction, self.n_iter_no_change)
+        return self.n_estimators is None or has_validation or any(v is not None for v in asked)
+
+    def _plan(self, rows: Rows) -> Plan:
+        shape = Shape.of(rows.parts[0], rows.objective)
+        stops_early = self._stops_early(len(rows.parts) > 1)
+        tunes_itself = stops_early and self.n_estimators is None
+        plan = (boosting_defaults.self_tuned if tunes_itself else boosting_defaults.plain)(shape)
+        given = {field: getattr(self, name) for name, (field, *_) in _OPTIONS.items()}
+        changes: dict[str, Any] = {k: value for k, value in given.items() if value is not None}
+        if self.max_depth is not None:
+            changes.setdefault("max_leaves", MOST_LEAVES)
+        elif self.max_leaves is not None:
+            changes["max_depth"] = MOST_LEAVES
+        if self.l2_regularization is not None:
+            changes["l2_rows"] = 0.0
+        if self.sampling is not None or self.subsample is not None:
+            changes["is_one_sided"] = self.sampling == "gradient"
+            changes.setdefault(
+                "subsample", _ONE_SIDED_SHARE if self.sampling == "gradient" else 1.0
+            )
+        share = (
+            plan.held_out_share if self.validation_fraction is None else self.validation_fraction
+        )
+        settings = dataclasses.replace(plan.settings, **changes)
+        return Plan(settings, plan.n_members, share if stops_early else 0.0)
+
+    def _signs(self, rows: Rows) -> Integers:
+        names, wanted = rows.features.names, self.monotonic_cst
+        signs = np.zeros(len(names), np.int8)
+        if wanted is None:
+            return signs
+        if not isinstance(wanted, Mapping):
+            if np.shape(wanted) != signs.shape:
+                raise SurefitError(
+                    f"monotonic_cst needs names, or a sign for each of {len(names)} features."
+                )
+            wanted = dict(zip(names, wanted, strict=True))
+        for name, sign in wanted.items():
+            if name not in names:
+                raise SurefitError(
+                    f"monotonic_cst names no feature {name!r}. {suggestion(name, names)}"
+                )
+            require_choice(f"monotonic_cst[{name!r}]", sign, (-1, 0, 1))
+            if sign and name in rows.features.levels:
+                raise DataError(
+                    f"monotonic_cst names {name!r}, whose levels have no order. Use numbers."
+                )
+            signs[names.index(name)] = sign
+        if signs.any() and len(rows.objective.baseline) > 1:
+            raise SurefitError(
+                "monotonic_cst needs one output, but there are more than two classes."
+            )
+        return signs
+
+    def _grow(self, rows: Rows, plan: Plan) -> tuple[CodedTable, Ensemble, list[Fold], Splitter]:
+        objective, n_rows = rows.objective, rows.parts[0].numbers.n_rows
+        seed = self._seed()
+        table = CodedTable(rows.parts, objective, plan.settings, self._signs(rows))
+        splitter = Splitter(rows.training, self.groups, self.time, objective.y[:n_rows], seed)
+        splits: list[Split] = []
+        if len(rows.parts) == 1 and self.cv is not None:
+            splits = splitter.cross_validation(self.cv)
+        elif len(rows.parts) == 1 and plan.held_out_share and n_rows > 1:
+            splits = splitter.holdouts(plan.n_members, plan.held_out_share)
+        keys = splitter.keys
+        folds = [
+            Fold(
+                np.concatenate(split),
+                len(split.training),
+                None if keys is None else keys[split.training],
+            )
+            for split in splits
+        ] or [Fold(slice(None), n_rows, keys)]
+        return table, boost(table, objective, folds, plan.settings, seed), folds, splitter
+
+    def _seed(self) -> int:
+        if type(self.random_state) is int:  # a generator takes longer to make than a small fit
+            return self.random_state % 2**31
+        return int(check_random_state(self.random_state).randint(2**31))
+
+    def _boost(self, rows: Rows) -> Boosted:
+        plan, objective = self._plan(rows), rows.objective
+        table, ensemble, folds, splitter = self._grow(rows, plan)
+        with np.errstate(over="ignore"):
+            losses = (
+                ensemble.losses * (objective.score_unit / objective.weight_unit) * objective.unit
+            )
+        if not isinstance(folds[0].rows, slice) and not (self.cv is self.time is None):
+            settings = dataclasses.replace(plan.settings, n_rounds=ensemble.n_rounds)
+            whole = Fold(slice(None), len(objective.y), splitter.keys)
+            ensemble = boost(table, objective, [whole], settings, self._seed())
+        members, n_rounds = ensemble.members, ensemble.n_rounds
+        trees = averaged_trees(members, n_rounds, table.edges, table.n_levels, objective)
+        lookups = tuple(Lookup(*lookup) for lookup in table.lookups())
+        return Boosted(
+            dataclasses.replace(rows.features, lookups=lookups), trees, len(members), losses
+        )
+
+    def _add_validation(
+        self,
+        training: Training,
+        features: FeatureMap,
+        given: Arguments,
+        samples: list[Sample],
+        parts: list[Features],
+    ) -> None:
+        """Add any validation rows to the lists, read as a fitted model would read them."""
+        if all(argument is None for argument in given):
+            return
+        if given.X is None or not self.early_stopping or self.cv is not None:
+            raise SurefitError("Validation rows need X_val and early stopping, and replace cv=.")
+        samples.append(sample := self._read_scored_rows(given, training.inputs))
+        self._require_finite(sample.table)
+        parts.append(features.read(sample.table, features.n_levels(), self.unseen == "error"))
+
+    def _staged_totals(self, given: Arguments) -> Iterator[tuple[NewRows, Floats]]:
+        with Jobs(self.n_jobs):
+            rows = self._read_new_rows(given)
+            features = self._features(rows.table)
+        fit, predictor = self._fitted, self._predictor
+        totals = np.tile(fit.trees.baseline, (features.numbers.n_rows, 1))
+        for first in range(0, len(fit.trees), fit.trees_a_round):
+            with Jobs(self.n_jobs):
+                predictor.add(features, range(first, first + fit.trees_a_round), totals)
+            yield rows, totals.copy()

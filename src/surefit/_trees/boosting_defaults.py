@@ -1,0 +1,48 @@
+"""The settings that boosting uses where the user gives none."""
+
+import dataclasses
+from typing import NamedTuple
+
+from surefit._engines.boosting.losses import Objective
+from surefit._engines.boosting.settings import Settings
+from surefit._engines.trees.layout import Features
+
+
+class Shape(NamedTuple):
+    n_rows: float  # counting whole weights as repeats
+    n_features: int
+    n_outputs: int
+
+    @classmethod
+    def of(cls, features: Features, objective: Objective) -> "Shape":
+        own = objective.take(slice(features.numbers.n_rows))
+        return cls(own.total_weight, len(features.n_levels), len(own.baseline))
+
+
+class Plan(NamedTuple):
+    settings: Settings
+    n_members: int
+    held_out_share: float  # by each member
+
+
+def plain(shape: Shape) -> Plan:
+    """The textbook algorithm, with nothing random in it."""
+    settings = Settings(
+        n_rounds=100, patience=20, learning_rate=0.1, max_leaves=31, max_depth=4096,
+        least_size=min(max(shape.n_rows // 100, 1), 20), l1=0.0, l2=0.0, l2_rows=0.0, min_gain=0.0,
+        subsample=1.0, is_one_sided=False, column_share=1.0, max_bins=255,
+        least_encoded_levels=256, most_native_levels=255, level_penalty=0.5, level_smoothing=10.0,
+    )  # fmt: skip
+    return Plan(settings, 1, 0.1)
+
+
+def self_tuned(shape: Shape) -> Plan:
+    settings = dataclasses.replace(
+        plain(shape).settings, n_rounds=2000, patience=60, learning_rate=0.04, max_leaves=12,
+        column_share=0.5, subsample=0.7,
+    )  # fmt: skip
+    return Plan(settings, 4, 0.125)
+
+
+def pilot(shape: Shape) -> Plan:
+    return self_tuned(shape)
