@@ -31,6 +31,30 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
+def random_failures(estimator):
+    reason = "a resample of weighted rows is not one of repeated rows"
+    kinds = ("dense", "sparse") if getattr(estimator, "bootstrap", False) else ()
+    return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in kinds}
+
+
+@pytest.mark.filterwarnings("ignore::surefit.errors.SurefitWarning")
+@parametrize_with_checks(
+    [
+        sf.DecisionTreeRegressor(),
+        sf.DecisionTreeRegressor(ccp_alpha="cv"),
+        sf.DecisionTreeClassifier(),
+        sf.DecisionTreeClassifier(criterion="entropy", ccp_alpha="cv"),
+        sf.RandomForestRegressor(10),
+        sf.RandomForestClassifier(10),
+        sf.RandomForestClassifier(10, bootstrap=False),
+        sf.AdaBoostClassifier(),
+    ],
+    expected_failed_checks=random_failures,
+)
+def test_estimator_checks_of_exact_trees(estimator, check):
+    check(estimator)
+
+
 def test_roles_survive_cross_validation():
     frame = mixed_frame()
     model = sf.GLM("poisson", formula="count ~ x + g", exposure="e", weights="w")

@@ -13,12 +13,17 @@ if TYPE_CHECKING:
     from surefit._linear.glm import GLM as GLM
     from surefit._linear.least_squares import LinearRegression as LinearRegression
     from surefit._linear.logistic import LogisticRegression as LogisticRegression
+    from surefit._trees.adaboost import AdaBoostClassifier as AdaBoostClassifier
     from surefit._trees.boosting_classifier import (
         GradientBoostingClassifier as GradientBoostingClassifier,
     )
     from surefit._trees.boosting_regressor import (
         GradientBoostingRegressor as GradientBoostingRegressor,
     )
+    from surefit._trees.decision_tree import DecisionTreeClassifier as DecisionTreeClassifier
+    from surefit._trees.decision_tree import DecisionTreeRegressor as DecisionTreeRegressor
+    from surefit._trees.forest import RandomForestClassifier as RandomForestClassifier
+    from surefit._trees.forest import RandomForestRegressor as RandomForestRegressor
 
 __version__ = "0.1.0"
 
@@ -26,11 +31,16 @@ _IMPORTED_AT = time.time()  # sources that change later may not be the code that
 
 # Names resolve on first use, so that `import surefit` loads neither Numba nor scikit-learn.
 _HOMES = {
+    "AdaBoostClassifier": "surefit._trees.adaboost",
+    "DecisionTreeClassifier": "surefit._trees.decision_tree",
+    "DecisionTreeRegressor": "surefit._trees.decision_tree",
     "GLM": "surefit._linear.glm",
     "GradientBoostingClassifier": "surefit._trees.boosting_classifier",
     "GradientBoostingRegressor": "surefit._trees.boosting_regressor",
     "LinearRegression": "surefit._linear.least_squares",
     "LogisticRegression": "surefit._linear.logistic",
+    "RandomForestClassifier": "surefit._trees.forest",
+    "RandomForestRegressor": "surefit._trees.forest",
     "load": "surefit._base.model_file",
     "load_example": "surefit._examples",
 }
@@ -38,10 +48,15 @@ _SUBMODULES = ("errors", "families", "plot")
 
 __all__ = [
     "GLM",
+    "AdaBoostClassifier",
+    "DecisionTreeClassifier",
+    "DecisionTreeRegressor",
     "GradientBoostingClassifier",
     "GradientBoostingRegressor",
     "LinearRegression",
     "LogisticRegression",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
     "load",
     "load_example",
 ]

@@ -10,3 +10,4 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 Record = Any  # one item of a structured array
+Index = Any  # a whole number of any type, as kernels index with unsigned ones

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 
-def documenting(parameters: str) -> Callable[[type], Any]:
-    """A class decorator that puts this text in place of `{parameters}` in the docstring."""
+def documenting(parameters: str, place: str = "parameters") -> Callable[[type], Any]:
+    """A class decorator that puts this text where the docstring has `place` in braces."""
 
     def document(cls: type) -> Any:
         if cls.__doc__:
             is_indented = "\n    Parameters" in cls.__doc__  # Python 3.13 strips the indent
             text = parameters if is_indented else parameters.replace("\n    ", "\n")
-            cls.__doc__ = cls.__doc__.replace("{parameters}", text)
+            cls.__doc__ = cls.__doc__.replace(f"{{{place}}}", text)
         return cls
 
     return document

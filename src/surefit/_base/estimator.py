@@ -57,7 +57,10 @@ class Inputs:
         low, high, checksum = self.fingerprint
         # Not to the bit: another frame library sums in another order.
         slack = 1e-13 * (np.abs(checksum) + (high - low) * CHECKSUM_WEIGHT * self.n_rows**0.5)
-        return bool(np.all(np.abs(checksum - other.fingerprint[CHECKSUM]) <= slack))
+        theirs = other.fingerprint[CHECKSUM]
+        has_nulls = ~np.isfinite(checksum) & ~np.isfinite(theirs)  # which spoil a checksum
+        with np.errstate(invalid="ignore"):
+            return bool(np.all((np.abs(checksum - theirs) <= slack) | has_nulls))
 
 
 @dataclass(slots=True)

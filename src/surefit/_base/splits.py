@@ -33,8 +33,8 @@ class Splitter:
     ) -> None:
         self._training, self._strata, self._seed = training, strata, seed
         self._role = "" if groups is time is None else "time" if groups is None else "groups"
-        self._groups = None if groups is None else _ranks(training, "groups", groups)
-        self.times = None if time is None else _ranks(training, "time", time)
+        self._groups = None if groups is None else role_ranks(training, "groups", groups)
+        self.times = None if time is None else role_ranks(training, "time", time)
         # The order in which rows may learn from each other, if it matters.
         self.keys: Integers | None = self.times
         self._units = self.times
@@ -77,6 +77,8 @@ class Splitter:
 
     def cross_validation(self, cv: Any, classes: Integers | None = None) -> list[Split]:
         """`cv` is a number of folds, a scikit-learn splitter, or (training, test) positions."""
+        if isinstance(cv, str | float):
+            raise SurefitError(f"cv={cv!r} must be a number of folds, a splitter or splits.")
         if not isinstance(cv, Integral):
             return self._given(cv, classes)
         require_count("cv", cv, 2)
@@ -87,7 +89,7 @@ class Splitter:
     def _given(self, cv: Any, classes: Integers | None) -> list[Split]:
         n_rows, n_given = len(self._strata), self._training.source.n_rows
         origin = self._training.sample.table.origin
-        if hasattr(cv, "split") and not isinstance(cv, str):
+        if hasattr(cv, "split"):
             n_given, origin = n_rows, None
         own = np.full(n_given, -1)
         own[slice(None) if origin is None else origin] = np.arange(n_rows)
@@ -123,7 +125,7 @@ def _forward(places: Floats, starts: Floats) -> list[Split]:
     return [Split(np.flatnonzero(folds < k), np.flatnonzero(folds == k)) for k in later]
 
 
-def _ranks(training: Training, role: str, name: str) -> Integers:
+def role_ranks(training: Training, role: str, name: str) -> Integers:
     column: Column = training.column(name)
     nulls = np.where(column.nulls(), np.nan, 0)
     training.sample.table.require_finite(nulls, f"The {role} column {name!r}", ". Fill them in.")

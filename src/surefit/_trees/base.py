@@ -1,23 +1,28 @@
 """What trees, forests and boosted models share: input, prediction and explanations."""
 
+import copy
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import pandas as pd
 from sklearn.base import ClassifierMixin
 
 from surefit._base.docstrings import documenting
-from surefit._base.estimator import Estimator, Inputs, NewRows
+from surefit._base.estimator import Estimator, Inputs, NewRows, Training
 from surefit._base.roles import Arguments
 from surefit._base.scores import accuracy
 from surefit._data.categories import Level
 from surefit._data.table import Table
 from surefit._engines.trees.layout import Features, Trees
 from surefit._engines.trees.predictor import Predictor
+from surefit._runtime.messages import require_count
 from surefit._runtime.threads import Jobs
 from surefit._saved import record
+from surefit._trees import explaining
 from surefit._trees.features import FeatureMap
 from surefit._types import Array, Floats, Integers
+from surefit.errors import DataError, SurefitError
 
 document_parameters = documenting(
     """formula : str, optional
@@ -66,6 +71,7 @@ class TreeModel(Estimator):
     _fitted: TreeFit
     _missing_choices = ("route", "drop", "error")
     _unseen_choices = ("missing", "error")
+    _outputs_are_shares = False  # for a classifier; rather than scores such as log-odds
 
     def _check_loaded(self) -> None:
         n_classes = len(self._fitted.classes)
@@ -105,6 +111,67 @@ class TreeModel(Estimator):
         with Jobs(self.n_jobs):
             rows = self._read_new_rows(self._without_roles(X))
             return rows.spread(self._predictor.leaves(self._features(rows.table)), blank=-1)
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """Each column's share of the gain from all splits, in the order of `feature_names_in_`."""
+        fit = self._require_fitted()
+        return explaining.importances(fit.inputs.schema.names, fit.features, fit.trees)
+
+    def contributions(self, X: Any) -> Any:
+        """Each column's exact Shapley value (TreeSHAP) in each row's output.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A column for each of the model's, and a last one, "(baseline)". A row adds up to the
+            trees' output: the prediction or probability of a tree or forest, AdaBoost's
+            `decision_function`, or boosting's score before the link, without offset or exposure.
+            Of two classes, the second is explained; with more, the columns are (class, column).
+            Sparse input gives a sparse matrix with the same layout.
+        """
+        with Jobs(self.n_jobs):
+            rows, fit = self._read_new_rows(self._without_roles(X)), self._fitted
+            features = self._features(rows.table)
+            found = explaining.contributions(
+                fit.features, fit.trees, features, [*fit.classes], rows
+            )
+        if isinstance(found, pd.DataFrame) and isinstance(X, pd.DataFrame):
+            found.index = X.index
+        return found
+
+    def interactions(self, k: int = 5, X: Any = None) -> list[str]:
+        """Up to `k` pairs of columns, strongest first, as formula terms such as `"age:zone"`.
+
+        A pair's strength is how much of the model's output it explains beyond an additive model.
+        It is judged on the training table, or on the rows `X`. A saved or pickled model needs them.
+        """
+        require_count("k", k, 1)
+        fit = self._require_fitted()
+        with Jobs(self.n_jobs):
+            if X is None:
+                table, weight = explaining.screened_rows(*self._training_rows())
+            else:
+                table = self._read_new_rows(self._without_roles(X)).table
+                table, weight = explaining.screened_rows(table, None)
+            gives_shares = bool(fit.classes) and self._outputs_are_shares
+            return explaining.interactions(
+                fit.features, self._predictor, self._features(table), weight, gives_shares, k
+            )
+
+    def _read_training(self, given: Arguments) -> Training:
+        self._training_arguments = given
+        return super()._read_training(given)
+
+    def _training_rows(self) -> tuple[Table, Floats | None]:
+        if self._training_arguments is None:
+            raise SurefitError(
+                "A saved or pickled model does not keep its training table. Pass some rows as X=."
+            )
+        training = copy.copy(self)._read_training(self._training_arguments)
+        if not self._fitted.inputs.describes_same_data(training.inputs):
+            raise DataError("The training table has changed since the fit. Pass some rows as X=.")
+        return training.sample.table, training.sample.weight
 
     def _without_roles(self, X: Any) -> Arguments:
         """For results that no exposure or offset changes."""

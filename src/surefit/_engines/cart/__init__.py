@@ -1,0 +1,1 @@
+"""Trees with exact splits: ranking, searching, growing and pruning."""

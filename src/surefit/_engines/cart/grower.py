@@ -1,0 +1,136 @@
+"""What Python sees of growing: one `Task` for all trees, and a `Grower` for each thread."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import scipy.special
+
+from surefit._engines.cart.criteria import Tally
+from surefit._engines.cart.growing import N_BYTES, N_NODES, NODE, Sapling, grow
+from surefit._engines.cart.levels import new_levels
+from surefit._engines.cart.ordering import new_entries, new_sorter
+from surefit._engines.cart.ranks import rank_features
+from surefit._engines.cart.sampling import ABSENT, new_rows, take_rows
+from surefit._engines.cart.search import Limits, Search
+from surefit._engines.cart.sparse import new_sparse
+from surefit._engines.trees.layout import LEAF, NUMERIC, Features, Trees
+from surefit._types import Floats, Integers
+
+Criterion = Literal["squared_error", "gini", "entropy"]
+
+_MOST_TABULATED = 2**20
+
+
+@dataclass
+class Task:
+    """`y` holds numbers, or the codes of `n_classes` classes.
+
+    A feature with more than `most_levels` levels is never split.
+    """
+
+    features: Features
+    y: Floats
+    n_classes: int
+    criterion: Criterion
+    most_levels: int
+
+    def __post_init__(self) -> None:
+        self.ranked, self.sparse = rank_features(self.features)
+        self.pool = np.flatnonzero(self.features.n_levels <= self.most_levels)
+        # For two classes, Gini's impurity is twice the variance of their codes.
+        self.is_coded = self.n_classes == 2 and self.criterion == "gini"
+        self.n_tallied = 0 if self.is_coded else self.n_classes
+        # A power of two changes no digit, and keeps squares from overflowing.
+        self.unit = 1.0 if self.n_classes else 2.0 ** (math.frexp(np.abs(self.y).max())[1] - 1)
+        self.gain_unit = 2.0 if self.is_coded else min(max(self.unit * self.unit, 1e-280), 1e280)
+        self.scaled_y = self.y / self.unit
+
+    def impurity(self, weight: Floats) -> float:
+        """Of all the rows together."""
+        if not self.n_classes:
+            excess = self.scaled_y - np.average(self.scaled_y, weights=weight)
+            return float(np.average(excess**2, weights=weight)) * self.gain_unit
+        shares = np.bincount(self.y.astype(np.intp), weight) / weight.sum()
+        if self.criterion == "gini":
+            return float(1 - shares @ shares)
+        return float(scipy.special.entr(shares).sum()) / math.log(2)
+
+
+class Grower:
+    """Holds the room that growing needs, for one tree after another."""
+
+    def __init__(self, task: Task, limits: Limits, has_whole_weights: bool) -> None:
+        n_rows, n_tallied, is_entropy = len(task.y), task.n_tallied, task.criterion == "entropy"
+        whole = np.arange(float(min(n_rows + 1, _MOST_TABULATED) * is_entropy * has_whole_weights))
+        x_log_x = scipy.special.xlogy(whole, whole) / math.log(2)
+        tally = Tally(np.zeros(n_tallied), np.zeros(n_tallied), is_entropy, x_log_x)
+        size, n_levels = n_rows + n_tallied + 1, int(task.features.n_levels[task.pool].max())
+        self._search = Search(
+            new_rows(n_rows), new_entries(size), np.ones(size, np.int32), new_sorter(size), tally,
+            new_levels(n_levels, n_tallied), task.pool.copy(), np.zeros(1, np.uint64),
+        )  # fmt: skip
+        n_leaves = min(n_rows, limits.leaves or n_rows, 2 ** min(limits.depth, 40))
+        self._tree = Sapling(
+            np.empty(2 * n_leaves, NODE),
+            np.empty((2 * n_leaves, n_tallied or 1)),
+            np.empty(min(2 * n_leaves, n_rows) * ((n_levels + 7) // 8), np.uint8),
+            np.empty((n_leaves + 1, 2)),
+            np.zeros(4, np.int64),
+        )
+        limits = limits._replace(gain=limits.gain / task.gain_unit)
+        self._task, self._sparse = task, task.sparse and new_sparse(task.sparse)
+        self._packed = _plain((task.ranked, self._search, new_rows(n_rows), self._tree, limits))
+
+    def grow(self, weight: Floats, seed: int, factor: float = 1.0) -> Trees:
+        """A tree on the rows of positive weight. Every node has a value, times `factor`."""
+        task, search, tree = self._task, self._search, self._tree
+        n_rows = take_rows(weight, task.scaled_y, *search.rows)
+        if self._sparse is not None:
+            self._sparse.places[:] = ABSENT
+            self._sparse.places[search.rows.origin[:n_rows]] = np.arange(n_rows)
+        search.state[0], search.pool[:], tree.counts[:] = seed, task.pool, (1, 0, 0, 0)
+        root = tree.nodes[0]
+        root["start"], root["stop"], root["depth"] = 0, n_rows, 0
+        while not grow(self._packed, self._sparse):
+            pass
+        return self._harvest(factor)
+
+    def leaves(self) -> Integers:
+        """The leaf of each row of the last tree. All must have had weight."""
+        nodes = self._tree.nodes[: self._tree.counts[N_NODES]]
+        leaves = np.empty(len(self._task.y), np.intp)
+        (found,) = np.nonzero(nodes["left"] == 0)
+        found = found[nodes["start"][found].argsort()]
+        sizes = nodes["stop"][found] - nodes["start"][found]
+        leaves[self._search.rows.origin[: len(leaves)]] = np.repeat(found, sizes)
+        return leaves
+
+    def _harvest(self, factor: float) -> Trees:
+        task, tree = self._task, self._tree
+        size = int(tree.counts[N_NODES])
+        nodes, value = tree.nodes[:size], tree.value[:size]
+        if task.is_coded:
+            value = np.hstack([1 - value, value])
+        left = nodes["left"].copy()
+        is_split = left > 0
+        return Trees(
+            np.array([size], np.int32),
+            np.zeros(1, np.int32),
+            np.where(is_split, nodes["feature"], LEAF),
+            left,
+            np.where(is_split, nodes["threshold"], 0.0),
+            is_split & nodes["null_left"],
+            np.where(is_split, nodes["level_start"], NUMERIC),
+            value * (task.unit * factor),
+            nodes["cover"].copy(),
+            np.where(is_split, nodes["gain"], 0.0) * task.gain_unit,
+            tree.level_bits[: tree.counts[N_BYTES]].copy(),
+            task.features.n_levels,
+            np.zeros(value.shape[1]),
+        )
+
+
+def _plain(value: Any) -> Any:
+    return tuple(map(_plain, value)) if isinstance(value, tuple) else value

@@ -1,0 +1,201 @@
+"""Putting a node's rows in the order of one feature, in whichever of three ways is quickest."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from surefit._runtime.compiling import helper, inline
+from surefit._runtime.counting import COUNTED, count_smaller
+from surefit._types import Floats, Index, Integers
+
+_PLACE_BITS = 7
+_MOST_COUNTED = 2**_PLACE_BITS
+_MOST_CELLS = 2**17
+_MOST_DIGIT_BITS = 11
+WEIGHT, TARGET = range(2)
+
+
+class Entries(NamedTuple):
+    """Rows, or sums of rows. A target is a class, or else a weighted difference from the mean."""
+
+    keys: Integers  # int32
+    pairs: Floats  # (entry, [WEIGHT, TARGET])
+
+
+class Span(NamedTuple):
+    """Ordered entries that may go left. Those before `first_cut` are too few to go alone."""
+
+    start: int
+    first_cut: int
+    stop: int
+
+
+class Buckets(NamedTuple):
+    """Runs of `2**shift` ranks. Nulls fall in bucket 0, alone."""
+
+    base: int
+    shift: int
+    size: int
+
+
+class Sorter(NamedTuple):
+    ordered: Entries
+    cells: Floats  # zero between uses
+    spare: Integers  # int32, in four rows
+    digits: Integers
+    sizes: Integers  # the rows in each bucket; zero between uses
+
+
+def new_entries(size: int) -> Entries:
+    return Entries(np.zeros(size + COUNTED, np.int32), np.empty((size + COUNTED, 2)))
+
+
+def new_sorter(size: int) -> Sorter:
+    cells = np.zeros(2 * min(3 * size + 16, _MOST_CELLS))
+    spare = np.zeros((4, size + COUNTED), np.int32)
+    digits = np.empty(2**_MOST_DIGIT_BITS, np.uint32)
+    return Sorter(new_entries(size), cells, spare, digits, np.zeros(size + COUNTED, np.int32))
+
+
+@inline
+def buckets_of(low: int, high: int, most: int) -> Buckets:
+    shift = 0
+    while (high - low) >> shift >= most:
+        shift += 1
+    return Buckets(low - (1 << shift), shift, ((high - low) >> shift) + 2)
+
+
+@inline
+def last_rank(buckets: Buckets, bucket: int) -> int:
+    return buckets.base + ((bucket + 1) << buckets.shift) - 1
+
+
+@inline
+def _bucket(buckets: Buckets, rank: int) -> int:
+    return max(rank - buckets.base, 0) >> (buckets.shift & 31)
+
+
+@inline
+def put_in_order(found: Entries, count: int, buckets: Buckets, n_classes: int, by: Sorter) -> int:
+    """Fill `by.ordered` with entries whose keys are buckets, and give their number."""
+    n_cells = buckets.size * max(n_classes, 1)
+    if n_cells <= min(count + (count >> 1) if count <= _MOST_COUNTED else 3 * count, _MOST_CELLS):
+        if n_classes:
+            return _add_up_classes(found, count, buckets, n_classes, by.cells, by.ordered)
+        return _add_up(found, count, buckets, by.cells, by.ordered)
+    if count <= _MOST_COUNTED and buckets.size < 2 ** (31 - _PLACE_BITS):
+        _count_places(found, count, buckets, by.spare, by.ordered)
+    else:
+        _radix_sort(found, count, buckets, by)
+    return count
+
+
+@inline
+def _add_up(found: Entries, count: int, buckets: Buckets, cells: Floats, out: Entries) -> int:
+    for entry in range(np.uint64(count)):
+        cell = 2 * _bucket(buckets, found.keys[entry])
+        cells[np.uint64(cell)] += found.pairs[entry, WEIGHT]
+        cells[np.uint64(cell + 1)] += found.pairs[entry, TARGET]
+    filled = np.uint64(0)
+    for bucket in range(buckets.size):
+        first, second = np.uint64(2 * bucket), np.uint64(2 * bucket + 1)
+        weight, out.pairs[filled, TARGET] = cells[first], cells[second]
+        out.keys[filled], out.pairs[filled, WEIGHT] = bucket, weight
+        cells[first] = cells[second] = 0
+        filled += np.uint64(weight > 0)
+    return int(np.int64(filled))
+
+
+@helper
+def _add_up_classes(
+    found: Entries, count: int, buckets: Buckets, n_classes: int, cells: Floats, out: Entries
+) -> int:
+    for entry in range(np.uint64(count)):
+        cell = n_classes * _bucket(buckets, found.keys[entry]) + int(found.pairs[entry, TARGET])
+        cells[np.uint64(cell)] += found.pairs[entry, WEIGHT]
+    filled = np.uint64(0)
+    for bucket in range(buckets.size):
+        for label in range(n_classes):
+            place = np.uint64(bucket * n_classes + label)
+            weight, cells[place] = cells[place], 0
+            out.keys[filled] = bucket
+            out.pairs[filled, WEIGHT], out.pairs[filled, TARGET] = weight, label
+            filled += np.uint64(weight > 0)
+    return int(np.int64(filled))
+
+
+@inline
+def _count_places(
+    found: Entries, count: int, buckets: Buckets, spare: Integers, out: Entries
+) -> None:
+    """An entry's place is the number of smaller keys: quadratic work, but in wide vectors."""
+    unique, places = spare[0], spare[1]
+    for entry in range(np.uint64(count)):
+        unique[entry] = _bucket(buckets, found.keys[entry]) << _PLACE_BITS | np.int64(entry)
+    for first in range(0, count, COUNTED):
+        count_smaller(unique, count, first, places)
+    for entry in range(np.uint64(count)):
+        _copy(found, entry, unique[entry] >> _PLACE_BITS, out, np.uint32(places[entry]))
+
+
+@inline
+def _copy(found: Entries, entry: Index, key: int, out: Entries, place: Index) -> None:
+    weight, target = found.pairs[entry, WEIGHT], found.pairs[entry, TARGET]
+    out.keys[place], out.pairs[place, WEIGHT], out.pairs[place, TARGET] = key, weight, target
+
+
+@helper
+def _radix_sort(found: Entries, count: int, buckets: Buckets, by: Sorter) -> None:
+    bits = widest = 1
+    while buckets.size >> bits:
+        bits += 1
+    while count >> widest and widest < _MOST_DIGIT_BITS:
+        widest += 1
+    n_passes = -(-bits // widest)
+    width = -(-bits // n_passes)
+    keys, order, next_keys, next_order = by.spare[0], by.spare[1], by.spare[2], by.spare[3]
+    starts, mask = by.digits[: 1 << width], (1 << width) - 1
+    for entry in range(np.uint64(count)):
+        keys[entry], order[entry] = _bucket(buckets, found.keys[entry]), entry
+    for shift in range(0, bits, width):
+        starts[:] = 0
+        for entry in range(np.uint64(count)):
+            starts[np.uint32(keys[entry] >> shift & mask)] += 1
+        total = 0
+        for digit in range(len(starts)):
+            starts[digit], total = total, total + starts[digit]
+        for entry in range(np.uint64(count)):
+            key = keys[entry]
+            place = starts[np.uint32(key >> shift & mask)]
+            starts[np.uint32(key >> shift & mask)] = place + 1
+            next_keys[place], next_order[place] = key, order[entry]
+        keys, order, next_keys, next_order = next_keys, next_order, keys, order
+    for entry in range(np.uint64(count)):
+        _copy(found, np.uint32(order[entry]), keys[entry], by.ordered, entry)
+
+
+@inline
+def count_rows(keys: Integers, rows: Integers, count: int, buckets: Buckets, by: Sorter) -> None:
+    """Set `by.sizes`, given how many `rows` each entry stands for."""
+    for entry in range(np.uint64(count)):
+        by.sizes[np.uint32(_bucket(buckets, keys[entry]))] += rows[entry]
+
+
+@helper
+def span_leaving(least_rows: int, start: int, count: int, by: Sorter) -> Span:
+    """The cuts that leave this many rows on each side. Entries before `start` go right."""
+    keys, first, last = by.ordered.keys, start, count - 1
+    left, right = 0, by.sizes[keys[0]] if start else 0
+    while first < count and left < least_rows:
+        left += by.sizes[keys[first]] * (keys[first] != keys[first + 1])
+        first += 1
+    while last >= start and right < least_rows:
+        right += by.sizes[keys[last]] * (keys[last] != keys[last + 1])
+        last -= 1
+    return Span(start, first - (left >= least_rows), last + 1)
+
+
+@inline
+def forget_rows(count: int, by: Sorter) -> None:
+    for entry in range(np.uint64(count)):
+        by.sizes[np.uint32(by.ordered.keys[entry])] = 0
