@@ -1,4 +1,4 @@
-"""An intrinsic that sorts a few integers without a branch."""
+"""Intrinsics for counting sorts."""
 
 from collections.abc import Callable
 from typing import Any
@@ -38,3 +38,25 @@ def _count_smaller(_: Any, keys: Any, n_keys: Any, first: Any, out: Any) -> Any:
 
 
 count_smaller: Callable[..., None] = intrinsic(_count_smaller)
+
+
+def _add_pair(_: Any, totals: Any, place: Any, pairs: Any, entry: Any) -> Any:
+    """`totals[2 * place : 2 * place + 2] += pairs[entry]` for float64s, in one instruction."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def pair(position: int) -> Any:
+            array = context.make_array(signature.args[position])(context, builder, args[position])
+            index = args[position + 1]
+            if context.enable_boundscheck:
+                limit = builder.lshr(array.nitems, index.type(1))
+                cgutils.do_boundscheck(context, builder, index, limit)
+            start = builder.bitcast(array.data, ir.VectorType(ir.DoubleType(), 2).as_pointer())
+            return builder.gep(start, [index])
+
+        total, part = pair(0), builder.load(pair(2), align=8)
+        builder.store(builder.fadd(builder.load(total, align=8), part), total, align=8)
+
+    return types.void(totals, types.uint64, pairs, types.uint64), build
+
+
+add_pair: Callable[..., None] = intrinsic(_add_pair)

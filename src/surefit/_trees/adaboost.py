@@ -10,7 +10,6 @@ import scipy.special
 from surefit._base.roles import Arguments
 from surefit._base.scores import class_codes
 from surefit._engines.cart.adaptive import voting_trees
-from surefit._engines.trees.layout import joined
 from surefit._runtime.messages import require_count, require_number
 from surefit._runtime.threads import Jobs
 from surefit._saved import record
@@ -67,11 +66,10 @@ class AdaBoostClassifier(CartModel, TreeClassifier):
     def _learn(self, lesson: Lesson) -> AdaBoostFit:
         require_count("n_estimators", self.n_estimators, 1)
         require_number("learning_rate", self.learning_rate, 0, 100, "(]")
-        parts, votes, errors = voting_trees(
+        trees, votes, errors = voting_trees(
             lesson.task, self._limits(lesson), lesson.weight, float(self.learning_rate),
             lesson.seeds(self.n_estimators),
         )  # fmt: skip
-        trees = joined(parts, parts[0].baseline)
         return lesson.recorded(AdaBoostFit, trees, np.array(votes), np.array(errors))
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 
 from surefit._engines.cart.grower import Grower, Task
 from surefit._engines.cart.search import Limits
-from surefit._engines.trees.layout import Trees
+from surefit._engines.trees.layout import Joiner, Trees
 from surefit._runtime.progress import report
 from surefit._types import Floats
 
@@ -21,14 +21,14 @@ def vote(error: float, n_classes: int) -> float:
 
 def voting_trees(
     task: Task, limits: Limits, weight: Floats, learning_rate: float, seeds: list[int]
-) -> tuple[list[Trees], list[float], list[float]]:
+) -> tuple[Trees, list[float], list[float]]:
     """Trees that add their vote to their leaf's class; those votes; and the weighted errors.
 
     With two classes there is one output: the second's votes less the first's.
     """
     grower, n_classes, total = Grower(task, limits, False), task.n_classes, weight.sum()
     ballots = np.array([[-1.0], [1.0]]) if n_classes == 2 else np.eye(n_classes)
-    trees: list[Trees] = []
+    joiner = Joiner(len(seeds))
     votes: list[float] = []
     errors: list[float] = []
     for seed in seeds:
@@ -37,22 +37,22 @@ def voting_trees(
         is_wrong = choices[grower.leaves()] != task.y
         error = float((weight * is_wrong).sum() / total)
         is_chance = error >= 1 - 1 / n_classes - _ROUNDING
-        if is_chance and trees:
+        if is_chance and votes:
             break
         size = 0.0 if is_chance else learning_rate * vote(max(error, _LEAST_ERROR), n_classes)
         size += sum(votes) * (not is_wrong.any())  # a faultless tree outvotes all the others
         value, baseline = size * ballots[choices], np.zeros(ballots.shape[1])
-        trees.append(
+        joiner.add(
             dataclasses.replace(tree, value=value, gain=_weighed(tree, size), baseline=baseline)
         )
         votes.append(size)
         errors.append(error)
-        report("{} of {} trees", len(trees), len(seeds))
+        report("{} of {} trees", len(votes), len(seeds))
         if is_chance or error == 0:
             break
         weight = weight * np.where(is_wrong, 1.0, math.exp(-2 * size))
         weight = np.maximum(weight * (total / weight.sum()), 1e-100)
-    return trees, votes, errors
+    return joiner.joined(), votes, errors
 
 
 def _weighed(tree: Trees, size: float) -> Floats:

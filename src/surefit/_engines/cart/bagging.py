@@ -8,7 +8,7 @@ from surefit._engines.cart.grower import Grower, Task
 from surefit._engines.cart.pruning import collapse_alphas, pruned
 from surefit._engines.cart.sampling import bootstrap
 from surefit._engines.cart.search import Limits
-from surefit._engines.trees.layout import Features, Trees, joined
+from surefit._engines.trees.layout import Features, Joiner, Trees
 from surefit._engines.trees.predictor import Predictor
 from surefit._runtime.progress import report
 from surefit._runtime.threads import for_each
@@ -37,7 +37,7 @@ def bagged_trees(
 ) -> tuple[Trees, Floats | None]:
     """Trees whose outputs add up to their mean; and each row's out-of-bag mean, if wanted."""
     idle: list[Grower] = []
-    parts: list[Trees] = []
+    joiner = Joiner(len(seeds))
     n_rows = len(task.y) * bagging.predicts_out_of_bag
     sums, counts = np.zeros((n_rows, task.n_classes or 1)), np.zeros(n_rows)
 
@@ -58,15 +58,14 @@ def bagged_trees(
 
     def keep(result: tuple[Trees, Mask | None, Floats | None]) -> None:
         tree, is_out, outputs = result
-        parts.append(tree)
+        joiner.add(tree)
         if is_out is not None and outputs is not None:
             sums[:] += outputs
             counts[:] += is_out
-        report("{} of {} trees", len(parts), len(seeds))
+        report("{} of {} trees", joiner.n_added, len(seeds))
 
     for_each(grow, seeds, keep)
-    idle.clear()
-    trees = joined(parts, parts[0].baseline)
+    trees = joiner.joined()
     if not bagging.predicts_out_of_bag:
         return trees, None
     with np.errstate(invalid="ignore"):

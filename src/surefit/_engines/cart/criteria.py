@@ -10,7 +10,7 @@ import numpy as np
 
 from surefit._engines.cart.ordering import TARGET, WEIGHT, Entries, Span
 from surefit._engines.cart.ranks import NULL
-from surefit._runtime.compiling import helper, inline, summing_kernel
+from surefit._runtime.compiling import inline, summing_kernel
 from surefit._types import Floats, Index
 
 NO_CUT = -1
@@ -56,7 +56,7 @@ def _x_log_x(tally: Tally, x: float) -> float:
     return x * math.log2(x) if x > 0 else 0.0
 
 
-@helper
+@inline
 def summarise(weight: Floats, y: Floats, start: Index, stop: Index, tally: Tally) -> Node:
     """Also sets `tally.totals`. Only a pure node has no impurity."""
     total, first, second = _moments(weight[start:stop], y[start:stop])
@@ -117,7 +117,7 @@ def _scan_means(
     return gain, key
 
 
-@helper
+@inline
 def _scan_gini(
     ordered: Entries, span: Span, node: Node, tally: Tally, least: float, bar: float
 ) -> tuple[float, int]:
@@ -144,7 +144,7 @@ def _scan_gini(
     return gain, key
 
 
-@helper
+@inline
 def _scan_entropy(
     ordered: Entries, span: Span, node: Node, tally: Tally, least: float, bar: float
 ) -> tuple[float, int]:

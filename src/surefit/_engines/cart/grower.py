@@ -8,14 +8,15 @@ import numpy as np
 import scipy.special
 
 from surefit._engines.cart.criteria import Tally
-from surefit._engines.cart.growing import N_BYTES, N_NODES, NODE, Sapling, grow
+from surefit._engines.cart.few_rows import new_room
+from surefit._engines.cart.growing import N_BYTES, N_NODES, NODE, Sapling, grow, harvest
 from surefit._engines.cart.levels import new_levels
 from surefit._engines.cart.ordering import new_entries, new_sorter
 from surefit._engines.cart.ranks import rank_features
 from surefit._engines.cart.sampling import ABSENT, new_rows, take_rows
 from surefit._engines.cart.search import Limits, Search
 from surefit._engines.cart.sparse import new_sparse
-from surefit._engines.trees.layout import LEAF, NUMERIC, Features, Trees
+from surefit._engines.trees.layout import Features, Trees
 from surefit._types import Floats, Integers
 
 Criterion = Literal["squared_error", "gini", "entropy"]
@@ -69,13 +70,14 @@ class Grower:
         size, n_levels = n_rows + n_tallied + 1, int(task.features.n_levels[task.pool].max())
         self._search = Search(
             new_rows(n_rows), new_entries(size), np.ones(size, np.int32), new_sorter(size), tally,
-            new_levels(n_levels, n_tallied), task.pool.copy(), np.zeros(1, np.uint64),
+            new_levels(n_levels, n_tallied, new_entries(size * (n_levels > 0))), new_room(),
+            task.pool.copy(), np.zeros(1, np.uint64),
         )  # fmt: skip
         n_leaves = min(n_rows, limits.leaves or n_rows, 2 ** min(limits.depth, 40))
         self._tree = Sapling(
             np.empty(2 * n_leaves, NODE),
             np.empty((2 * n_leaves, n_tallied or 1)),
-            np.empty(min(2 * n_leaves, n_rows) * ((n_levels + 7) // 8), np.uint8),
+            np.empty((min(2 * n_leaves, n_rows) + 1) * ((n_levels + 7) // 8), np.uint8),
             np.empty((n_leaves + 1, 2)),
             np.zeros(4, np.int64),
         )
@@ -110,26 +112,19 @@ class Grower:
     def _harvest(self, factor: float) -> Trees:
         task, tree = self._task, self._tree
         size = int(tree.counts[N_NODES])
-        nodes, value = tree.nodes[:size], tree.value[:size]
+        feature, left, level_start = np.empty((3, size), np.int32)
+        (threshold, cover, gain), null_left = np.empty((3, size)), np.empty(size, bool)
+        fields = feature, left, threshold, null_left, level_start, cover, gain
+        harvest(tree.nodes[:size], task.ranked.distinct, task.ranked.origins, fields)
+        gain *= task.gain_unit
+        value, level_bits = tree.value[:size], tree.level_bits[: tree.counts[N_BYTES]].copy()
         if task.is_coded:
             value = np.hstack([1 - value, value])
-        left = nodes["left"].copy()
-        is_split = left > 0
         return Trees(
-            np.array([size], np.int32),
-            np.zeros(1, np.int32),
-            np.where(is_split, nodes["feature"], LEAF),
-            left,
-            np.where(is_split, nodes["threshold"], 0.0),
-            is_split & nodes["null_left"],
-            np.where(is_split, nodes["level_start"], NUMERIC),
-            value * (task.unit * factor),
-            nodes["cover"].copy(),
-            np.where(is_split, nodes["gain"], 0.0) * task.gain_unit,
-            tree.level_bits[: tree.counts[N_BYTES]].copy(),
-            task.features.n_levels,
-            np.zeros(value.shape[1]),
-        )
+            np.array([size], np.int32), np.zeros(1, np.int32), *fields[:5],
+            value * (task.unit * factor), cover, gain, level_bits,
+            task.features.n_levels, np.zeros(value.shape[1]),
+        )  # fmt: skip
 
 
 def _plain(value: Any) -> Any:

@@ -6,31 +6,25 @@ import numpy as np
 
 from surefit._engines.cart.criteria import TIE, Node, Tally, summarise
 from surefit._engines.cart.heap import pop, push
-from surefit._engines.cart.levels import Levels, order_levels, write_level_bits
+from surefit._engines.cart.levels import Levels
 from surefit._engines.cart.ordering import Entries, Sorter
+from surefit._engines.cart.parting import part
 from surefit._engines.cart.ranks import Ranked
 from surefit._engines.cart.sampling import Rows
-from surefit._engines.cart.search import (
-    EVERY_RANK,
-    Limits,
-    Search,
-    Split,
-    best_split,
-    gather,
-    nearest_keys,
-    part_dense,
-)
-from surefit._engines.cart.sparse import Sparse, gather_sparse, part_sparse
+from surefit._engines.cart.search import EVERY_RANK, Limits, Search, Split, best_split
+from surefit._engines.cart.sparse import Sparse
 from surefit._engines.trees.layout import LEAF, NUMERIC
-from surefit._runtime.compiling import helper, inline, kernel
+from surefit._runtime.compiling import inline, kernel
+from surefit._runtime.intrinsics import select
 from surefit._types import Array, Floats, Integers
 
 NODE = np.dtype(
     [
-        *((name, "f8") for name in ("threshold", "cover", "gain")),
-        *((name, "i4") for name in ("feature", "left", "level_start")),
-        *((name, "i4") for name in ("start", "middle", "stop", "depth")),
-        ("null_left", "?"),
+        *((name, "f8") for name in ("cover", "gain")),
+        *((name, "i4") for name in ("feature", "left", "level_start", "depth")),
+        *((name, "i4") for name in ("start", "middle", "stop")),  # of its rows
+        *((name, "i4") for name in ("before", "after")),  # the ranks beside its cut
+        *((name, "?") for name in ("null_left", "has_nulls")),
     ],
     align=True,
 )
@@ -49,42 +43,6 @@ class Sapling(NamedTuple):
 
 
 @inline
-def _threshold(ranked: Ranked, feature: int, before: int, after: int) -> float:
-    """Midway between two ranks' values, where there is such a number."""
-    if after == EVERY_RANK:
-        return np.inf
-    low, high = (
-        ranked.distinct[ranked.origins[feature] + before],
-        ranked.distinct[ranked.origins[feature] + after],
-    )
-    middle = low / 2 + high / 2
-    return float(middle if low <= middle < high else low)
-
-
-@helper
-def _part(
-    ranked: Ranked, sparse: Sparse | None, search: Search, spare: Rows, node: Node, split: Split
-) -> tuple[int, float]:
-    """Put the left side's rows first. Gives where the right side starts, and the threshold."""
-    rows, found, feature = search.rows, search.found, split.feature
-    if sparse is not None:
-        count = gather_sparse(sparse, rows, node, search.tally, feature, found, search.found_rows)
-    else:
-        count = gather(ranked, rows, node, feature, found.keys)
-    threshold = 0.0
-    if ranked.n_levels[feature]:
-        order_levels(found, count, search.tally.totals, search.levels)
-    else:
-        threshold = _threshold(ranked, feature, *nearest_keys(found.keys, count, split.cut))
-    if sparse is not None:
-        cut, null_left = split.cut, split.null_left
-        return part_sparse(
-            sparse, rows, spare, node, feature, found.keys, cut, null_left
-        ), threshold
-    return part_dense(rows, spare, node, found.keys, split), threshold
-
-
-@inline
 def _describe(search: Search, tree: Sapling, index: int) -> Node:
     record, totals = tree.nodes[index], search.tally.totals
     node = summarise(
@@ -99,24 +57,14 @@ def _describe(search: Search, tree: Sapling, index: int) -> Node:
 
 
 @inline
-def _note_split(ranked: Ranked, search: Search, tree: Sapling, index: int, split: Split) -> None:
-    """What the node has not seen, a null or a level, will follow the greater weight."""
-    record, weight = tree.nodes[index], search.rows.weight
-    start, middle, stop = record["start"], record["middle"], record["stop"]
-    first, last = (start, middle) if middle - start <= stop - middle else (middle, stop)
-    fewer = 0.0
-    for place in range(np.uint64(first), np.uint64(last)):
-        fewer += weight[place]
-    is_left_heavier = (fewer if first == start else record["cover"] - fewer) > record["cover"] / 2
+def _note_split(ranked: Ranked, tree: Sapling, index: int, split: Split, best_first: bool) -> None:
+    record, n_levels = tree.nodes[index], ranked.n_levels[split.feature]
     record["feature"], record["gain"] = split.feature, max(split.gain, 0.0)
-    record["null_left"] = split.null_left if split.has_nulls else is_left_heavier
-    record["level_start"] = NUMERIC
-    n_levels = ranked.n_levels[split.feature]
-    if n_levels:
-        record["level_start"] = tree.counts[N_BYTES]
-        bits = tree.level_bits[tree.counts[N_BYTES] :]
-        write_level_bits(search.levels, n_levels, split.cut, is_left_heavier, bits)
-        tree.counts[N_BYTES] += (n_levels + 7) // 8
+    record["null_left"], record["has_nulls"] = split.null_left, split.has_nulls
+    record["level_start"] = tree.counts[N_BYTES] if n_levels else NUMERIC
+    tree.counts[N_BYTES] += (n_levels + 7) >> 3
+    push(tree.waiting, tree.counts[N_WAITING], split.gain * best_first, index)
+    tree.counts[N_WAITING] += 1
 
 
 @inline
@@ -134,20 +82,14 @@ def _make_next_split(tree: Sapling, best_first: bool) -> None:
 
 @inline
 def _unpack(packed: Any) -> Search:
-    rows, found, found_rows, (ordered, cells, spare, digits, sizes), tally, levels, pool, state = (
-        packed
-    )
-    sorter = Sorter(Entries(*ordered), cells, spare, digits, sizes)
+    rows, found, found_rows, sorter, tally, levels, few, pool, state = packed
+    ordered, cells, spare, digits, sizes = sorter
+    starts, weights, scores, order, direction, runs = levels
     return Search(
-        Rows(*rows),
-        Entries(*found),
-        found_rows,
-        sorter,
-        Tally(*tally),
-        Levels(*levels),
-        pool,
-        state,
-    )
+        Rows(*rows), Entries(*found), found_rows,
+        Sorter(Entries(*ordered), cells, spare, digits, sizes), Tally(*tally),
+        Levels(starts, weights, scores, order, direction, Entries(*runs)), few, pool, state,
+    )  # fmt: skip
 
 
 @kernel
@@ -171,12 +113,46 @@ def grow(packed: tuple[Any, ...], sparse: Sparse | None) -> bool:
         if node.impurity <= 0 or n_rows < limits.split_rows or record["depth"] >= limits.depth:
             continue
         work += n_rows * limits.tries
-        split = best_split(ranked, sparse, search, node, limits)
+        bits = tree.level_bits[counts[N_BYTES] :]
+        split = best_split(ranked, sparse, search, node, limits, bits)
         if split.feature == LEAF or max(split.gain, 0.0) + TIE * node.impurity < limits.gain:
             continue
-        record["middle"], record["threshold"] = _part(ranked, sparse, search, spare, node, split)
+        parted = part(ranked, sparse, search.rows, spare, node, split, search.found.keys, bits)
+        record["middle"], record["before"], record["after"] = parted
         if node.start < record["middle"] < node.stop:
-            _note_split(ranked, search, tree, index, split)
-            push(tree.waiting, counts[N_WAITING], split.gain if limits.leaves else 0.0, index)
-            counts[N_WAITING] += 1
+            _note_split(ranked, tree, index, split, limits.leaves > 0)
     return False
+
+
+@kernel
+def harvest(nodes: Array, distinct: Floats, origins: Integers, fields: tuple[Array, ...]) -> None:
+    """Fill the fields of a `Trees`. Nulls that a node has not seen follow the greater weight.
+
+    Thresholds wait until now so that their cache misses overlap.
+    """
+    feature, left, threshold, null_left, level_start, cover, gain = fields
+    for index in range(len(nodes)):
+        node = nodes[index]
+        child = node["left"]
+        left[index], cover[index] = child, node["cover"]
+        feature[index], level_start[index] = LEAF, NUMERIC
+        threshold[index], null_left[index], gain[index] = 0.0, False, 0.0
+        if child:
+            feature[index], level_start[index] = node["feature"], node["level_start"]
+            is_left_heavier = nodes[child]["cover"] > nodes[child + 1]["cover"]
+            null_left[index] = node["null_left"] if node["has_nulls"] else is_left_heavier
+            gain[index] = node["gain"]
+        if child and node["level_start"] == NUMERIC:
+            values = distinct[origins[node["feature"]] :]
+            threshold[index] = _threshold(values, node["before"], node["after"])
+
+
+@inline
+def _threshold(values: Floats, before: int, after: int) -> float:
+    """Midway between two ranks' values, where there is such a number."""
+    if after == EVERY_RANK:
+        return np.inf
+    middle = values[before] / 2 + values[after] / 2
+    return float(
+        select((values[before] <= middle) & (middle < values[after]), middle, values[before])
+    )

@@ -1,10 +1,10 @@
 """A binary heap of whole numbers, whose top has the greatest priority."""
 
-from surefit._runtime.compiling import helper
+from surefit._runtime.compiling import helper, inline
 from surefit._types import Floats
 
 
-@helper
+@inline
 def push(heap: Floats, size: int, priority: float, item: int) -> None:
     """`heap` has a row of [priority, item] for each of `size` items, and room for another."""
     place = size

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from surefit._runtime.compiling import helper, inline
-from surefit._runtime.counting import COUNTED, count_smaller
+from surefit._runtime.counting import COUNTED, add_pair, count_smaller
 from surefit._types import Floats, Index, Integers
 
 _PLACE_BITS = 7
 _MOST_COUNTED = 2**_PLACE_BITS
 _MOST_CELLS = 2**17
+_COPIES = 4
 _MOST_DIGIT_BITS = 11
 WEIGHT, TARGET = range(2)
 
@@ -71,33 +72,45 @@ def last_rank(buckets: Buckets, bucket: int) -> int:
 
 
 @inline
-def _bucket(buckets: Buckets, rank: int) -> int:
-    return max(rank - buckets.base, 0) >> (buckets.shift & 31)
+def to_buckets(keys: Integers, count: int, buckets: Buckets) -> None:
+    base, shift = np.int32(buckets.base), np.int32(buckets.shift & 31)
+    for entry in range(np.uint64(count)):
+        keys[entry] = np.int32(max(np.int32(keys[entry] - base), np.int32(0))) >> shift
 
 
 @inline
-def put_in_order(found: Entries, count: int, buckets: Buckets, n_classes: int, by: Sorter) -> int:
-    """Fill `by.ordered` with entries whose keys are buckets, and give their number."""
-    n_cells = buckets.size * max(n_classes, 1)
+def put_in_order(found: Entries, count: int, n_buckets: int, n_classes: int, by: Sorter) -> int:
+    """Fill `by.ordered` from entries whose keys are buckets, and give how many it has."""
+    n_cells = n_buckets * max(n_classes, 1)
     if n_cells <= min(count + (count >> 1) if count <= _MOST_COUNTED else 3 * count, _MOST_CELLS):
         if n_classes:
-            return _add_up_classes(found, count, buckets, n_classes, by.cells, by.ordered)
-        return _add_up(found, count, buckets, by.cells, by.ordered)
-    if count <= _MOST_COUNTED and buckets.size < 2 ** (31 - _PLACE_BITS):
-        _count_places(found, count, buckets, by.spare, by.ordered)
+            return _add_up_classes(found, count, n_buckets, n_classes, by.cells, by.ordered)
+        return _add_up(found, count, n_buckets, by.cells, by.ordered)
+    if count <= _MOST_COUNTED and n_buckets < 2 ** (31 - _PLACE_BITS):
+        _count_places(found, count, by.spare, by.ordered)
     else:
-        _radix_sort(found, count, buckets, by)
+        _radix_sort(found, count, n_buckets, by.spare, by.digits, by.ordered)
     return count
 
 
 @inline
-def _add_up(found: Entries, count: int, buckets: Buckets, cells: Floats, out: Entries) -> int:
-    for entry in range(np.uint64(count)):
-        cell = 2 * _bucket(buckets, found.keys[entry])
-        cells[np.uint64(cell)] += found.pairs[entry, WEIGHT]
-        cells[np.uint64(cell + 1)] += found.pairs[entry, TARGET]
+def _add_up(found: Entries, count: int, n_buckets: int, cells: Floats, out: Entries) -> int:
+    """With few buckets, neighbouring entries add to different copies, so that none waits."""
+    keys, size, shared = found.keys, np.uint64(n_buckets), 0
+    if _COPIES * _COPIES * n_buckets <= min(count, _MOST_CELLS):
+        shared = count - count % _COPIES
+        for group in range(shared // _COPIES):
+            for copy in range(np.uint64(_COPIES)):
+                own = np.uint64(group * _COPIES) + copy
+                add_pair(cells, copy * size + np.uint32(keys[own]), found.pairs, own)
+        for copy in range(1, _COPIES):
+            other = cells[2 * copy * n_buckets :]
+            for cell in range(np.uint64(2 * n_buckets)):
+                cells[cell], other[cell] = cells[cell] + other[cell], 0
+    for entry in range(np.uint64(shared), np.uint64(count)):
+        add_pair(cells, np.uint32(keys[entry]), found.pairs, entry)
     filled = np.uint64(0)
-    for bucket in range(buckets.size):
+    for bucket in range(n_buckets):
         first, second = np.uint64(2 * bucket), np.uint64(2 * bucket + 1)
         weight, out.pairs[filled, TARGET] = cells[first], cells[second]
         out.keys[filled], out.pairs[filled, WEIGHT] = bucket, weight
@@ -106,15 +119,15 @@ def _add_up(found: Entries, count: int, buckets: Buckets, cells: Floats, out: En
     return int(np.int64(filled))
 
 
-@helper
+@inline
 def _add_up_classes(
-    found: Entries, count: int, buckets: Buckets, n_classes: int, cells: Floats, out: Entries
+    found: Entries, count: int, n_buckets: int, n_classes: int, cells: Floats, out: Entries
 ) -> int:
     for entry in range(np.uint64(count)):
-        cell = n_classes * _bucket(buckets, found.keys[entry]) + int(found.pairs[entry, TARGET])
+        cell = n_classes * found.keys[entry] + int(found.pairs[entry, TARGET])
         cells[np.uint64(cell)] += found.pairs[entry, WEIGHT]
     filled = np.uint64(0)
-    for bucket in range(buckets.size):
+    for bucket in range(n_buckets):
         for label in range(n_classes):
             place = np.uint64(bucket * n_classes + label)
             weight, cells[place] = cells[place], 0
@@ -125,38 +138,38 @@ def _add_up_classes(
 
 
 @inline
-def _count_places(
-    found: Entries, count: int, buckets: Buckets, spare: Integers, out: Entries
-) -> None:
+def _count_places(found: Entries, count: int, spare: Integers, out: Entries) -> None:
     """An entry's place is the number of smaller keys: quadratic work, but in wide vectors."""
     unique, places = spare[0], spare[1]
     for entry in range(np.uint64(count)):
-        unique[entry] = _bucket(buckets, found.keys[entry]) << _PLACE_BITS | np.int64(entry)
+        unique[entry] = found.keys[entry] << _PLACE_BITS | np.int64(entry)
     for first in range(0, count, COUNTED):
         count_smaller(unique, count, first, places)
     for entry in range(np.uint64(count)):
-        _copy(found, entry, unique[entry] >> _PLACE_BITS, out, np.uint32(places[entry]))
+        copy_entry(found, entry, unique[entry] >> _PLACE_BITS, out, np.uint32(places[entry]))
 
 
 @inline
-def _copy(found: Entries, entry: Index, key: int, out: Entries, place: Index) -> None:
+def copy_entry(found: Entries, entry: Index, key: int, out: Entries, place: Index) -> None:
     weight, target = found.pairs[entry, WEIGHT], found.pairs[entry, TARGET]
     out.keys[place], out.pairs[place, WEIGHT], out.pairs[place, TARGET] = key, weight, target
 
 
 @helper
-def _radix_sort(found: Entries, count: int, buckets: Buckets, by: Sorter) -> None:
+def _radix_sort(
+    found: Entries, count: int, n_buckets: int, spare: Integers, digits: Integers, out: Entries
+) -> None:
     bits = widest = 1
-    while buckets.size >> bits:
+    while n_buckets >> bits:
         bits += 1
     while count >> widest and widest < _MOST_DIGIT_BITS:
         widest += 1
     n_passes = -(-bits // widest)
     width = -(-bits // n_passes)
-    keys, order, next_keys, next_order = by.spare[0], by.spare[1], by.spare[2], by.spare[3]
-    starts, mask = by.digits[: 1 << width], (1 << width) - 1
+    keys, order, next_keys, next_order = spare[0], spare[1], spare[2], spare[3]
+    starts, mask = digits[: 1 << width], (1 << width) - 1
     for entry in range(np.uint64(count)):
-        keys[entry], order[entry] = _bucket(buckets, found.keys[entry]), entry
+        keys[entry], order[entry] = found.keys[entry], entry
     for shift in range(0, bits, width):
         starts[:] = 0
         for entry in range(np.uint64(count)):
@@ -171,17 +184,17 @@ def _radix_sort(found: Entries, count: int, buckets: Buckets, by: Sorter) -> Non
             next_keys[place], next_order[place] = key, order[entry]
         keys, order, next_keys, next_order = next_keys, next_order, keys, order
     for entry in range(np.uint64(count)):
-        _copy(found, np.uint32(order[entry]), keys[entry], by.ordered, entry)
+        copy_entry(found, np.uint32(order[entry]), keys[entry], out, entry)
 
 
 @inline
-def count_rows(keys: Integers, rows: Integers, count: int, buckets: Buckets, by: Sorter) -> None:
+def count_rows(keys: Integers, rows: Integers, count: int, by: Sorter) -> None:
     """Set `by.sizes`, given how many `rows` each entry stands for."""
     for entry in range(np.uint64(count)):
-        by.sizes[np.uint32(_bucket(buckets, keys[entry]))] += rows[entry]
+        by.sizes[np.uint32(keys[entry])] += rows[entry]
 
 
-@helper
+@inline
 def span_leaving(least_rows: int, start: int, count: int, by: Sorter) -> Span:
     """The cuts that leave this many rows on each side. Entries before `start` go right."""
     keys, first, last = by.ordered.keys, start, count - 1

@@ -1,11 +1,12 @@
-"""The best split of one node, and the parting of its rows."""
+"""The best split of one node."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from surefit._engines.cart.criteria import NO_CUT, TIE, Node, Tally, best_cut, target_of
-from surefit._engines.cart.levels import Levels, order_levels
+from surefit._engines.cart.few_rows import MOST_FEW, best_cut_of_few
+from surefit._engines.cart.levels import Levels, order_levels, write_level_bits
 from surefit._engines.cart.ordering import (
     TARGET,
     WEIGHT,
@@ -18,13 +19,15 @@ from surefit._engines.cart.ordering import (
     last_rank,
     put_in_order,
     span_leaving,
+    to_buckets,
 )
 from surefit._engines.cart.ranks import NULL, Ranked
-from surefit._engines.cart.sampling import Rows, below, copy_row
-from surefit._engines.cart.sparse import Sparse, gather_sparse, goes_left, open_node
+from surefit._engines.cart.sampling import Rows, below
+from surefit._engines.cart.sparse import Sparse, gather_sparse, open_node
 from surefit._engines.trees.layout import LEAF
-from surefit._runtime.compiling import helper, inline
-from surefit._types import Integers
+from surefit._runtime.compiling import inline
+from surefit._runtime.intrinsics import broadcast, store
+from surefit._types import Floats, Integers
 
 EVERY_RANK = 2**31 - 1
 _ALWAYS_EXACT = 64  # the rows up to which a node tries every cut
@@ -52,6 +55,7 @@ class Search(NamedTuple):
     sorter: Sorter
     tally: Tally
     levels: Levels
+    few: Floats
     pool: Integers  # the features that may be split
     state: Integers  # of the random numbers
 
@@ -59,7 +63,8 @@ class Search(NamedTuple):
 class Split(NamedTuple):
     feature: int
     gain: float
-    cut: int  # the last key that goes left
+    luck: float  # the handicap on its gain
+    cut: int  # the last rank that goes left, if the feature is numeric
     null_left: bool
     has_nulls: bool
 
@@ -85,33 +90,82 @@ def _key_range(keys: Integers, count: int) -> tuple[int, int, bool]:
 
 
 @inline
-def _best_of_feature(
-    search: Search, node: Node, limits: Limits, feature: int, count: int, n_bins: int, bar: float
-) -> Split:
-    best, sorter = Split(LEAF, bar, NO_CUT, False, False), search.sorter
-    low, high, has_nulls = _key_range(search.found.keys, count)
-    if low > high or (low == high and not has_nulls):
-        return best
-    buckets, ordered = buckets_of(low, high, n_bins), sorter.ordered
-    if limits.leaf_rows > 1:
-        count_rows(search.found.keys, search.found_rows, count, buckets, sorter)
-    count = put_in_order(search.found, count, buckets, len(search.tally.totals), sorter)
-    ordered.keys[count], n_nulls = EVERY_RANK, 0
+def _no_split() -> Split:
+    return Split(LEAF, 0.0, 0.0, NO_CUT, False, False)
+
+
+@inline
+def _least_weight(node: Node, limits: Limits) -> float:
+    return max(limits.leaf_weight, _LEAST_SHARE * node.weight)
+
+
+@inline
+def _best_in_order(
+    search: Search, node: Node, limits: Limits, count: int, has_nulls: bool, bar: float
+) -> tuple[float, int, bool]:
+    """The gain, the last key that goes left, and whether nulls go with it."""
+    ordered, n_nulls, best = search.sorter.ordered, 0, (bar, NO_CUT, True)
     while has_nulls and ordered.keys[n_nulls] == NULL:
         n_nulls += 1
-    least = max(limits.leaf_weight, _LEAST_SHARE * node.weight)
     # Nulls come first, so they go left unless the scan skips them.
     for skips in range(1 + has_nulls):
         span = Span(n_nulls * skips, 0, count - 1 + skips)
         if limits.leaf_rows > 1:
-            span = span_leaving(limits.leaf_rows, span.start, count, sorter)
-        gain, key = best_cut(ordered, span, node, search.tally, least, bar)
+            span = span_leaving(limits.leaf_rows, span.start, count, search.sorter)
+        gain, key = best_cut(ordered, span, node, search.tally, _least_weight(node, limits), bar)
         if key != NO_CUT:
-            best = Split(feature, gain, last_rank(buckets, key), skips == 0, has_nulls)
-            bar = gain + TIE * node.impurity
+            best, bar = (gain, key, skips == 0), gain + TIE * node.impurity
+    return best
+
+
+@inline
+def _best_of_feature(
+    search: Search, node: Node, limits: Limits, feature: int, count: int, bar: float, bits: Integers
+) -> Split:
+    """A split whose gain, less its luck, is above `bar`. Only a categorical feature has `bits`."""
+    found, sorter, n_rows, luck = search.found, search.sorter, node.stop - node.start, 0.0
+    low, high, has_nulls = _key_range(found.keys, count)
+    if low > high or (low == high and not has_nulls):
+        return _no_split()
+    is_exact = limits.n_bins == EVERY_RANK or n_rows <= _ALWAYS_EXACT or len(bits) > 0
+    buckets = buckets_of(low, high, EVERY_RANK if is_exact else min(limits.n_bins, n_rows))
+    to_buckets(found.keys, count, buckets)
+    if limits.leaf_rows > 1:
+        count_rows(found.keys, search.found_rows, count, sorter)
+    count = put_in_order(found, count, buckets.size, len(search.tally.totals), sorter)
+    sorter.ordered.keys[count] = EVERY_RANK
+    if len(bits):
+        luck = _luck(node, limits, order_levels(sorter.ordered, count, search.levels))
+    gain, key, null_left = _best_in_order(search, node, limits, count, has_nulls, bar + luck)
     if limits.leaf_rows > 1:
         forget_rows(count, sorter)
-    return best
+    if key == NO_CUT:
+        return _no_split()
+    if len(bits):
+        write_level_bits(sorter.ordered, count, key, low, bits)
+    return Split(feature, gain, luck, last_rank(buckets, key), null_left, has_nulls)
+
+
+@inline
+def _best_of_dense(
+    ranked: Ranked, search: Search, node: Node, limits: Limits, feature: int, bar: float
+) -> tuple[Split, int]:
+    """The split, if there are few enough rows to find it at once; or else the entries gathered."""
+    rows, count = search.rows, node.stop - node.start
+    if count <= MOST_FEW and not (len(search.tally.totals) or ranked.n_levels[feature]):
+        ranks, lowest, highest = ranked.ranks[feature], np.uint32(EVERY_RANK), np.uint32(0)
+        origin = rows.origin[node.start : node.stop]
+        for entry in range(np.uint64(count)):
+            rank = ranks[origin[entry]]
+            search.few[0, entry] = np.int32(rank)
+            lowest, highest = min(lowest, rank), max(highest, rank)
+        if lowest == highest:
+            return _no_split(), 0
+        if lowest != NULL:
+            least, pairs = _least_weight(node, limits), search.found.pairs
+            gain, cut = best_cut_of_few(search.few, pairs, node, least, limits.leaf_rows, bar)
+            return Split(LEAF if cut == NO_CUT else feature, gain, 0.0, cut, False, False), 0
+    return _no_split(), gather(ranked, rows, node, feature, search.found.keys)
 
 
 @inline
@@ -128,25 +182,30 @@ def _load_targets(search: Search, node: Node) -> None:
     for entry in range(len(y)):
         target = target_of(node, has_classes, weight[entry], y[entry])
         pairs[entry, WEIGHT], pairs[entry, TARGET] = weight[entry], target
+    store(search.few, (0, min(len(y), MOST_FEW)), broadcast(0.0))
 
 
-@helper
+@inline
 def best_split(
-    ranked: Ranked, sparse: Sparse | None, search: Search, node: Node, limits: Limits
+    ranked: Ranked,
+    sparse: Sparse | None,
+    search: Search,
+    node: Node,
+    limits: Limits,
+    bits: Integers,
 ) -> Split:
     """The best among some random features, or more if none of those can be split.
 
     If all are tried, a tie goes to the first from a random one on, whether dense or sparse.
     """
-    rows, found, found_rows, _, tally, levels, pool, state = search
-    width, tries, n_rows = len(pool), limits.tries, node.stop - node.start
+    rows, found, pool, state = search.rows, search.found, search.pool, search.state
+    width, tries = len(pool), limits.tries
     tries_all, first = tries >= width, below(state, width)
     if sparse is None:
         _load_targets(search, node)
     if sparse is not None:
         pool, tries = open_node(sparse, rows, node, pool, tries, state)
-    is_exact = limits.n_bins == EVERY_RANK or n_rows <= _ALWAYS_EXACT
-    best, merit = Split(LEAF, 0.0, NO_CUT, False, False), -4 * node.impurity
+    best, merit = _no_split(), -4 * node.impurity
     tie, in_turn = TIE * node.impurity, sparse is None or not tries_all
     for k in range(len(pool)):
         if (in_turn and merit >= node.impurity - tie) or (k >= tries and best.feature != LEAF):
@@ -154,44 +213,17 @@ def best_split(
         if not tries_all:
             pick = k + below(state, len(pool) - k)
             pool[k], pool[pick] = pool[pick], pool[k]
-        feature = pool[k + first - width if tries_all and in_turn else k]
+        feature, bar = pool[k + first - width if tries_all and in_turn else k], merit + tie
         if sparse is not None:
-            count = gather_sparse(sparse, rows, node, tally, feature, found, found_rows)
+            split, sizes = _no_split(), search.found_rows
+            count = gather_sparse(sparse, rows, node, search.tally, feature, found, sizes)
+            if count and not in_turn and (feature - first) % width < (best.feature - first) % width:
+                bar = merit - tie
         else:
-            count = gather(ranked, rows, node, feature, found.keys)
-        n_bins, bar, luck = EVERY_RANK if is_exact else min(limits.n_bins, n_rows), merit + tie, 0.0
-        if ranked.n_levels[feature]:
-            n_bins = EVERY_RANK
-            luck = _luck(node, limits, order_levels(found, count, tally.totals, levels))
-        if not in_turn and (feature - first) % width < (best.feature - first) % width:
-            bar = merit - tie
-        split = _best_of_feature(search, node, limits, feature, count, n_bins, bar + luck)
+            split, count = _best_of_dense(ranked, search, node, limits, feature, bar)
+        if count:
+            own_bits = bits[: (ranked.n_levels[feature] + 7) >> 3]
+            split = _best_of_feature(search, node, limits, feature, count, bar, own_bits)
         if split.feature != LEAF:
-            best, merit = split, split.gain - luck
+            best, merit = split, split.gain - split.luck
     return best
-
-
-@helper
-def nearest_keys(keys: Integers, count: int, cut: int) -> tuple[int, int]:
-    """The greatest key up to `cut`, and the least beyond it."""
-    before, after = np.int32(NULL), np.int32(EVERY_RANK)
-    for entry in range(np.uint64(count)):
-        key = keys[entry]
-        before = max(before, key if key <= cut else np.int32(NULL))
-        after = min(after, key if key > cut else np.int32(EVERY_RANK))
-    return int(before), int(after)
-
-
-@helper
-def part_dense(rows: Rows, spare: Rows, node: Node, keys: Integers, split: Split) -> int:
-    """Rows keep their order, so that columns are read forwards. Gives where the right starts."""
-    left, n_right = np.uint64(node.start), np.uint64(0)
-    for entry in range(np.uint64(node.stop - node.start)):
-        is_left = goes_left(keys[entry], split.cut, split.null_left)
-        copy_row(rows, left + n_right, spare, n_right)
-        copy_row(rows, left + n_right, rows, left)
-        left += np.uint64(is_left)
-        n_right += np.uint64(not is_left)
-    for entry in range(n_right):
-        copy_row(spare, entry, rows, left + entry)
-    return int(np.int64(left))

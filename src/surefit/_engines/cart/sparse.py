@@ -6,9 +6,9 @@ import numpy as np
 
 from surefit._engines.cart.criteria import Node, Tally, target_of
 from surefit._engines.cart.ordering import TARGET, WEIGHT, Entries
-from surefit._engines.cart.ranks import NULL, SparseRanks
-from surefit._engines.cart.sampling import Rows, below, copy_row
-from surefit._runtime.compiling import helper, inline
+from surefit._engines.cart.ranks import SparseRanks
+from surefit._engines.cart.sampling import Rows, below
+from surefit._runtime.compiling import inline
 from surefit._types import Integers
 
 _END = -1
@@ -39,7 +39,7 @@ def new_sparse(ranks: SparseRanks) -> Sparse:
     return Sparse(*ranks, places, members, heads, links, chained)
 
 
-@helper
+@inline
 def open_node(
     sparse: Sparse, rows: Rows, node: Node, pool: Integers, tries: int, state: Integers
 ) -> tuple[Integers, int]:
@@ -114,36 +114,3 @@ def gather_sparse(
         found.pairs[count, WEIGHT], found.pairs[count, TARGET] = rest, rest_target
         count += (n_zeros > 0) & (rest > 0)
     return count
-
-
-@inline
-def goes_left(key: int, cut: int, null_left: bool) -> bool:
-    return (key <= cut) & ((key != NULL) | null_left)
-
-
-@helper
-def part_sparse(
-    sparse: Sparse,
-    rows: Rows,
-    spare: Rows,
-    node: Node,
-    column: int,
-    keys: Integers,
-    cut: int,
-    null_left: bool,
-) -> int:
-    """Move only the rows that part from the zeros. Gives where the right side starts."""
-    count = find_entries(sparse, node, column, keys)
-    zeros_left, movers = sparse.zeros[column] <= cut, sparse.members
-    n_movers = 0
-    for entry in range(count):
-        movers[n_movers] = rows.origin[movers[entry]]
-        n_movers += goes_left(keys[entry], cut, null_left) != zeros_left
-    for k in range(n_movers):
-        place = np.int64(sparse.places[movers[k]])
-        new_place = node.stop - 1 - k if zeros_left else node.start + k
-        copy_row(rows, new_place, spare, 0)
-        copy_row(rows, place, rows, new_place)
-        copy_row(spare, 0, rows, place)
-        sparse.places[rows.origin[place]], sparse.places[rows.origin[new_place]] = place, new_place
-    return node.stop - n_movers if zeros_left else node.start + n_movers

@@ -1,6 +1,6 @@
 """The flat arrays that hold any number of trees, and the features that they split."""
 
-from collections.abc import Sequence
+import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,18 +102,32 @@ class Trees:
         return bool(np.where(n_levels > 0, has_bits, has_threshold).all() and (reached == 1).all())
 
 
-def joined(parts: Sequence[Trees], baseline: Floats) -> Trees:
-    """The trees of all the parts, in order. They must split the same features."""
+class Joiner:
+    """Gathers trees that split the same features, without holding two copies of them."""
 
-    def join(field: str) -> Any:
-        return np.concatenate([getattr(part, field) for part in parts])
+    def __init__(self, n_parts: int) -> None:
+        self.n_added, self._n_parts = 0, n_parts
+        self._arrays: dict[str, Any] = {}
+        self._used = dict.fromkeys((field.name for field in dataclasses.fields(Trees)[:-2]), 0)
 
-    lengths = np.array([len(part.level_bits) for part in parts])
-    shift = np.repeat(np.cumsum(lengths) - lengths, [len(part.left) for part in parts])
-    level_start = join("level_start")
-    level_start = np.where(level_start == NUMERIC, NUMERIC, level_start + shift).astype(np.int32)
-    return Trees(
-        join("sizes"), join("outputs"), join("feature"), join("left"), join("threshold"),
-        join("null_left"), level_start, join("value"), join("cover"), join("gain"),
-        join("level_bits"), parts[0].n_levels, baseline,
-    )  # fmt: skip
+    def add(self, part: Trees) -> None:
+        self.n_added += 1
+        self._shared, n_bytes = (part.n_levels, part.baseline), self._used["level_bits"]
+        for name, used in self._used.items():
+            values, array = getattr(part, name), self._arrays.get(name)
+            if name == "level_start" and n_bytes:
+                if n_bytes + len(part.level_bits) >= 2**31:
+                    raise MemoryError("The trees' categorical splits need more than 2 GB.")
+                values = np.where(values == NUMERIC, NUMERIC, values + n_bytes)
+            end = self._used[name] = used + len(values)
+            if array is None or end > len(array):
+                # Room that is never written costs no memory, so the guess is generous.
+                size = end * min(self._n_parts, 1000 * self.n_added) * 5 // (4 * self.n_added)
+                larger = self._arrays[name] = np.empty((size, *values.shape[1:]), values.dtype)
+                larger[:used] = values[:0] if array is None else array[:used]
+            self._arrays[name][used:end] = values
+
+    def joined(self) -> Trees:
+        arrays = [self._arrays[name][:used] for name, used in self._used.items()]
+        arrays += self._shared
+        return Trees(*arrays)
