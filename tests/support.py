@@ -35,8 +35,12 @@ def table(name):
 def reference_fits():
     """R's answers: all of them if ../shared is there, else those on the tables kept here."""
     path = SHARED / "reference/glm.json"
-    fits = json.loads((path if path.exists() else DATA / "glm.json").read_text())
-    return [fit for fit in fits if fit["family"] != "quantile"]
+    return json.loads((path if path.exists() else DATA / "glm.json").read_text())
+
+
+def r_answers():
+    """What `data/inference.R` wrote."""
+    return json.loads((DATA / "inference.json").read_text())
 
 
 def close(actual, expected, rtol=1e-9, atol=0.0):

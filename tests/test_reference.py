@@ -13,17 +13,17 @@ TOLERANCE = 1e-7
 FITS = reference_fits()
 
 
-def cases(multinomial):
-    return [
-        pytest.param(f, id=f["id"]) for f in FITS if (f["family"] == "multinomial") == multinomial
-    ]
+def cases(*families):
+    """Of these families, or else of all that GLM fits."""
+    families = families or sf.families.FAMILIES
+    return [pytest.param(fit, id=fit["id"]) for fit in FITS if fit["family"] in families]
 
 
 def check_measures(summary, expected):
     for ours, theirs in [
         *((name, name) for name in ("deviance", "null_deviance", "aic", "bic", "n", "rank")),
         *((name, name) for name in ("df_residual", "df_null", "dispersion", "pearson_chi2")),
-        *((name, name) for name in ("r_squared", "adj_r_squared", "theta")),
+        *((name, name) for name in ("r_squared", "adj_r_squared", "theta", "f_statistic")),
         ("log_likelihood", "loglik"),
         ("theta_std_error", "theta_se"),
     ]:
@@ -31,7 +31,7 @@ def check_measures(summary, expected):
             assert getattr(summary, ours) == pytest.approx(expected[theirs], rel=TOLERANCE), ours
 
 
-@pytest.mark.parametrize("expected", cases(multinomial=False))
+@pytest.mark.parametrize("expected", cases())
 def test_glm_matches_r(expected):
     data = table(expected["data"])
     roles = {name: expected[name] for name in ("formula", "weights", "exposure")}
@@ -48,15 +48,24 @@ def test_glm_matches_r(expected):
     assert list(found.index) == list(expected["coef"])
     close(found.estimate, list(expected["coef"].values()), TOLERANCE)
     close(found.std_error, list(expected["se"]["classical"].values()), TOLERANCE)
-    close(found.p_value, list(expected["p_value"].values()), 1e-5, atol=1e-300)
-    for cov in expected["se"].keys() & {"HC0", "HC1", "HC3"}:
-        robust = model.summary(cov=cov).coefficients.drop(expected["aliased"])
-        close(robust.std_error, list(expected["se"][cov].values()), TOLERANCE)
+    close(found.p_value, list(expected["p_value"].values()), TOLERANCE, atol=1e-300)
+    for cov, errors in expected["se"].items():
+        cluster = expected["cluster"]["column"] if cov == "cluster" else None
+        lags = expected["newey_west"]["lags"] if cov == "newey_west" else None
+        robust = model.summary(cov, cluster=cluster, lags=lags).coefficients
+        close(robust.drop(expected["aliased"]).std_error, list(errors.values()), TOLERANCE)
+    diagnostics = model.diagnostics()
+    for name in ("leverage", "cooks_distance"):
+        close(diagnostics.rows[name].head(5), expected[name], TOLERANCE)
+    if inflation := expected.get("vif") or expected.get("gvif"):
+        close(diagnostics.vif.vif[list(inflation)], list(inflation.values()), TOLERANCE)
+    if limits := expected.get("profile_ci_95"):
+        close(model.confint()[["lower", "upper"]], list(limits.values()), TOLERANCE)
     close(fitted, expected["fitted"], TOLERANCE)
     check_measures(summary, expected)
 
 
-@pytest.mark.parametrize("expected", cases(multinomial=True))
+@pytest.mark.parametrize("expected", cases("multinomial"))
 def test_multinomial_matches_r(expected):
     data = table(expected["data"])
     model = sf.LogisticRegression(formula=expected["formula"], missing="drop").fit(data)
@@ -68,6 +77,21 @@ def test_multinomial_matches_r(expected):
         close(found.std_error, list(expected["se"]["classical"][label].values()), TOLERANCE)
     close(model.predict_proba(data.head(5)), expected["fitted"], TOLERANCE)
     check_measures(summary, expected)
+
+
+@pytest.mark.parametrize("expected", cases("quantile"))
+def test_quantile_matches_r(expected):
+    data = table(expected["data"])
+    model = sf.QuantileRegression(expected["tau"], formula=expected["formula"]).fit(data)
+    close(model.summary().coefficients.estimate, list(expected["coef"].values()), 1e-11)
+    close(model.summary().deviance, expected["check_loss"], 1e-12)
+    close(model.predict(data.head(5)), expected["fitted"], 1e-11)
+    for ours, theirs in (("iid", "iid"), ("nid", "nid"), ("kernel", "ker")):
+        errors = list(expected["se"][theirs].values())
+        # "iid" rests on a median fit of its own, which R warns is not unique on these data.
+        is_tied = ours == "iid" and expected["id"] == "quantile_prestige_90"
+        close(model.summary(ours).coefficients.std_error, errors, 0.01 if is_tied else TOLERANCE)
+    check_measures(model.summary(), expected)
 
 
 def correct_digits(found, certified):

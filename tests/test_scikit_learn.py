@@ -25,6 +25,9 @@ import surefit as sf
         sf.LogisticRegression(),
         sf.LogisticRegression(alpha=0.01),
         sf.LogisticRegression(missing="impute"),
+        sf.LogisticRegression(firth=True),
+        sf.QuantileRegression(),
+        sf.GLS(rho=0.0),
     ]
 )
 def test_estimator_checks(estimator, check):

@@ -149,7 +149,7 @@ def test_ridge_on_more_levels_than_sixteen_bits_hold():
     model = sf.LinearRegression(formula="0 + C(id)", alpha=1 / len(y)).fit({"id": codes}, y)
     close(model.coef_, np.bincount(codes, y) / 3, 1e-7)
     with pytest.raises(DataError, match=r"'C\(id\)' alone has 69,999"):
-        sf.LinearRegression(formula="C(id)").fit({"id": codes}, y)
+        sf.LinearRegression(formula="C(id) + C(part)").fit({"id": codes, "part": codes % 4_999}, y)
 
 
 def separated_rows_by_linear_program(matrix, y, family):

@@ -46,8 +46,6 @@ def test_leverage_corrections_with_no_answer():
     lone = FRAME.assign(g=FRAME.g.where(FRAME.index > 0, "yew"))
     with pytest.raises(DataError, match="1 row would be fitted exactly"):
         sf.LinearRegression(formula="normal ~ g").fit(lone).summary("HC3")
-    with pytest.raises(SurefitError, match="HC1"):
-        sf.LogisticRegression(formula="label ~ x").fit(FRAME).summary("HC3")
 
 
 def test_multinomial_sandwich_matches_statsmodels():

@@ -10,9 +10,13 @@ if TYPE_CHECKING:
     from surefit import plot as plot
     from surefit._base.model_file import load as load
     from surefit._examples import load_example as load_example
+    from surefit._linear.comparing import anova as anova
+    from surefit._linear.comparing import side_by_side as side_by_side
     from surefit._linear.glm import GLM as GLM
+    from surefit._linear.gls import GLS as GLS
     from surefit._linear.least_squares import LinearRegression as LinearRegression
     from surefit._linear.logistic import LogisticRegression as LogisticRegression
+    from surefit._linear.quantile import QuantileRegression as QuantileRegression
     from surefit._trees.adaboost import AdaBoostClassifier as AdaBoostClassifier
     from surefit._trees.boosting_classifier import (
         GradientBoostingClassifier as GradientBoostingClassifier,
@@ -35,19 +39,24 @@ _HOMES = {
     "DecisionTreeClassifier": "surefit._trees.decision_tree",
     "DecisionTreeRegressor": "surefit._trees.decision_tree",
     "GLM": "surefit._linear.glm",
+    "GLS": "surefit._linear.gls",
     "GradientBoostingClassifier": "surefit._trees.boosting_classifier",
     "GradientBoostingRegressor": "surefit._trees.boosting_regressor",
     "LinearRegression": "surefit._linear.least_squares",
     "LogisticRegression": "surefit._linear.logistic",
+    "QuantileRegression": "surefit._linear.quantile",
     "RandomForestClassifier": "surefit._trees.forest",
     "RandomForestRegressor": "surefit._trees.forest",
+    "anova": "surefit._linear.comparing",
     "load": "surefit._base.model_file",
     "load_example": "surefit._examples",
+    "side_by_side": "surefit._linear.comparing",
 }
 _SUBMODULES = ("errors", "families", "plot")
 
 __all__ = [
     "GLM",
+    "GLS",
     "AdaBoostClassifier",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
@@ -55,10 +64,13 @@ __all__ = [
     "GradientBoostingRegressor",
     "LinearRegression",
     "LogisticRegression",
+    "QuantileRegression",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "anova",
     "load",
     "load_example",
+    "side_by_side",
 ]
 
 

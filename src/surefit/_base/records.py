@@ -51,7 +51,7 @@ def decode(stored: Any, load_array: Callable[[str], Array]) -> Any:
     cls = RECORDS[stored["record"]]
     built = cls(**fields)
     for name, hint in _hints(cls).items():
-        if not _conforms(fields[name], hint):
+        if not _conforms(getattr(built, name), hint):
             raise ValueError(f"{cls.__name__}.{name} has the wrong type")
     if hasattr(built, "is_valid") and not built.is_valid():
         raise ValueError(f"the parts of its {cls.__name__} do not agree")

@@ -20,14 +20,18 @@ from surefit._design.sweep import (
     RowFunction,
     Rows,
     gather_sums,
+    gram_shape,
     keep_predictors,
     sweep,
     weigh_rows,
 )
+from surefit._linalg.bordered import Bordered, Symmetric
 from surefit._runtime.compiling import frozen
 from surefit._runtime.intrinsics import LANES
 from surefit._runtime.threads import ordered_sum, row_chunks
-from surefit._types import Array, Floats, Integers
+from surefit._types import Array, Floats, Integers, Mask
+
+_LEAST_ABSORBED_LEVELS = 500
 
 _NO_CODES = Numbers(0)
 _NO_SPARSE: tuple[Integers, Integers, Floats, Floats] = (
@@ -47,7 +51,7 @@ class Factor(NamedTuple):
 
 class Sums(NamedTuple):
     gradient: Floats  # (score, column)
-    grams: Floats  # (Gram matrix, column, column), or (Gram matrix, column) for diagonals
+    grams: Any  # a `Symmetric` for each Gram matrix, or (Gram matrix, column) for diagonals
     totals: Floats
 
 
@@ -69,6 +73,9 @@ class Design:
     then each factor's levels. `cells` picks the design's columns from them, in any order.
     Coefficients and other vectors always come as the rows of a matrix.
     """
+
+    # The columns of a factor so large that Gram matrices are `Bordered` by the other columns.
+    absorbed: Mask | None = None
 
     def __init__(
         self,
@@ -117,10 +124,48 @@ class Design:
         changed.slots, changed.n_columns, changed._blocks = slots, len(slots), blocks
         panels = blocks.affine.shape[1] // LANES, blocks.recipes.shape[1] // LANES
         changed._work = _row_work(*panels, self._coded)
+        if self.absorbed is not None:
+            changed.absorbed = slots >= blocks.level_starts[-2]
         return changed
 
     def select(self, columns: Array) -> Self:
-        return self._with(self.slots[columns], self._blocks)
+        chosen = self._with(self.slots[columns], self._blocks)
+        chosen.cells = self.cells[columns]
+        return chosen
+
+    def absorbing(self) -> Self:
+        """This design, with its largest factor absorbed if that has many levels."""
+        if not self.factors or self.n_columns < _LEAST_ABSORBED_LEVELS:
+            return self
+        changed, levels = copy.copy(self), self.slots >= self._blocks.level_starts[-2]
+        changed.absorbed = levels if levels.sum() >= _LEAST_ABSORBED_LEVELS else None
+        return changed
+
+    def absorbed_columns(self) -> Integers:
+        """Each row's column among the absorbed ones; -1 if its level has none."""
+        columns = np.full(self._blocks.level_starts[-1], -1)
+        columns[self.slots] = np.arange(self.n_columns)
+        codes = sorted(self.factors, key=_size)[-1].codes
+        return np.asarray(columns[self._blocks.level_starts[-2] :][codes])
+
+    @property
+    def n_core(self) -> int:
+        """The columns that are not absorbed."""
+        return self.n_columns - (0 if self.absorbed is None else int(self.absorbed.sum()))
+
+    def take(self, rows: Integers) -> Self:
+        """A copy of some rows, with the same columns and scaling."""
+        part, blocks = copy.copy(self), self._blocks
+        part.n_rows, part.dense = len(rows), self.dense.take(rows)
+        part.factors = [Factor(codes[rows], size) for codes, size in self.factors]
+        part._codes = Numbers(len(rows), [f.codes for f in sorted(part.factors, key=_size)])
+        part.sparse = None if self.sparse is None else self.sparse[rows]
+        csr = _NO_SPARSE if part.sparse is None else _csr_arrays(part.sparse)
+        part._blocks = Blocks(
+            part.dense.layout, blocks.affine.copy(), part._codes.layout, blocks.level_starts,
+            *csr[:3], blocks.sparse_factor.copy(), blocks.recipes,
+        )  # fmt: skip
+        return part
 
     def normalise(self) -> Scaling:
         """Shift and scale the columns in place, exactly, so that their values are of order one."""
@@ -155,9 +200,8 @@ class Design:
             raise ValueError(f"Expected {width} coefficients, not {coef.shape[1]}.")
         coef = np.ascontiguousarray(coef) if coef.flags.writeable else coef.copy()
         work = self.row_work(len(coef) or n_scores, full_grams) / stride
-        chunks = row_chunks(
-            n_rows, work, width * (n_scores + 1 + full_grams * width), SPAN * stride
-        )
+        core = width if self.absorbed is None else self.gram_shape[1]
+        chunks = row_chunks(n_rows, work, width * (n_scores + 1 + full_grams * core), SPAN * stride)
 
         def sweep_chunk(start: int) -> Floats:
             stop = min(start + chunks.step, n_rows)
@@ -165,11 +209,41 @@ class Design:
 
         sums = ordered_sum(sweep_chunk, chunks)
         vectors = np.empty((n_scores + n_grams - full_grams, width))
-        grams, totals = np.empty((full_grams, width, width)), np.empty(n_totals)
+        bordered = full_grams and self.absorbed is not None
+        grams = np.empty((0, 0, 0) if bordered else (full_grams, width, width))
+        totals = np.empty(n_totals)
         gather_sums(blocks.level_starts, self.dense.width, slots, sums, vectors, grams, totals)
         if diagonal_only:
             return Sums(vectors[:n_scores], vectors[n_scores:], totals)
-        return Sums(vectors, grams, totals)
+        return Sums(vectors, [self._gather_bordered(sums, n_scores)] if bordered else grams, totals)
+
+    def _gather_bordered(self, sums: Floats, n_vectors: int) -> Bordered:
+        """Only losses with one Gram matrix may absorb a factor."""
+        assert self.absorbed is not None
+        levels, ones, (n_slots, width) = self.absorbed, self.dense.width, self.gram_shape
+        core, level_slots = self.slots[~levels], self.slots[levels]
+        gram = sums[n_vectors * n_slots :][: n_slots * width]
+        among, nothing = np.empty((1, len(core), len(core))), np.empty(0)
+        gather_sums(self._blocks.level_starts, ones, core, gram, NO_MATRIX, among, nothing)
+        by_slot, border = gram.reshape(n_slots, width), np.empty((len(core), self.n_columns))
+        border[:, ~levels], border[:, levels] = among[0], by_slot[np.ix_(level_slots, core)].T
+        own = np.zeros(self.n_columns)
+        own[levels] = by_slot[level_slots, ones]
+        return Bordered(levels, border, own)
+
+    @property
+    def gram_shape(self) -> tuple[int, int]:
+        """The slots, and those of them that come before the largest factor's."""
+        return gram_shape(self._blocks.level_starts)
+
+    @property
+    def is_level(self) -> Mask:
+        """Which columns are levels of a factor."""
+        return np.asarray(self.slots >= self._blocks.level_starts[0])
+
+    def visit(self, function: RowFunction, rows: Rows, start: int, stop: int) -> None:
+        """Show `function` the tiles of rows start:stop, in order and on this thread."""
+        sweep(self._blocks, self.slots, function.address, rows, NO_MATRIX, Plan(), start, stop)
 
     def matvec(self, coef: Floats, offset: Floats | None = None) -> Floats:
         """`coef @ X.T + offset`."""
@@ -183,10 +257,10 @@ class Design:
         rows = NO_ROWS._replace(values=as_matrix(vectors))
         return self.sweep(weigh_rows, rows, NO_MATRIX, Plan(len(rows.values))).gradient
 
-    def gram(self, weight: Floats | None = None) -> Floats:
+    def gram(self, weight: Floats | None = None) -> Symmetric:
         """`X.T @ diag(weight) @ X`."""
         rows = NO_ROWS._replace(weight=as_vector(weight))
-        gram: Floats = self.sweep(weigh_rows, rows, NO_MATRIX, Plan(n_grams=1)).grams[0]
+        gram: Symmetric = self.sweep(weigh_rows, rows, NO_MATRIX, Plan(n_grams=1)).grams[0]
         return gram
 
     def moments(self, weight: Floats | None) -> tuple[Floats, Floats]:
@@ -195,6 +269,17 @@ class Design:
         rows = NO_ROWS._replace(values=as_matrix(np.ones(self.n_rows)), weight=as_vector(weight))
         sums = self.sweep(weigh_rows, rows, NO_MATRIX, Plan(1, 1, diagonal_only=1))
         return sums.gradient[0] / weight.sum(), sums.grams[0] / weight.sum()
+
+    def coded_columns(self) -> tuple[Mask, Any]:
+        """Which columns are sparse or levels, and those columns as a scaled CSR matrix."""
+        first = self._blocks.affine.shape[1] + self._blocks.recipes.shape[1]
+        parts = [_indicators(factor) for factor in sorted(self.factors, key=_size)]
+        if self.sparse is not None:
+            parts.insert(0, self.sparse @ scipy.sparse.diags_array(self._blocks.sparse_factor))
+        coded = self.slots >= first
+        return coded, scipy.sparse.hstack(parts, "csr")[
+            :, self.slots[coded] - first
+        ] if parts else None
 
     def given_columns(self, columns: slice) -> Floats:
         """Some columns as a dense matrix, in the user's units."""
@@ -212,6 +297,10 @@ class Design:
                 out[:, _as_slice(inside)] = part.toarray() if scipy.sparse.issparse(part) else part
             start += matrix.shape[1]
         return out
+
+
+def _size(factor: Factor) -> int:
+    return factor.n_levels
 
 
 def _row_work(given_panels: int, derived_panels: int, coded: float) -> tuple[float, float, float]:

@@ -33,6 +33,12 @@ class Scaling(NamedTuple):
         _unscale(user.reshape(-1, len(self.factor)), self.centre, self.factor)
         return user
 
+    def from_user(self, coef: Floats) -> Floats:
+        """The inverse of `to_user`."""
+        normalised = np.divide(coef, self.factor, np.zeros(coef.shape), where=self.factor > 0)
+        normalised[..., 0] += np.sum(coef * self.centre, axis=-1)
+        return normalised
+
 
 @kernel
 def _unscale(coef: Floats, centre: Floats, factor: Floats) -> None:

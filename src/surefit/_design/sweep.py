@@ -63,6 +63,7 @@ class Batch(NamedTuple):
     curvature: Floats  # out: (Gram matrix, row)
     scratch: Floats  # (output + 2, row)
     totals: Floats  # out: anything to be summed over all rows
+    tile: Tile  # in: the rows themselves
 
 
 class Plan(NamedTuple):
@@ -88,8 +89,9 @@ class RowFunction:
 
     @cached_property
     def address(self) -> int:
-        vector = np.empty(0)
-        batch = Batch(NO_MATRIX, vector, NO_MATRIX, NO_MATRIX, NO_MATRIX, vector)
+        vector, slots = np.empty(0), np.empty(0, np.uint32)
+        tile = Tile(np.empty((0, 0, 0)), np.empty((0, 0), np.uint32), slots, slots, vector)
+        batch = Batch(NO_MATRIX, vector, NO_MATRIX, NO_MATRIX, NO_MATRIX, vector, tile)
         return address_of(self._compiled, NO_ROWS, 0, 0, batch)
 
 
@@ -153,7 +155,7 @@ def _most_entries(indptr: Integers, start: int, stop: int, size: int) -> int:
 
 
 @inline
-def _gram_shape(level_starts: Integers) -> tuple[int, int]:
+def gram_shape(level_starts: Integers) -> tuple[int, int]:
     """The last factor, the largest, meets only the slots before it, so it needs no columns."""
     return padded(level_starts[-1]), padded(level_starts[max(len(level_starts) - 2, 0)])
 
@@ -173,7 +175,6 @@ def _tile_rows(blocks: Blocks, plan: Plan, n_dense: int) -> int:
 
 
 class _Work(NamedTuple):
-    tile: Tile
     batch: Batch
     staged: Floats  # (lane, row)
     addresses: Integers
@@ -193,8 +194,8 @@ def _visit_tiles(
     stop: int,
     work: _Work,
 ) -> None:
-    tile, batch, staged, addresses, weighted, gradients, grams = work
-    size, row_major = len(batch.weight), is_row_major(blocks.dense)
+    batch, staged, addresses, weighted, gradients, grams = work
+    tile, size, row_major = batch.tile, len(batch.weight), is_row_major(blocks.dense)
     for span in range(start, stop, SPAN * plan.stride):
         for first in range(span, min(span + SPAN, stop), size):
             count = min(size, stop - first)
@@ -237,7 +238,7 @@ def sweep(
     stop: int,
 ) -> Floats:
     """The gradients, the Gram matrices and the totals of rows start:stop, end to end, by slot."""
-    n_slots, width = _gram_shape(blocks.level_starts)
+    n_slots, width = gram_shape(blocks.level_starts)
     full_grams = plan.n_grams * (1 - plan.diagonal_only)
     n_vectors = plan.n_scores + plan.n_grams - full_grams
     totals_start = (n_vectors + full_grams * width) * n_slots
@@ -264,10 +265,10 @@ def sweep(
         aligned_zeros(plan.n_grams * size).reshape(plan.n_grams, size),
         aligned_zeros((len(coef) + 2) * size).reshape(len(coef) + 2, size),
         sums[totals_start:],
+        tile,
     )
     staged = aligned_zeros(LANES * size)
     work = _Work(
-        tile,
         batch,
         staged.reshape(LANES, size),
         np.zeros(2 * LANES, np.int64),
@@ -290,7 +291,7 @@ def gather_sums(
     totals: Floats,
 ) -> None:
     """Unpack what `sweep` gave, by column rather than slot, with whole symmetric matrices."""
-    n_slots, width = _gram_shape(level_starts)
+    n_slots, width = gram_shape(level_starts)
     for k in range(len(vectors)):
         for i in range(len(slots)):
             vectors[k, i] = sums[k * n_slots + slots[i]]

@@ -14,6 +14,7 @@ import scipy.linalg
 
 from surefit._design.design import Design
 from surefit._design.scaling import Scaling
+from surefit._linalg.bordered import Symmetric, submatrix
 from surefit._linalg.cholesky import factorise
 from surefit._runtime.blas import single_threaded_blas
 from surefit._types import Floats, Integers, Mask
@@ -89,39 +90,38 @@ class _Conditioner:
         self.basis = Basis(kept.copy(), np.empty(0, np.intp), np.empty((0, width)))
         self.gram = self._measure()
         # Rounding is relative to the values as given, which centring has made look smaller.
-        shifts = np.abs(scaling.centre * scaling.factor) * np.sqrt(self.gram[0, 0])
+        shifts = np.abs(scaling.centre * scaling.factor) * np.sqrt(self.gram.diagonal()[:1].sum())
         shifts[kept] += np.sqrt(self.gram.diagonal())
         self._sizes = shifts
         self._drop(self.gram.diagonal() == 0)
 
-    def _measure(self) -> Floats:
+    def _measure(self) -> Symmetric:
         gram = self.basis.of(self._design).gram(self._weight)
         if self._strength is not None:
+            assert isinstance(gram, np.ndarray)  # a penalised fit absorbs no factor
             penalty = self.basis.penalty(self._strength)
             gram += np.diag(penalty) if penalty.ndim == 1 else penalty
         return gram
 
     def _drop(self, columns: Mask) -> None:
         self.basis.kept[np.flatnonzero(self.basis.kept)[columns]] = False
-        self.gram = self.gram[np.ix_(~columns, ~columns)] if columns.any() else self.gram
+        self.gram = submatrix(self.gram, ~columns) if columns.any() else self.gram
 
     def _noise(self, recipes: Floats) -> Floats:
         return np.asarray(self._threshold * np.sum(np.abs(recipes) * self._sizes, axis=1))
 
     def improve(self, limit: float) -> bool:
         """Replace each column whose amplification passes `limit`. False if that settles it."""
-        root, amplification, _ = factorise(self.gram, least_pivot=1 / limit)
+        root = factorise(self.gram, least_pivot=1 / limit)
+        amplification = root.amplification
         (weak,) = np.nonzero((amplification == 0) | (amplification > limit))
         if not len(weak):
             return False
-        with single_threaded_blas():
-            explained = (self.gram[weak] @ root.T) * (np.arange(len(root)) < weak[:, None])
-            remainders = -(explained @ root)
-        remainders[np.arange(len(weak)), weak] = 1.0
-        recipes, columns = self.basis.expand(remainders), np.flatnonzero(self.basis.kept)[weak]
+        recipes = self.basis.expand(root.remainders(self.gram, weak))
+        columns = np.flatnonzero(self.basis.kept)[weak]
         exact = self._round_exact_dependencies(recipes)
         self._replace(columns, recipes)
-        self._drop(np.isin(np.arange(len(root)), weak[exact]))
+        self._drop(np.isin(np.arange(len(amplification)), weak[exact]))
         if not exact.all():
             self.gram = self._measure()
             self._drop_rounding_noise()

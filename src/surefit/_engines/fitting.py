@@ -12,15 +12,17 @@ from surefit._design.design import Design
 from surefit._design.scaling import Scaling
 from surefit._engines.basis import Basis, find_basis
 from surefit._engines.boundary import follow_barrier, reachable_edges, touches_edge
-from surefit._engines.covariance import Sandwich, inverse_root, sandwich
-from surefit._engines.losses import FamilyLoss, Loss
+from surefit._engines.firth import Jeffreys, maximise_penalised
+from surefit._engines.losses import FamilyLoss, Loss, SquaredLoss
 from surefit._engines.newton import Solution
 from surefit._engines.objective import Factored, Objective, Point, Ridge
+from surefit._engines.optimum import Optimum
 from surefit._engines.row_space import has_few_distinct_rows, row_space
 from surefit._engines.separation import Limit
 from surefit._engines.softmax import SoftmaxLoss
 from surefit._engines.starting import first_coef, fit_sample, null_point
 from surefit._engines.theta import estimate_theta
+from surefit._engines.tweedie import estimate_power
 from surefit._types import Array, Floats, Mask
 
 MOST_COEFFICIENTS = 12_000  # of an unpenalised fit, whose Hessian is formed
@@ -30,6 +32,8 @@ MOST_WIDE_CELLS = 250_000_000
 # eleven digits. A penalised fit has none, and its Newton steps refine the coefficients.
 _MOST_AMPLIFICATION = 1e5
 _MOST_PENALISED_AMPLIFICATION = 1e10
+# Beside an absorbed factor, the intercept alone has twice the rows over the reference level's.
+_MOST_ABSORBED_AMPLIFICATION = 1e7
 _MOST_WEIGHTED_AMPLIFICATION = 1e8
 _MOST_TABLE_CELLS = 3_000
 _LEAST_IMPLICIT_ORDER = 300
@@ -49,10 +53,12 @@ Kind = Literal["regular", "penalised", "minimum_norm", "boundary"]
 class Request:
     alpha: float = 0.0
     standardised: Mask | None = None  # the columns that the penalty or the norm sees scaled
-    sandwich: Sandwich | None = None
     repeats: Floats | None = None  # frequency weights
-    estimate_theta: bool = False
+    estimate_parameter: bool = False  # the family's: theta, or Tweedie's power
     max_iter: int = 100
+    firth: bool = False
+    start: Floats | None = None  # coefficients that are near the optimum
+    needs_hessian: bool = False  # of a penalised fit, which might otherwise never form it
 
 
 @dataclass(slots=True)
@@ -61,16 +67,15 @@ class Fit:
     standing: Array  # of each coefficient
     kind: Kind
     rank: int
-    loss: Loss  # with theta as estimated
+    loss: Loss  # with the family's parameter as estimated
     totals: Floats
     null_deviance: Floats  # for each total that is a deviance
-    # A sandwich for each output, or else one R with R'R the inverse information.
-    covariance: Floats | None
+    optimum: Optimum
     converged: bool
     decrement: float
     iterations: int
     separated_rows: Mask | None = None
-    theta_error: float = math.nan
+    parameter_error: float = math.nan
     # If anything is aliased or separated: a random direction that changes no training predictor,
     # then for each output one that changes only separated ones.
     probes: Floats | None = None
@@ -81,23 +86,56 @@ def is_solvable(design: Design, loss: Loss, request: Request) -> bool:
     if request.alpha:
         return True
     if not _suits_row_space(design, request):
-        return design.n_columns * loss.n_coupled <= MOST_COEFFICIENTS
+        core = _absorbing(design, loss, request).n_core
+        return core * design.n_columns * loss.n_coupled**2 <= MOST_COEFFICIENTS**2
     cells = design.n_rows * design.n_columns
     return design.n_rows * loss.n_coupled <= MOST_COEFFICIENTS and cells <= MOST_WIDE_CELLS
 
 
+def _absorbing(design: Design, loss: Loss, request: Request) -> Design:
+    return design if request.alpha or loss.n_grams > 1 else design.absorbing()
+
+
 def fit_linear(design: Design, loss: Loss, request: Request) -> Fit:
+    """The design is left normalised."""
+    fit = _fit_scaled(design, loss, request)
+    if isinstance(loss, SquaredLoss):
+        loss.restore(fit.coef)
+        fit.null_deviance = fit.null_deviance.copy()
+        for k, factor in enumerate(loss.factor):
+            fit.totals[k] /= factor * factor
+            fit.null_deviance[k] /= factor * factor
+    return fit
+
+
+def _fit_scaled(design: Design, loss: Loss, request: Request) -> Fit:
     scaling = design.normalise()
     if _suits_row_space(design, request):
         return _fit_in_row_space(design, scaling, loss, request)
-    fitter = _Fitter(design, scaling, loss, request)
+    given = _absorbing(design, loss, request)
+    fitter = _Fitter(given, scaling, loss, request)
     rank = fitter.objective.design.n_columns
+    # Absorbed levels come first when columns are aliased. While it is cheap, keep the user's order.
+    if given.absorbed is not None and design.n_columns <= _MOST_TABLE_CELLS:
+        lost_core = fitter.objective.design.n_core < given.n_core
+        fitter = _Fitter(design, scaling, loss, request) if lost_core else fitter
     # Repeated rows must give what their counts would give as weights, which is a wide problem.
     if rank < design.n_columns and not (request.alpha or _is_table_of_factors(design)):
         outcome = np.vstack([loss.values, *([] if loss.offset is None else [loss.offset])])
         if has_few_distinct_rows(design, outcome, rank):
             return _fit_in_row_space(design, scaling, loss, request)
     return fitter.run()
+
+
+def dependent_columns(design: Design, fit: Fit) -> Mask:
+    """The aliased columns, and those that they are combinations of."""
+    dependent: Mask = (fit.standing[0] == Standing.ALIASED) | (fit.kind == "minimum_norm")
+    if fit.probes is not None and dependent.any():
+        scaling = design.normalise()
+        sizes = np.abs(fit.probes[0]) * (1 / np.where(scaling.factor > 0, scaling.factor, 1))
+        centres = np.abs(fit.probes[0] * scaling.centre).sum()
+        dependent |= sizes > 1e-8 * max(sizes.max(), 1e-6 * centres)
+    return dependent
 
 
 def _is_table_of_factors(design: Design) -> bool:
@@ -130,7 +168,7 @@ def _spreads(design: Design, scaling: Scaling, loss: Loss, request: Request) -> 
 def _fit_in_row_space(design: Design, scaling: Scaling, loss: Loss, request: Request) -> Fit:
     space = row_space(design, scaling, _spreads(design, scaling, loss, request))
     reduced = Design.of_matrix(space.coordinates, design.has_intercept)
-    plain = dataclasses.replace(request, sandwich=None, standardised=None)
+    plain = dataclasses.replace(request, standardised=None, start=None)
     fit = _Fitter(reduced, reduced.normalise(), loss, plain).run()
     coef, separated = space.lift(fit.coef), fit.separated_rows is not None
     standing = np.full(coef.shape, Standing.SEPARATED if separated else Standing.ESTIMATED, np.int8)
@@ -139,7 +177,7 @@ def _fit_in_row_space(design: Design, scaling: Scaling, loss: Loss, request: Req
         coef=coef,
         standing=standing,
         kind="penalised" if request.alpha else "minimum_norm",
-        covariance=None,
+        optimum=fit.optimum.then(space.lift),
         probes=None,
     )
 
@@ -157,6 +195,7 @@ class _Fitter:
         self._point, null_totals = self._first_point(null_deviance)
         self._null_deviance = null_totals if loss.is_quadratic else null_totals[:1]
         limit = _MOST_PENALISED_AMPLIFICATION if request.alpha else _MOST_AMPLIFICATION
+        self._limit = limit = limit if design.absorbed is None else _MOST_ABSORBED_AMPLIFICATION
         curvature = self._point.curvature
         if isinstance(curvature, Factored) and curvature.root.worst > limit:
             self._change_basis(loss.weight, limit, self._point.coef)
@@ -174,12 +213,19 @@ class _Fitter:
         order = design.n_columns * loss.n_coupled
         # Conjugate gradients take some hundreds of passes in all; Newton's method a few Hessians.
         costly = objective.curvature_cost() > (300 if loss.is_quadratic else 100)
+        costly = costly and not self._request.needs_hessian
         objective.implicit = order > MOST_COEFFICIENTS or (order > _LEAST_IMPLICIT_ORDER and costly)
 
     def _first_point(self, null_deviance: float | None) -> tuple[Point, Floats]:
         objective = self.objective
         null_totals = None if null_deviance is None else np.array([null_deviance])
-        rough = None if objective.loss.is_quadratic else fit_sample(objective, self._null_coef)
+        rough, start = None, self._request.start
+        if not objective.loss.is_quadratic:
+            rough = (
+                fit_sample(objective, self._null_coef)
+                if start is None
+                else self._scaling.from_user(start)
+            )
         if rough is not None:
             if null_totals is None:
                 null_totals = objective.evaluate(self._null_coef).totals
@@ -231,45 +277,58 @@ class _Fitter:
             return solution, touches_edge(limit.objective, solution.coef, edges)
         return solution, False
 
-    def run(self) -> Fit:
-        request, null_deviance, theta_error = self._request, self._null_deviance, math.nan
-        scale = self.objective.loss.deviance(null_deviance)
-        scale = scale if math.isfinite(scale) else 2 * self._point.value
+    def _solve(self, scale: float) -> tuple[Limit, Solution, bool]:
+        if self._request.firth:
+            penalised = Jeffreys(self.objective.design, self.objective.loss)
+            solution = maximise_penalised(
+                penalised, self._point.coef, scale, self._request.max_iter
+            )
+            return Limit(penalised, self._null_coef, scale, solution.iterations), solution, False
         limit = Limit(self.objective, self._null_coef, scale)
         solution, on_edge = self._minimise(limit, self._point)
         if not on_edge and self._weights_cost_digits(limit, solution):
             coef, iterations = solution.point.coef, limit.iterations
-            self._change_basis(self.objective.row_results(coef, 1)[1], _MOST_AMPLIFICATION, coef)
+            self._change_basis(self.objective.row_results(coef, 1)[1], self._limit, coef)
             limit = Limit(self.objective, self._null_coef, scale, iterations)
             solution, on_edge = self._minimise(limit, self._point)
+        return limit, solution, on_edge
+
+    def _estimate_parameter(self, limit: Limit, solution: Solution) -> tuple[Loss, Solution, float]:
         loss = self.objective.loss
-        if request.estimate_theta:
-            assert isinstance(loss, FamilyLoss)
-            loss, solution, theta_error = estimate_theta(
-                loss, limit, solution, lambda point: self._minimise(limit, point)[0]
-            )
-            null = null_point(
-                loss, self.objective.design.n_rows, self.objective.design.has_intercept
-            )
-            null_deviance = null.totals[:1]
-        kind: Kind = "penalised" if request.alpha else "boundary" if on_edge else "regular"
-        converged = solution.status == "converged"
+        assert isinstance(loss, FamilyLoss)
+
+        def refit(point: Point) -> Solution:
+            return self._minimise(limit, point)[0]
+
+        if loss.family.name == "tweedie":
+            return estimate_power(loss, limit, solution, refit, self._request.repeats)
+        return estimate_theta(loss, limit, solution, refit)
+
+    def run(self) -> Fit:
+        request, null_deviance, parameter_error = self._request, self._null_deviance, math.nan
+        scale = self.objective.loss.deviance(null_deviance)
+        scale = scale if math.isfinite(scale) else 2 * self._point.value
+        limit, solution, on_edge = self._solve(scale)
+        design, loss = self.objective.design, self.objective.loss
+        if request.estimate_parameter:
+            loss, solution, parameter_error = self._estimate_parameter(limit, solution)
+            null_deviance = null_point(loss, design.n_rows, design.has_intercept).totals[:1]
+        curvature = solution.point.curvature
+        root = curvature.root if isinstance(curvature, Factored) else None
         return Fit(
             coef=self._to_user(limit.approach(solution)),
             standing=self._standing(limit),
-            kind=kind,
-            rank=self.objective.design.n_columns,
+            kind="penalised" if request.alpha else "boundary" if on_edge else "regular",
+            rank=design.n_columns,
             loss=loss,
             totals=solution.point.totals,
             null_deviance=null_deviance,
-            covariance=self._covariance(limit, solution)
-            if converged and kind == "regular"
-            else None,
-            converged=converged,
+            optimum=Optimum(limit.objective, solution.coef, root, self._to_user),
+            converged=solution.status == "converged",
             decrement=solution.decrement,
             iterations=limit.iterations,
             separated_rows=limit.separated_rows(),
-            theta_error=theta_error,
+            parameter_error=parameter_error,
             probes=self._probes(limit),
         )
 
@@ -302,13 +361,3 @@ class _Fitter:
                 self._to_user(np.einsum("d,d...->...", mixture[: len(null_space)], null_space))
             )
         return np.vstack(probes)
-
-    def _covariance(self, limit: Limit, solution: Solution) -> Floats | None:
-        objective, curvature = limit.objective, solution.point.curvature
-        assert isinstance(curvature, Factored)
-        if not objective.design.n_columns:
-            return None
-        if kind := self._request.sandwich:
-            repeats = self._request.repeats
-            return sandwich(objective, solution.coef, curvature.root, self._to_user, kind, repeats)
-        return inverse_root(objective, curvature.root, self._to_user)[None]

@@ -14,7 +14,7 @@ from surefit._design.sweep import NO_MATRIX, Batch, RowFunction, Rows
 from surefit._engines.family_kernels import family_kernel
 from surefit._runtime import scalar
 from surefit._runtime.compiling import helper, inline, kernel, summing_kernel
-from surefit._types import Floats, Mask
+from surefit._types import Floats, Integers, Mask
 from surefit.families._family import Family, TermsFunction
 
 _CANONICAL = {"poisson": "log", "quasipoisson": "log", "binomial": "logit", "gamma": "inverse"}
@@ -81,6 +81,20 @@ class Loss:
 
     def deviance(self, totals: Floats) -> float:
         return float(totals[0])
+
+    def take(self, rows: Integers, counts: Floats) -> Self:
+        """This loss on some rows, with their weights multiplied by `counts`."""
+        return dataclasses.replace(
+            self,
+            values=self.values[..., rows],
+            weight=counts if self.weight is None else self.weight[rows] * counts,
+            offset=None if self.offset is None else self.offset[rows],
+        )
+
+    @property
+    def target_units(self) -> Floats:
+        """What a unit of each output is in the user's response."""
+        return np.ones(self.n_outputs)
 
     def intercepts(self) -> list[Floats]:
         """Guesses at the intercepts of the null model, best first. Exact if there is no offset."""
@@ -156,6 +170,20 @@ class SquaredLoss(Loss):
 
     def deviance(self, totals: Floats) -> float:
         return float(sum(totals.tolist()))
+
+    @property
+    def target_units(self) -> Floats:
+        return np.array([1 / factor for factor in self.factor])
+
+    def targets(self) -> Floats:
+        return np.asarray((self.values.T - self.centre) * self.factor).T
+
+    def restore(self, coef: Floats) -> None:
+        """Change coefficients of the targets, in place, to coefficients of the `values`."""
+        for k, factor in enumerate(self.factor):
+            row = coef[k]
+            row /= factor
+            row[0] += self.centre[k]
 
     def intercepts(self) -> list[Floats]:
         means = np.empty(len(self.centre))

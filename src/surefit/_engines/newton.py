@@ -7,6 +7,7 @@ that they give still shrink fast.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -17,12 +18,17 @@ from surefit._runtime.compiling import summing_kernel
 from surefit._types import Floats
 
 TOLERANCE = 5e-9
+# A p-value far in the tail magnifies an error's own error a thousand times. Where passes cost
+# little, they are worth the digits.
+_FINE_TOLERANCE = 2e-11
+_MOST_FINE_WORK = 10_000_000
 
 _ROUNDING_STEP = 1e-14
 _NOISY_ERROR = 3e-7  # below this, steps that stop shrinking have met rounding error
 _FLAT_DECREMENT = 1e-12  # or, however long they are, below this: the loss is flat along them
 _SUFFICIENT_DECREASE = 1e-4
 _SHORTEST_STEP = 1e-12
+_REMEMBERED_STEPS = 6
 _LONGEST_STEP = 20.0  # on a log-like scale
 # Least squares needs no second pass if rounding is magnified by less than this.
 _TRUSTED_AMPLIFICATION = 3e4
@@ -100,6 +106,14 @@ class _Course:
         return None if keeps else refresh, refresh
 
 
+def tolerance_for(objective: Objective) -> float:
+    design, loss = objective.design, objective.loss
+    if loss.is_quadratic or objective.ridge is not None:
+        return TOLERANCE
+    work = design.n_rows * design.row_work(loss.n_outputs, loss.n_grams) + design.n_core**3 / 10
+    return _FINE_TOLERANCE if work < _MOST_FINE_WORK else TOLERANCE
+
+
 def minimise(
     objective: Objective,
     point: Point,
@@ -125,7 +139,7 @@ def minimise(
     history: list[tuple[Floats, Floats]] = []
     for iteration in range(1, max_iter + 1):
         accuracy = min(0.05, math.sqrt(course.decrement)) or 0.05
-        step = _corrected_step(curvature, history, point.descent, accuracy)
+        step = _corrected_step(partial(curvature.solve, accuracy=accuracy), history, point.descent)
         course.observe(point, step)
         progress.report("Newton step {}, decrement {:.0e}", iteration, course.decrement)
         if course.settled and (point.information == "expected" or not needs_expected):
@@ -147,6 +161,48 @@ def minimise(
     return Solution(point.coef, point, "exhausted", course.decrement, max_iter)
 
 
+def descend(
+    objective: Objective,
+    point: Point,
+    scale: float,
+    tolerance: float,
+    max_iter: int,
+    held: Floats | None = None,
+) -> Solution:
+    """As `minimise`, where the curvature is only a guide, or `sum(held * coef)` must not change.
+
+    It ends when the Newton decrement is under `tolerance` times the root of `scale`.
+    """
+    history: list[tuple[Floats, Floats]] = []
+    decrement = math.inf
+    for iteration in range(1, max_iter + 1):
+        if not _is_definite(point.curvature):
+            return Solution(point.coef, point, "stalled", decrement, iteration)
+        step = _corrected_step(partial(_solve_holding, point, held), history, point.descent)
+        slope, length, _ = _measure(point.coef, point.descent, step)
+        decrement, previous = math.sqrt(max(slope, 0.0) / scale), decrement
+        if decrement <= tolerance or previous <= decrement <= TOLERANCE:  # rounding has taken over
+            return Solution(point.coef + step, point, "converged", decrement, iteration)
+        share = min(_LONGEST_STEP / 4 / length, 1.0) if objective.loss.unit else 1.0
+        found = _search_line(
+            objective, point, share * step, share * slope, decrement, "expected", "expected"
+        )
+        if found is None:
+            return Solution(point.coef, point, "stalled", decrement, iteration)
+        history.append((found.coef - point.coef, point.descent - found.descent))
+        point, history = found, history[-_REMEMBERED_STEPS:]
+    return Solution(point.coef, point, "exhausted", decrement, max_iter)
+
+
+def _solve_holding(point: Point, held: Floats | None, descent: Floats) -> Floats:
+    assert point.curvature is not None
+    step = point.curvature.solve(descent, 0.0)
+    if held is None:
+        return step
+    response = point.curvature.solve(held, 0.0)
+    return step - response * float(np.sum(held * step) / np.sum(held * response))
+
+
 def _finish(
     objective: Objective, point: Point, step: Floats, decrement: float, iteration: int
 ) -> Solution:
@@ -158,20 +214,17 @@ def _finish(
 
 
 def _corrected_step(
-    curvature: Factored | Implicit,
-    history: list[tuple[Floats, Floats]],
-    descent: Floats,
-    accuracy: float,
+    solve: Callable[[Floats], Floats], history: list[tuple[Floats, Floats]], descent: Floats
 ) -> Floats:
     """Newton's step, with BFGS updates for each (move, rise in gradient) since the Hessian."""
     if not history:
-        return curvature.solve(descent, accuracy)
+        return solve(descent)
     *earlier, (move, rise) = history
     bend = float((move * rise).sum())
     if not bend > 0:
-        return _corrected_step(curvature, earlier, descent, accuracy)
+        return _corrected_step(solve, earlier, descent)
     along = float((move * descent).sum()) / bend
-    step = _corrected_step(curvature, earlier, descent - along * rise, accuracy)
+    step = _corrected_step(solve, earlier, descent - along * rise)
     return step + (along - float((rise * step).sum()) / bend) * move
 
 
@@ -219,6 +272,8 @@ def _is_acceptable(
 def _solve_at_once(objective: Objective, point: Point, null_deviance: float) -> Solution | None:
     """Finish a quadratic problem from its normal equations, where they keep enough digits."""
     assert isinstance(point.curvature, Factored)
+    if not isinstance(point.curvature.matrix, np.ndarray):
+        return None
     step = point.curvature.root.solve(point.descent)
     descent, totals = point.descent.copy(), point.totals.copy()
     shrinkage = _advance(point.curvature.matrix, step, descent, totals)

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from surefit._design.design import Design, as_matrix
 from surefit._design.sweep import NO_VECTOR, Plan
 from surefit._engines.losses import Loss
+from surefit._linalg.bordered import Bordered, Symmetric, zeroed_outside
 from surefit._linalg.cholesky import InverseRoot, factorise
 from surefit._linalg.conjugate_gradients import conjugate_gradients
 from surefit._types import Floats, Mask
@@ -33,8 +34,11 @@ class Ridge:
             return centred * self.strength
         return np.asarray(np.einsum("kj,jl->kl", centred, self.strength))
 
-    def add_to(self, matrix: Floats) -> None:
+    def add_to(self, matrix: Symmetric) -> None:
         """Add the penalty's Hessian, for one output or for all outputs together."""
+        if isinstance(matrix, Bordered):
+            matrix.add_diagonal(self.strength)
+            return
         n_outputs, width = len(matrix) // len(self.strength), len(self.strength)
         coupling = np.eye(n_outputs) - 1 / self.n_classes
         blocks, columns = matrix.reshape(n_outputs, width, n_outputs, width), np.arange(width)
@@ -47,10 +51,10 @@ class Ridge:
 class Factored:
     """A Hessian, factorised. One matrix serves all outputs unless the loss couples them."""
 
-    def __init__(self, matrix: Floats, free: Mask | None) -> None:
+    def __init__(self, matrix: Symmetric, free: Mask | None) -> None:
         self.matrix = matrix
         self.root: InverseRoot = factorise(
-            matrix if free is None else matrix * free * free[:, None], _LEAST_PIVOT
+            matrix if free is None else zeroed_outside(matrix, free), _LEAST_PIVOT
         )
         self.is_definite = self.root.worst < math.inf or (
             free is not None and bool((self.root.kept == free).all())
@@ -144,16 +148,18 @@ class Objective:
     def curvature_cost(self) -> float:
         """The cost of a pass that factorises the Hessian, in passes that do not."""
         design, loss = self.design, self.loss
-        order = design.n_columns * loss.n_coupled
-        factorising = order**3 / 10 * self.stride / design.n_rows
+        order = design.n_core * loss.n_coupled
+        factorising = (
+            order**2 * design.n_columns * loss.n_coupled / 10 * self.stride / design.n_rows
+        )
         whole = design.row_work(loss.n_outputs, loss.n_grams) + factorising
         return whole / design.row_work(loss.n_outputs, 0)
 
 
-def join_blocks(blocks: Floats) -> Floats:
+def join_blocks(blocks: Any) -> Any:
     """The symmetric matrix whose lower triangle of symmetric blocks is given row by row."""
     if len(blocks) == 1:
-        return np.asarray(blocks[0])
+        return blocks[0]
     n_outputs, width = math.isqrt(2 * len(blocks)), blocks.shape[1]
     rows, columns = np.tril_indices(n_outputs)
     matrix = np.empty((n_outputs, width, n_outputs, width))

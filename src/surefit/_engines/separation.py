@@ -13,10 +13,10 @@ import scipy.optimize
 import scipy.sparse
 
 from surefit._engines.losses import Loss
-from surefit._engines.newton import Solution, minimise
+from surefit._engines.newton import Solution, minimise, tolerance_for
 from surefit._engines.objective import Factored, Objective, Point
+from surefit._linalg.bordered import Bordered, Symmetric
 from surefit._linalg.cholesky import InverseRoot, factorise
-from surefit._runtime.blas import single_threaded_blas
 from surefit._types import Floats, Mask
 
 _NULL_PIVOT = 1e-10
@@ -49,7 +49,7 @@ class Limit:
         # (direction, output, column): what the remaining cells leave undetermined.
         self.null_space: Floats | None = None
         self.iterations = iterations
-        self.scale = null_deviance
+        self.scale, self.tolerance = null_deviance, tolerance_for(objective)
         self._null_coef, self._slow_steps = null_coef, 0
 
     def minimise(self, point: Point, max_iter: int) -> Solution:
@@ -58,7 +58,12 @@ class Limit:
             self._slow_steps = 0
             diverges = self._diverges if may_separate else None
             solution = minimise(
-                self.objective, point, self.scale, max_iter=max_iter, diverges=diverges
+                self.objective,
+                point,
+                self.scale,
+                max_iter=max_iter,
+                tolerance=self.tolerance,
+                diverges=diverges,
             )
             self.iterations += solution.iterations
             if solution.status != "diverging" and not (
@@ -85,7 +90,7 @@ class Limit:
         point = solution.point
         if not (self.objective.loss.can_separate and isinstance(point.curvature, Factored)):
             return
-        directions = _null_directions(point.curvature.matrix, point.curvature.root)
+        directions, _ = _null_directions(point.curvature.matrix, point.curvature.root, point.coef)
         slopes = np.einsum("dj,j->d", directions, point.descent.ravel())
         if (
             len(directions)
@@ -100,8 +105,8 @@ class Limit:
         """One long step can take separated cells too far out to show in later ones."""
         curvature = solution.point.curvature
         if solution.status == "converged" and isinstance(curvature, Factored):
-            errors = np.abs(curvature.root.root).max(initial=0)
-            if errors**2 * self.scale < _SUSPECT_ERROR**2 * self.objective.design.n_rows:
+            variance = curvature.root.largest_variance() * self.scale
+            if variance < _SUSPECT_ERROR**2 * self.objective.design.n_rows:
                 return False
         return self.objective.loss.can_separate
 
@@ -109,9 +114,8 @@ class Limit:
         """Look for a recession among the directions that move only very well fitted cells."""
         design, loss = self.objective.design, self.objective.loss
         cells = loss.margins(design.matvec(coef, loss.offset)) > loss.limiting_margins(_SUSPECT_GAP)
-        _, null_space = self._null_space(
-            dataclasses.replace(self.objective, loss=loss.without(cells))
-        )
+        remaining = dataclasses.replace(self.objective, loss=loss.without(cells))
+        _, null_space, _ = self._null_space(remaining, coef)
         if not 0 < len(null_space) * cells.sum() <= _MOST_PROGRAM_ENTRIES:
             return False
         gains = np.column_stack([self._margins(direction)[cells] for direction in null_space])
@@ -131,8 +135,8 @@ class Limit:
             if not cells.any():
                 break
             remaining = dataclasses.replace(self.objective, loss=loss.without(cells))
-            free, null_space = self._null_space(remaining)
-            direction = np.einsum("d,d...->...", step.ravel()[~free], null_space)
+            free, null_space, mixture = self._null_space(remaining, step)
+            direction = np.einsum("d,d...->...", mixture, null_space)
             margins = self._margins(direction)
             noise = _NEGLIGIBLE * np.nanmax(np.abs(margins))
             improved = margins > noise
@@ -144,14 +148,13 @@ class Limit:
             cells = cells & improved
         return False
 
-    def _null_space(self, remaining: Objective) -> tuple[Mask, Floats]:
-        """The coefficients that stay free, and a null direction for each of the others."""
+    def _null_space(self, remaining: Objective, guide: Floats) -> tuple[Mask, Floats, Floats]:
+        """The coefficients that stay free, null directions, and `guide`'s amount of each."""
         curvature = remaining.evaluate(self._null_coef, "expected").curvature
         assert isinstance(curvature, Factored)
         root = factorise(curvature.matrix, _NULL_PIVOT)
-        return root.kept, _null_directions(curvature.matrix, root).reshape(
-            -1, *self._null_coef.shape
-        )
+        directions, mixture = _null_directions(curvature.matrix, root, guide)
+        return root.kept, directions.reshape(-1, *guide.shape), mixture
 
     def approach(self, solution: Solution) -> Floats:
         """Finite coefficients that predict as the limit does, to twelve digits."""
@@ -179,13 +182,23 @@ class Limit:
         return np.asarray(np.any([cells.any(axis=0) for _, cells, _ in self.recessions], axis=0))
 
 
-def _null_directions(matrix: Floats, root: InverseRoot) -> Floats:
-    with single_threaded_blas():
-        directions: Floats = -(matrix[~root.kept] @ root.root.T) @ root.root
-    directions[:, ~root.kept] = np.eye(len(directions))
+def _null_directions(matrix: Symmetric, root: InverseRoot, guide: Floats) -> tuple[Floats, Floats]:
+    """One for each column that was passed over, and the mixture that follows `guide` in those.
+
+    Absorbed levels with no rows left can be thousands, so they share one, the way `guide` goes.
+    """
+    passed, guide = ~root.kept, guide.ravel()
+    emptied = passed & (matrix.levels if isinstance(matrix, Bordered) else False)
+    passed &= ~emptied
+    directions = -root.solve_many(matrix[passed])
+    directions[:, passed] = np.eye(len(directions))
     largest = np.abs(directions).max(axis=1, keepdims=True, initial=0)
     directions[np.abs(directions) < _NEGLIGIBLE * largest] = 0.0
-    return directions
+    if not emptied.any():
+        return directions, guide[passed]
+    size = np.abs(guide[emptied]).max() or 1.0
+    together = np.copysign(np.maximum(np.abs(guide) / size, 1e-3), guide) * emptied
+    return np.vstack([directions, together]), np.append(guide[passed], size)
 
 
 def _improve_most(gains: Floats) -> Floats | None:

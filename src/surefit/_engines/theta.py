@@ -39,7 +39,7 @@ def estimate_theta(
         theta = likelihood.maximise(mean, family.parameter)
         # Near the Poisson limit, rounding blurs theta, but then its value hardly matters.
         change = abs(1 / theta - 1 / family.parameter)
-        if change <= TOLERANCE * max(1 / theta, 1e-2 / max(loss.mean_response, 1)):
+        if change <= max(limit.tolerance / theta, 1e-2 * TOLERANCE / max(loss.mean_response, 1)):
             break
         family = family_named("negative_binomial", family.link, theta=theta)
         remaining = dataclasses.replace(remaining, family=family)

@@ -35,6 +35,9 @@ class Powers:
     def expand(self, x: Floats) -> Floats:
         return np.stack([x**power for power in range(1, self.width + 1)])
 
+    def slopes(self, x: Floats) -> Floats:
+        return np.stack([power * x ** (power - 1) for power in range(1, self.width + 1)])
+
 
 @record
 class OrthogonalPolynomials:
@@ -59,6 +62,13 @@ class OrthogonalPolynomials:
                 _raise(x, centre, basis[k + 1], self.norms[k], basis[k]) / self.norms[k + 1]
             )
         return basis[2:]
+
+    def slopes(self, x: Floats) -> Floats:
+        slopes, values = np.zeros((self.width + 2, len(x))), [1 / self.norms[0], *self.expand(x)]
+        for k, centre in enumerate(self.centres):
+            raised = _raise(x, centre, slopes[k + 1], self.norms[k], slopes[k])
+            slopes[k + 2] = (raised + values[k]) / self.norms[k + 1]
+        return slopes[2:]
 
 
 def _raise(x: Floats, centre: float, current: Floats, norm: float, previous: Floats) -> Floats:
@@ -107,7 +117,13 @@ class NaturalSpline:
         )
 
     def expand(self, x: Floats) -> Floats:
+        return self._evaluate(x, *self._pieces())
+
+    def slopes(self, x: Floats) -> Floats:
         origins, pieces = self._pieces()
+        return self._evaluate(x, origins, np.roll(pieces * np.arange(4), -1, axis=2))
+
+    def _evaluate(self, x: Floats, origins: Floats, pieces: Floats) -> Floats:
         values, basis = frozen(np.ascontiguousarray(x)), np.empty((self.width, len(x)))
         chunks = row_chunks(len(x), 6 * self.width)
 

@@ -9,7 +9,7 @@ Piece = tuple[tuple[int, bool], ...]
 
 def full_rank_pieces(
     terms: Sequence[Sequence[int]], categorical: Collection[int], intercept: bool
-) -> Iterator[Piece]:
+) -> Iterator[list[Piece]]:
     """For each term, pieces that span what it adds to the terms before it.
 
     A whole factor spans a constant and its contrasts, so a term is a sum of *atoms*: one for each
@@ -21,7 +21,7 @@ def full_rank_pieces(
         atoms = [sum(choice, ()) for choice in itertools.product(*choices)]
         new = [atom for atom in atoms if frozenset(atom) not in spanned]
         spanned.update(map(frozenset, new))
-        yield from _merge([tuple((v, v in categorical) for v in atom) for atom in new])
+        yield _merge([tuple((v, v in categorical) for v in atom) for atom in new])
 
 
 def _merge(pieces: list[Piece]) -> list[Piece]:

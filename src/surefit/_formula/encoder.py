@@ -28,6 +28,7 @@ class Product:
 
     variables: tuple[int, ...]
     reduced: tuple[bool, ...]
+    continues: bool = False  # the next product belongs to the same term of the formula
 
 
 @record
@@ -102,6 +103,9 @@ class Encoder:
                 raise DataError(f"The term {variable.label!r} has changed type since training.")
         return encoded
 
+    def encode(self, table: Table, refuse_unseen: bool) -> list[Encoded]:
+        return self._encode(self._evaluate(table), refuse_unseen)
+
     def _evaluate(self, table: Table) -> list[Column]:
         return [evaluate(Name(v.label, v.is_column), table) for v in self.variables]
 
@@ -137,7 +141,7 @@ class Encoder:
             cells, stride = (stride * kept[:, None] + cells).ravel(), stride * size
         return cells
 
-    def _design(self, table: Table, encoded: Sequence[Encoded]) -> Design:
+    def design(self, table: Table, encoded: Sequence[Encoded]) -> Design:
         if not self.variables and self.plain_names and table.sparse is None:
             return Design(table.numbers, dense_cells(table.numbers.width, self.intercept))
         assembly, _, cells = self._assemble(table, encoded)
@@ -152,15 +156,15 @@ class Encoder:
         probes: Floats | None,
     ) -> Floats:
         """`coef @ X.T + offset` for new rows. `probes` tell which of them training determines."""
-        encoded = self._encode(self._evaluate(table), refuse_unseen)
+        encoded = self.encode(table, refuse_unseen)
         if probes is None or not (crossed := self._crossed_factors()):
-            return self._multiply(table, encoded, coef, offset)
+            return self.multiply(table, encoded, coef, offset)
         stacked = np.vstack([coef, probes])
-        found = self._multiply(table, encoded, stacked, None)
+        found = self.multiply(table, encoded, stacked, None)
         eta, in_gap = found[: len(coef)], is_undetermined(found[len(coef)][None])
 
         def predict(rows: Integers, parts: Sequence[Encoded]) -> Floats:
-            return self._multiply(Table((), (), Numbers(len(rows))), parts, stacked, None)
+            return self.multiply(Table((), (), Numbers(len(rows))), parts, stacked, None)
 
         for v, variable in crossed.items():
             factor = encoded[v]
@@ -183,7 +187,7 @@ class Encoder:
         groups = [factors.keys() & t.variables for t in self.terms if isinstance(t, Product)]
         return {v: f for v, f in factors.items() if any(v in g and len(g) > 1 for g in groups)}
 
-    def _multiply(
+    def multiply(
         self, table: Table, encoded: Sequence[Encoded], coef: Floats, offset: Floats | None
     ) -> Floats:
         """An unseen level gets, in each term, the average of the known levels' effects."""
@@ -195,7 +199,7 @@ class Encoder:
             and part.n_levels > len(variable.levels)
         }
         if not mixtures:
-            return self._design(table, encoded).matvec(coef, offset)
+            return self.design(table, encoded).matvec(coef, offset)
         assembly, grids, cells = self._assemble(table, encoded)
         by_cell = np.zeros((len(coef), assembly.n_cells))
         by_cell[:, cells] = coef
@@ -238,7 +242,7 @@ def learn_encoder(
     """The encoder for a formula's `terms`, or for every column, and the training design."""
     if terms is None and not table.categories:
         encoder = Encoder(intercept, table.names, (), (Run(0, len(table.names)),))
-        return encoder, encoder._design(table, ())
+        return encoder, encoder.design(table, ())
     named = [[Name(name, True)] for name in table.categories] if terms is None else terms
     index = {name: v for v, name in enumerate(dict.fromkeys(itertools.chain(*named)))}
     columns = [evaluate(name, table) for name in index]
@@ -251,13 +255,17 @@ def learn_encoder(
         categorical = {v for v, column in enumerate(columns) if column.kind == "category"}
         pieces = list(full_rank_pieces(numbered, categorical, intercept))
     else:
-        pieces = [tuple((v, False) for v in term) for term in numbered]
-    products = [Product(*zip(*piece, strict=True)) for piece in pieces]
+        pieces = [[tuple((v, False) for v in term)] for term in numbered]
+    products = [
+        Product(tuple(v for v, _ in piece), tuple(r for _, r in piece), piece is not term[-1])
+        for term in pieces
+        for piece in term
+    ]
     if terms is None:
         encoder = Encoder(intercept, table.numeric_names, variables, _interleave(table, products))
     else:
         encoder = Encoder(intercept, (), variables, tuple(products))
-    return encoder, encoder._design(table, encoder._encode(columns, refuse_unseen=True))
+    return encoder, encoder.design(table, encoder._encode(columns, refuse_unseen=True))
 
 
 def _interleave(table: Table, factors: list[Product]) -> tuple[Product | Run, ...]:

@@ -96,8 +96,8 @@ class Expression:
     """A function of a table's columns. Building it checks the whole tree, and evaluates nothing."""
 
     def __init__(self, syntax: Syntax, node: ast.expr) -> None:
-        self._syntax = syntax
-        self.columns: list[str] = []
+        self.syntax, self.node = syntax, node
+        self.columns: dict[str, None] = {}
         try:
             self._evaluate = self._build(node)
         except RecursionError:
@@ -111,9 +111,13 @@ class Expression:
         assert isinstance(value, Column)
         return value
 
+    def numbers_at(self, node: ast.expr, columns: Columns) -> Any:
+        """The value of a part of this expression."""
+        return self._numbers(self._build(node)(columns))
+
     def _build(self, node: ast.expr) -> Callable[[Columns], Value]:
-        if (name := self._syntax.name(node)) is not None:
-            self.columns.append(name)
+        if (name := self.syntax.name(node)) is not None:
+            self.columns[name] = None
             return lambda columns: columns[name]
         match node:
             case ast.Constant(value=str() as text):
@@ -121,7 +125,7 @@ class Expression:
             case ast.Constant(value=int() | float() as number) if abs(number) < 1e308:
                 return lambda columns: np.float64(number)
             case ast.Call(func=callee, args=[argument], keywords=[]):
-                function = (self._syntax.name(callee) or "").removeprefix("np.")
+                function = (self.syntax.name(callee) or "").removeprefix("np.")
                 if function == "I":
                     return self._build(argument)
                 if function in _FUNCTIONS:
@@ -137,11 +141,11 @@ class Expression:
             case ast.Compare(left=left, ops=[op, *ops], comparators=[middle, *others]):
                 halves = [ast.Compare(left, [op], [middle]), ast.Compare(middle, ops, others)]
                 return self._operation(ast.And(), list(halves))
-        if isinstance(node, ast.Call) and self._syntax.name(node.func) == "offset":
-            raise self._syntax.refusal("name a column with exposure= or offset= instead")
-        if isinstance(node, ast.Call) and self._syntax.name(node.func) == "cbind":
-            raise self._syntax.refusal("write I(successes / trials), with the trials as weights=")
-        raise self._syntax.refusal(
+        if isinstance(node, ast.Call) and self.syntax.name(node.func) == "offset":
+            raise self.syntax.refusal("name a column with exposure= or offset= instead")
+        if isinstance(node, ast.Call) and self.syntax.name(node.func) == "cbind":
+            raise self.syntax.refusal("write I(successes / trials), with the trials as weights=")
+        raise self.syntax.refusal(
             "a term may use columns, numbers, quoted text, arithmetic, comparisons and the "
             f"functions {listed(['I', *_FUNCTIONS])}, inside at most one C(), poly() or s()"
         )
@@ -154,7 +158,7 @@ class Expression:
         ):
             if type(op) in table:
                 return self._apply(method, table[type(op)], operands)
-        raise self._syntax.refusal(f"formulas have no operator {type(op).__name__}")
+        raise self.syntax.refusal(f"formulas have no operator {type(op).__name__}")
 
     def _apply(
         self, method: Callable[..., Value], function: Callable[..., Any], operands: list[ast.expr]
@@ -167,9 +171,7 @@ class Expression:
         if isinstance(value, float):
             return value
         if isinstance(value, str) or isinstance(value.values, Categories):
-            raise self._syntax.refusal(
-                "it treats text or categories as numbers, or numbers as text"
-            )
+            raise self.syntax.refusal("it treats text or categories as numbers, or numbers as text")
         return value.values.astype(np.float64, copy=False)
 
     def _compute(self, function: Callable[..., Any], *operands: Value) -> Value:
@@ -178,7 +180,7 @@ class Expression:
 
     def _combine(self, function: Callable[..., Any], *operands: Value) -> Value:
         if not all(isinstance(value, Column) and value.kind == "boolean" for value in operands):
-            raise self._syntax.refusal("&, | and ~ need conditions in brackets: (a > 1) & (b < 2)")
+            raise self.syntax.refusal("&, | and ~ need conditions in brackets: (a > 1) & (b < 2)")
         return self._truth(function, *operands)
 
     def _compare(self, function: Callable[..., Any], left: Value, right: Value) -> Value:
@@ -186,7 +188,7 @@ class Expression:
         if not any(isinstance(side, Categories) for side in sides):
             return self._truth(function, self._as_days(left, right), self._as_days(right, left))
         if function not in (operator.eq, operator.ne):
-            raise self._syntax.refusal("text and categories can be compared only with == and !=")
+            raise self.syntax.refusal("text and categories can be compared only with == and !=")
         first, second = sides if isinstance(sides[0], Categories) else sides[::-1]
         assert isinstance(first, Categories)
         levels = np.array(first.levels, dtype=object)
@@ -196,11 +198,11 @@ class Expression:
             return Column("boolean", function(levels[first.codes], second))
         is_text = {isinstance(level, str) for level in levels if level is not None}
         if isinstance(second, float) and is_text == {True}:
-            raise self._syntax.refusal(
+            raise self.syntax.refusal(
                 f"it compares text with a number. Write '{second:g}' in quotes"
             )
         if isinstance(second, str) and is_text == {False}:
-            raise self._syntax.refusal(f"it compares the text {second!r} with numbers")
+            raise self.syntax.refusal(f"it compares the text {second!r} with numbers")
         return Column("boolean", function(levels, second)[first.codes])
 
     def _as_days(self, value: Value, other: Value) -> Value:
@@ -211,7 +213,7 @@ class Expression:
                     (np.datetime64(value) - np.datetime64(0, "D")) / np.timedelta64(1, "D")
                 )
             except ValueError:
-                raise self._syntax.refusal(f"{value!r} is not a date like '2024-12-31'") from None
+                raise self.syntax.refusal(f"{value!r} is not a date like '2024-12-31'") from None
         return value
 
     def _truth(self, function: Callable[..., Any], *operands: Value) -> Value:

@@ -57,6 +57,12 @@ class CategoricalVariable:
         size = len(self.levels)
         return 0 <= self.reference < size == len(set(self.levels)) and self.shares.shape == (size,)
 
+    @property
+    def column(self) -> str | None:
+        """The table's column whose values are the levels, unless they are computed."""
+        parsed = variable(self.label, self.is_column)
+        return parsed.columns[0] if self.is_column or parsed.is_factor_of_column else None
+
     def names(self, reduced: bool) -> list[str]:
         return [
             f"{self.label}[{'T.' * reduced}{'(missing)' if level is None else level}]"

@@ -37,7 +37,7 @@ def variable(label: str, is_column: bool) -> Variable:
         options = _options(syntax, node, _WRAPPERS[wrapper])
         node = node.args[0]
     expression = Expression(syntax, node)
-    columns = tuple(dict.fromkeys(expression.columns))
+    columns = tuple(expression.columns)
     return Variable(columns, expression, wrapper, options, syntax.name(node) is not None)
 
 

@@ -5,17 +5,22 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.blas import dsyrk, dtrmm
 
+from surefit._linalg.bordered import Bordered, Symmetric
 from surefit._runtime.blas import blas_for_order
 from surefit._runtime.compiling import summing_kernel
-from surefit._types import Floats, Mask
+from surefit._types import Floats, Integers, Mask
 
 _LEAF_ORDER = 128
+_LEAST_NORMAL = 1e-290  # a smaller pivot has no inverse
 
 
 class InverseRoot(NamedTuple):
     """A lower triangular W with W'W the inverse of a symmetric matrix, over its kept columns.
 
     Columns are taken in order. The row and column of one that is passed over are zero.
+
+    The levels of a `Bordered` matrix are taken first. W then has a row for each core column only,
+    and the inverse is `W'W + diag(own)`.
     """
 
     root: Floats
@@ -23,6 +28,8 @@ class InverseRoot(NamedTuple):
     # Zero for a column that was passed over.
     amplification: Floats
     worst: float  # the largest amplification; infinite if a column was passed over
+    own: Floats | None = None
+    core: Integers | None = None
 
     @property
     def kept(self) -> Mask:
@@ -30,22 +37,88 @@ class InverseRoot(NamedTuple):
 
     def solve(self, right_sides: Floats) -> Floats:
         """Solve for each row of `right_sides`."""
+        if self.own is not None:
+            return self.solve_many(right_sides)
         solution = np.zeros(right_sides.shape)
         _apply_inverse(self.root, right_sides, solution)
         return solution
 
+    def solve_many(self, right_sides: Floats) -> Floats:
+        """The same by BLAS, which costs more to start."""
+        with blas_for_order(len(self.root)):
+            solution: Floats = (right_sides @ self.root.T) @ self.root
+        return solution if self.own is None else solution + right_sides * self.own
 
-def factorise(matrix: Floats, least_pivot: float) -> InverseRoot:
+    def largest_variance(self) -> float:
+        """The largest diagonal entry of the inverse, roughly."""
+        own = 0 if self.own is None else self.own.max()
+        return float(max(np.abs(self.root).max(initial=0) ** 2, own))
+
+    def _columns(self) -> Integers:
+        """The column that each row of W belongs to."""
+        return np.arange(len(self.root)) if self.core is None else self.core
+
+    def inverse(self) -> Symmetric:
+        """Of a `Bordered` matrix's inverse, only the entries that such a matrix has."""
+        with blas_for_order(len(self.root)):
+            if self.own is None:
+                return self.root.T @ self.root
+            border = self.root[:, self._columns()].T @ self.root
+        levels = np.ones(len(self.own), bool)
+        levels[self._columns()] = False
+        diagonal = self.own + np.einsum("ij,ij->j", self.root, self.root)
+        return Bordered(levels, border, diagonal * levels)
+
+    def log_determinant(self) -> float:
+        """Of the matrix, over its kept columns."""
+        pivots = self.root[np.arange(len(self.root)), self._columns()] ** 2
+        pivots = pivots if self.own is None else np.concatenate([pivots, self.own])
+        return -float(np.log(pivots[pivots > 0]).sum())
+
+    def remainders(self, matrix: Symmetric, columns: Integers) -> Floats:
+        """For each of these core columns, itself less its regression on kept ones before it."""
+        rows = matrix[columns]
+        with blas_for_order(len(self.root)):
+            explained = (rows @ self.root.T) * (self._columns() < columns[:, None])
+            remainders: Floats = -(explained @ self.root)
+        if self.own is not None:
+            remainders -= rows * self.own
+        remainders[np.arange(len(columns)), columns] = 1.0
+        return remainders
+
+
+def factorise(matrix: Symmetric, least_pivot: float) -> InverseRoot:
     """Pass over each column whose pivot is under `least_pivot` times its diagonal entry."""
-    order = len(matrix)
-    root, amplification = np.zeros((order, order)), np.empty(order)
-    diagonal = matrix.diagonal().copy()
-    if order <= _LEAF_ORDER:
+    if isinstance(matrix, Bordered):
+        return _factorise_bordered(matrix, least_pivot)
+    diagonal, amplification = matrix.diagonal().copy(), np.empty(len(matrix))
+    root = _inverse_root(matrix, diagonal, least_pivot)
+    return InverseRoot(root, amplification, _amplify(root, diagonal, amplification))
+
+
+def _inverse_root(matrix: Floats, diagonal: Floats, least_pivot: float) -> Floats:
+    root = np.zeros(matrix.shape)
+    if len(matrix) <= _LEAF_ORDER:
         _factorise_leaf(matrix, diagonal, least_pivot, root)
     else:
-        with blas_for_order(order):
+        with blas_for_order(len(matrix)):
             _factorise_halves(matrix, diagonal, least_pivot, root)
-    return InverseRoot(root, amplification, _amplify(root, diagonal, amplification))
+    return root
+
+
+def _factorise_bordered(matrix: Bordered, least_pivot: float) -> InverseRoot:
+    """Eliminate the levels, and factorise their Schur complement."""
+    core, diagonal = matrix.core, matrix.diagonal()
+    own = np.divide(1, matrix.own, np.zeros(len(matrix)), where=matrix.own > _LEAST_NORMAL)
+    remainders = matrix.border * -own
+    remainders[np.arange(len(core)), core] = 1.0
+    with blas_for_order(len(core)):
+        complement = remainders @ matrix.border.T
+        root = _inverse_root(complement, diagonal[core], least_pivot) @ remainders
+    amplification = (own > 0).astype(np.float64)
+    amplification[core] = np.einsum("ij,ij,j->i", root, root, diagonal)
+    worst = float(amplification.max()) if amplification.min() > 0 else np.inf
+    return InverseRoot(root, amplification, worst, own, core)
 
 
 def _factorise_halves(matrix: Floats, diagonal: Floats, least_pivot: float, root: Floats) -> None:

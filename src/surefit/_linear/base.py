@@ -1,8 +1,9 @@
-"""What least squares, GLMs and logistic regression share: fitting, predictors and summaries."""
+"""What least squares, GLMs and logistic regression share: fitting and predictors."""
 
 import math
+from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any, Self, get_args
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
@@ -12,26 +13,40 @@ from surefit._base.estimator import Estimator, NewRows, Training
 from surefit._base.responses import Problem, exposure_is_offset, with_exposure, with_log_exposure
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
+from surefit._data.sources import Source
 from surefit._data.table import Table
-from surefit._engines.fitting import Request, fit_linear, is_solvable
+from surefit._engines.covariance import Sandwich
+from surefit._engines.fitting import Request, Standing, fit_linear, is_solvable
 from surefit._formula.encoder import Encoder, learn_encoder
 from surefit._linear.cautions import cautions, too_large
+from surefit._linear.inference.covariances import (
+    KINDS,
+    Errors,
+    choose_errors,
+    classical_covariance,
+    cluster_parts,
+    likelihood_sandwiches,
+    sandwich_covariance,
+)
 from surefit._linear.recording import record_fit
 from surefit._linear.results import (
     Certificate,
     Covariance,
-    CovarianceType,
     LinearFit,
 )
-from surefit._linear.summary import Summary, reason_for_no_errors
+from surefit._linear.study import (
+    Solver,
+    Study,
+    require_same_data,
+    require_same_model,
+    training_arguments,
+)
 from surefit._runtime.messages import counted, require_choice, warn
 from surefit._runtime.progress import Progress
 from surefit._runtime.threads import Jobs
 from surefit._types import Array, Floats
 from surefit.errors import BoundaryWarning, DataError, SurefitError
 from surefit.families import FAMILIES
-
-_COVARIANCES = get_args(CovarianceType)
 
 PARAMETERS = """alpha : float, default=0
         Ridge penalty: the fit minimises mean loss + `alpha / 2 * |w|^2` on the scaled columns.
@@ -43,8 +58,12 @@ PARAMETERS = """alpha : float, default=0
         Columns that identify and order rows. They are never implicit features.
     weight_type : {"precision", "frequency", "sampling"}, default="precision"
         What weights mean for inference. Sampling weights imply sandwich errors.
-    cov : {"classical", "HC0", "HC1", "HC2", "HC3"}, optional
+    cov : {"classical", "HC0", "HC1", "HC2", "HC3", "cluster", "newey_west"}, optional
         The covariance that is computed during the fit, and saved with the model.
+    cluster : str or pair of str, optional
+        The columns for clustered errors, which it implies; by default `groups`.
+    lags : int, optional
+        For Newey-West errors, which it implies. Rows are in order of `time`, or as given.
     missing : {"error", "impute", "drop"}, default="error"
         What to do about null numbers. "drop" also drops null categories and responses.
     unseen : {"mean", "error"}, default="mean"
@@ -61,9 +80,14 @@ PARAMETERS = """alpha : float, default=0
 document_parameters = documenting(PARAMETERS)
 
 
-class LinearModel(Estimator):
+class LinearEstimator(Estimator):
     _fitted: LinearFit
     _fitted_type = LinearFit
+    _covariances: tuple[str, ...] = KINDS  # the default comes first
+    # For subclasses whose constructors do not offer them.
+    alpha, firth, max_iter, weight_type = 0.0, False, 100, "precision"
+    standardize: bool | str = "auto"
+    exposure = None
 
     def __init__(
         self,
@@ -77,6 +101,8 @@ class LinearModel(Estimator):
         time: str | None = None,
         weight_type: str = "precision",
         cov: str | None = None,
+        cluster: str | Sequence[str] | None = None,
+        lags: int | None = None,
         missing: str = "error",
         unseen: str = "mean",
         standardize: bool | str = "auto",
@@ -93,6 +119,8 @@ class LinearModel(Estimator):
         self.time = time
         self.weight_type = weight_type
         self.cov = cov
+        self.cluster = cluster
+        self.lags = lags
         self.missing = missing
         self.unseen = unseen
         self.standardize = standardize
@@ -106,8 +134,27 @@ class LinearModel(Estimator):
     def _target_names(self) -> tuple[str, ...]:
         return self._fitted.response.names
 
-    def _estimates_theta(self) -> bool:
+    def _estimates_parameter(self) -> bool:
         return False
+
+    def _estimated_parameters(self) -> dict[str, Any]:
+        """Those that the constructor left to the fit, as it found them."""
+        return {}
+
+    def _solver(self, training: Training) -> Solver:
+        return fit_linear
+
+    def _role_columns(self, source: Source, given: Arguments) -> set[str]:
+        columns = super()._role_columns(source, given)
+        for name in cluster_parts(self.cluster):
+            if not isinstance(name, str):
+                raise SurefitError(
+                    "cluster= on the constructor must name one column or two. Pass a vector to "
+                    "summary(cluster=)."
+                )
+            source.position(name, "is given as cluster=")
+            columns.add(name)
+        return columns
 
     def _check_loaded(self) -> None:
         if self._fitted.response.classes[2:]:
@@ -146,36 +193,84 @@ class LinearModel(Estimator):
         if not (type(max_iter) is int or isinstance(max_iter, Integral)) or max_iter < 1:
             raise SurefitError(f"max_iter={max_iter!r} must be a whole number, 1 or more.")
         require_choice("weight_type", self.weight_type, ("precision", "frequency", "sampling"))
-        require_choice("cov", self.cov, (None, *_COVARIANCES))
         require_choice("standardize", self.standardize, ("auto", True, False))
         require_choice("fit_intercept", self.fit_intercept, (True, False))
-        if self.weight_type == "sampling" and self.cov == "classical":
-            raise SurefitError("Classical errors are wrong under sampling weights. Use cov='HC0'.")
+        require_choice("firth", self.firth, (True, False))
+        if self.firth and alpha:
+            raise SurefitError("firth=True and alpha > 0 are two penalties. Choose one.")
+
+    def _errors(self, cov: Any = None, cluster: Any = None, lags: Any = None) -> Errors:
+        """The constructor's choice, unless these make another."""
+        is_survey, kinds = self.weight_type == "sampling", self._covariances
+        errors = Errors("HC0" if is_survey and "HC0" in kinds else kinds[0])
+        if self.cov is cov is self.cluster is cluster is self.lags is lags is None:
+            return errors
+        usual = Errors(errors.cov, cluster_parts(self.groups))
+        errors = choose_errors(self.cov, self.cluster, self.lags, kinds, usual)
+        usual = errors._replace(cluster=errors.cluster or usual.cluster)
+        errors = choose_errors(cov, cluster, lags, kinds, usual)
+        if is_survey and errors.cov in ("classical", "iid"):
+            raise SurefitError("Classical errors are wrong under sampling weights. Leave cov= out.")
+        return errors
 
     def _fit(self, given: Arguments) -> LinearFit:
         self._check_parameters()
+        errors = self._errors()
         with Jobs(self.n_jobs), Progress("Fitting"):
-            training = self._read_training(given)
-            training.intercept = training.intercept and bool(self.fit_intercept)
-            sample, problem = training.sample, self._problem(training)
-            encoder, design = learn_encoder(
-                sample.table,
-                training.terms,
-                intercept=training.intercept,
-                full_rank=not self.alpha,
-                weight=sample.weight,
-                importance=_importance(sample),
-            )
-            if not design.n_columns:
-                raise SurefitError("The model has no columns. Add a term, or keep the intercept.")
-            request = self._request(sample, encoder, design.n_columns)
-            if not is_solvable(design, problem.loss, request):
-                raise too_large(encoder, design.n_rows, design.n_columns)
-            fit = fit_linear(design, problem.loss, request)
+            study = self._study(self._read_training(given))
+            fit, covariance = study.fit, None
+            if fit.converged and fit.kind == "regular" and fit.rank:
+                covariance = self._covariance(study, errors)
             if fit.separated_rows is not None:
-                encoder.average_only_over(sample.table, ~fit.separated_rows)
-            is_survey = self.weight_type == "sampling"
-            return record_fit(training, problem, encoder, request, fit, is_survey)
+                study.encoder.average_only_over(study.training.sample.table, ~fit.separated_rows)
+            return self._record(study, covariance)
+
+    def _study(self, training: Training, earlier: LinearFit | None = None) -> Study:
+        """Given an `earlier` fit to these rows, it starts at that one's optimum."""
+        training.intercept = training.intercept and bool(self.fit_intercept)
+        sample, problem = training.sample, self._problem(training)
+        encoder, design = learn_encoder(
+            sample.table,
+            training.terms,
+            intercept=training.intercept,
+            full_rank=not self.alpha,
+            weight=sample.weight,
+            importance=_importance(sample),
+        )
+        if not design.n_columns:
+            raise SurefitError("The model has no columns. Add a term, or keep the intercept.")
+        request = self._request(sample, encoder, design.n_columns)
+        if not is_solvable(design, problem.loss, request):
+            raise too_large(encoder, design.n_rows, design.n_columns)
+        if earlier is not None:
+            start = earlier.coef[1:] - earlier.coef[0] if problem.family is None else earlier.coef
+            is_same = start.shape == (problem.loss.n_outputs, design.n_columns)
+            is_inside = earlier.kind != "boundary" and Standing.SEPARATED not in earlier.standing
+            request.start, request.needs_hessian = start if is_same and is_inside else None, True
+        solve = self._solver(training)
+        fit = solve(design, problem.loss, request)
+        return Study(training, problem, encoder, design, request, solve, fit, self.time)
+
+    def _revisit(self, data: Any) -> Study:
+        """The fit and its rows again, from `data` or from the table that `fit` was given."""
+        fit = self._fitted
+        settled = clone(self).set_params(**self._estimated_parameters())
+        training = settled._read_training(training_arguments(fit, self._training_arguments, data))
+        require_same_data(fit, training)
+        study: Study = settled._study(training, fit)
+        require_same_model(fit, study)
+        return study
+
+    def _sandwiches(self, errors: Errors, study: Study) -> list[Sandwich]:
+        return likelihood_sandwiches(study, errors)
+
+    def _covariance(self, study: Study, errors: Errors) -> Covariance | None:
+        if errors.cov == "classical":
+            return classical_covariance(study)
+        return sandwich_covariance(errors, self._sandwiches(errors, study))
+
+    def _record(self, study: Study, covariance: Covariance | None) -> LinearFit:
+        return record_fit(study, covariance, self.weight_type == "sampling")
 
     def _request(self, sample: Sample, encoder: Encoder, n_columns: int) -> Request:
         standardised = None
@@ -190,15 +285,13 @@ class LinearModel(Estimator):
                 f"Frequency weights count rows, but these have {found}. Use weight_type="
                 "'precision' or 'sampling'."
             )
-        cov = self.cov or ("HC0" if self.weight_type == "sampling" else "classical")
-        sandwich: Any = None if cov == "classical" else cov
         return Request(
             float(self.alpha),
             standardised,
-            sandwich,
             repeats,
-            self._estimates_theta(),
+            self._estimates_parameter(),
             int(self.max_iter),
+            bool(self.firth),
         )
 
     def _predictors(self, table: Table, offset: Floats | None, exposure: Floats | None) -> Floats:
@@ -231,62 +324,6 @@ class LinearModel(Estimator):
                 "beyond the training data. The family's default link cannot do that.",
                 BoundaryWarning,
             )
-
-    def summary(self, cov: str | None = None, *, level: float = 0.95, data: Any = None) -> Summary:
-        """Coefficients with their errors and intervals, and measures of fit.
-
-        Parameters
-        ----------
-        cov : {"classical", "HC0", "HC1", "HC2", "HC3"}, optional
-            By default, the one that was computed during the fit. Another needs the training data,
-            unchanged.
-        level : float, default=0.95
-            Of the confidence intervals.
-        data : table, tuple or dict, optional
-            The training table, or all the arguments of `fit`. A model that was saved or pickled
-            no longer refers to them.
-        """
-        fit: LinearFit = self._require_fitted()
-        require_choice("cov", cov, (None, *_COVARIANCES))
-        if not isinstance(level, Real) or not 0 < level < 1:
-            raise SurefitError(f"level={level!r} must lie between 0 and 1, such as 0.95.")
-        covariance = fit.covariance
-        if cov is not None and covariance is None:
-            raise SurefitError(f"There are no {cov} errors: {reason_for_no_errors(fit)}")
-        if cov is not None and covariance is not None and cov != covariance.type:
-            covariance = self._other_covariance(cov, data)
-        return Summary(type(self).__name__, fit, covariance, level)
-
-    def _other_covariance(self, cov: str, data: Any) -> Covariance | None:
-        fit, given = self._fitted, self._training_arguments
-        if isinstance(data, dict) and "X" in data and set(data) <= set(Arguments._fields):
-            given = Arguments(**data)
-        elif data is not None:
-            given = Arguments(*data) if isinstance(data, tuple) else Arguments(data)
-        if given is None:
-            raise SurefitError(
-                f"{cov} errors need the training data, which a saved or pickled model does not "
-                f"keep. Pass it as summary(cov={cov!r}, data=...), or fit with cov={cov!r}."
-            )
-        responses = fit.inputs.roles.responses
-        if given.y is None and len(responses) == 1 and responses[0][1]:
-            given = given._replace(y=responses[0][0])
-        if given.y is None and not responses:
-            raise SurefitError("This model was given y apart from X. Pass both, as data=(X, y).")
-        again: LinearFit = clone(self).set_params(cov=cov)._fit(given)
-        if not fit.inputs.describes_same_data(again.inputs):
-            raise DataError(
-                "The training data has changed since the fit, so errors computed from it would "
-                "not belong to these coefficients. Fit again, or pass the original as data=."
-            )
-        if again.encoder.column_names() != fit.encoder.column_names() or not np.allclose(
-            again.statistics.deviance,
-            fit.statistics.deviance,
-            1e-9,
-            1e-12 * fit.statistics.null_deviance,
-        ):
-            raise SurefitError("The model's parameters have changed since the fit. Fit again.")
-        return again.covariance
 
     def _slopes(self) -> Floats:
         fit: LinearFit = self._require_fitted()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from surefit._engines.fitting import MOST_COEFFICIENTS, Standing
+from surefit._engines.tweedie import POWERS
 from surefit._formula.encoder import Encoder, Product
 from surefit._linear.results import LinearFit
 from surefit._runtime.messages import counted, listed
@@ -15,6 +16,8 @@ from surefit.errors import (
     DataError,
     SeparationWarning,
 )
+
+_UNIT_ROOT = 1 - 1e-5
 
 Caution = tuple[str, type[Warning]]
 
@@ -43,7 +46,8 @@ def cautions(fit: LinearFit) -> Iterator[Caution]:
             message = (
                 "Separation: some responses are predicted perfectly, so there is no finite "
                 f"estimate, and no test, for {listed(separated)}. Fitted values and any other "
-                "coefficients are their limits. Merge rare levels, or pass alpha > 0."
+                "coefficients are their limits. Merge rare levels, or pass "
+                f"{'firth=True or ' * fit.response.fixed_dispersion}alpha > 0."
             )
             if "Intercept" in separated and _widest_term(fit.encoder)[1] > 1:
                 message += " If a reference level is the rare one, choose another: C(g, ref=...)."
@@ -64,6 +68,19 @@ def cautions(fit: LinearFit) -> Iterator[Caution]:
         message = (
             "The counts are not overdispersed: theta is infinite, and the fit is Poisson's. "
             "Use family='poisson'."
+        )
+        yield message, BoundaryWarning
+    if fit.statistics.n_nuisance > 1 and fit.response.parameter in POWERS:
+        message = (
+            f"The likeliest power is at the end of the range searched, {POWERS[0]} to {POWERS[1]}. "
+            f"Use family={'quasipoisson' if fit.response.parameter < 1.5 else 'gamma'!r}, or give "
+            "a power."
+        )
+        yield message, BoundaryWarning
+    if fit.rho is not None and fit.statistics.n_nuisance > 1 and abs(fit.rho) > _UNIT_ROOT:
+        message = (
+            f"The likeliest correlation is {fit.rho:.0f}: the errors wander like a random walk, "
+            "and have no level to return to. Model the differences between rows instead."
         )
         yield message, BoundaryWarning
     if not fit.certificate.converged:

@@ -1,6 +1,7 @@
 """Generalised linear models."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from surefit._linear.regressor import LinearRegressor
 from surefit._runtime.messages import listed
 from surefit._types import Floats
 from surefit.errors import DataError, SurefitError
-from surefit.families import Family, Link, family_named
+from surefit.families import FAMILIES, Family, Link, family_named
 
 
 @document_parameters
@@ -36,10 +37,13 @@ class GLM(LinearRegressor):
     link : str or surefit.families.Link, optional
         "identity", "log", "logit", "probit", "cloglog", "inverse", "inverse_squared" or "sqrt".
         The default is identity for gaussian, logit for binomial, and log for the rest.
-    power : float, optional
-        Tweedie's variance power; 1.5 by default.
+    power : float or "profile", optional
+        Tweedie's variance power; 1.5 by default. "profile" estimates it, between 1 and 2.
     theta : float, optional
         The negative binomial's, with variance `mu + mu^2 / theta`; estimated by default.
+    firth : bool, default=False
+        Firth's penalty, which gives finite estimates under separation. For the binomial and
+        Poisson families, and the negative binomial with a given theta.
     {parameters}
 
     Examples
@@ -58,8 +62,9 @@ class GLM(LinearRegressor):
         family: str | Family = "gaussian",
         link: str | Link | None = None,
         *,
-        power: float | None = None,
+        power: float | str | None = None,
         theta: float | None = None,
+        firth: bool = False,
         alpha: float = 0.0,
         formula: str | None = None,
         exposure: str | None = None,
@@ -69,6 +74,8 @@ class GLM(LinearRegressor):
         time: str | None = None,
         weight_type: str = "precision",
         cov: str | None = None,
+        cluster: str | Sequence[str] | None = None,
+        lags: int | None = None,
         missing: str = "error",
         unseen: str = "mean",
         standardize: bool | str = "auto",
@@ -78,14 +85,15 @@ class GLM(LinearRegressor):
     ) -> None:
         super().__init__(
             alpha=alpha, formula=formula, exposure=exposure, offset=offset, weights=weights,
-            groups=groups, time=time, weight_type=weight_type, cov=cov, missing=missing,
-            unseen=unseen, standardize=standardize, fit_intercept=fit_intercept,
+            groups=groups, time=time, weight_type=weight_type, cov=cov, cluster=cluster, lags=lags,
+            missing=missing, unseen=unseen, standardize=standardize, fit_intercept=fit_intercept,
             max_iter=max_iter, n_jobs=n_jobs,
         )  # fmt: skip
         self.family = family
         self.link = link
         self.power = power
         self.theta = theta
+        self.firth = firth
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -101,11 +109,43 @@ class GLM(LinearRegressor):
             raise AttributeError("Only the negative_binomial family has theta_.")
         return float(response.parameter)
 
-    def _family(self) -> Family:
-        return family_named(self.family, self.link, power=self.power, theta=self.theta)
+    @property
+    def power_(self) -> float:
+        """Tweedie's power, as given or estimated."""
+        response = self._require_fitted().response
+        if response.family != "tweedie":
+            raise AttributeError("Only the tweedie family has power_.")
+        return float(response.parameter or self._family().power or 0)
 
-    def _estimates_theta(self) -> bool:
-        return self.family == "negative_binomial" and self.theta is None
+    def _family(self) -> Family:
+        power: Any = FAMILIES["tweedie"].power if self.power == "profile" else self.power
+        return family_named(self.family, self.link, power=power, theta=self.theta)
+
+    def _estimates_parameter(self) -> bool:
+        return self.power == "profile" or (
+            self.family == "negative_binomial" and self.theta is None
+        )
+
+    def _estimated_parameters(self) -> dict[str, Any]:
+        name = "power" if self.power == "profile" else "theta"
+        return {name: self._fitted.response.parameter} if self._estimates_parameter() else {}
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.power == "profile" and not self._family().link.unitless:
+            raise SurefitError("power='profile' needs the log link.")
+        if self.firth:
+            family = self._family()
+            if not family.fixed_dispersion or family.variance_slope is None:
+                raise SurefitError(
+                    f"firth=True needs a likelihood with no dispersion to estimate, which the "
+                    f"{family.name} family lacks. Use 'binomial' or 'poisson', or alpha > 0."
+                )
+            if self._estimates_parameter() or not family.link.unitless:
+                raise SurefitError(
+                    "firth=True needs a log, logit, probit or cloglog link, and for the negative "
+                    "binomial a given theta=."
+                )
 
     def _problem(self, training: Training) -> Problem:
         family, sample = self._family(), training.sample
@@ -118,7 +158,7 @@ class GLM(LinearRegressor):
                 else categories_from_codes(*labels, keep_order=False).levels
             )
         y = _response_values(sample, family, classes)
-        if y[0] in family.support and y.min() == y.max():
+        if y[0] in family.support and y.min() == y.max() and not self.firth:
             raise DataError(
                 f"{sample.responses[0].label} is {y[0]:g} in every row: no finite estimate exists."
             )
@@ -128,8 +168,7 @@ class GLM(LinearRegressor):
 
     def _scored_responses(self, sample: Sample) -> tuple[Family, Floats]:
         response, family = self._fitted.response, self._family()
-        if self._estimates_theta():
-            family = family_named(family, theta=response.parameter)
+        family = family_named(family, **self._estimated_parameters())
         if len(sample.responses) != 1:
             raise DataError(f"y has {len(sample.responses)} columns, but the model predicts 1.")
         return family, _response_values(sample, family, response.classes)[None]

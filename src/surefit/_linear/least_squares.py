@@ -14,8 +14,28 @@ from surefit.errors import DataError
 from surefit.families import FAMILIES, Family
 
 
+def refuse_exposure(training: Training, model: str) -> None:
+    if training.sample.exposure is not None:
+        raise DataError(f"{model} takes no exposure. Model the response divided by it.")
+
+
+class LeastSquares(LinearRegressor):
+    """Models of a plain number, whose solvers start from ordinary least squares."""
+
+    def _scored_responses(self, sample: Sample) -> tuple[Family, Floats]:
+        advice = "For classes, use LogisticRegression."
+        targets = [numeric_response(response, advice) for response in sample.responses]
+        if not targets:
+            raise DataError("y has no columns.")
+        return FAMILIES["gaussian"], targets[0][None] if len(targets) == 1 else np.stack(targets)
+
+    def _problem(self, training: Training) -> Problem:
+        family, y = self._scored_responses(training.sample)
+        return family_problem(training.sample, family, y, training.intercept)
+
+
 @document_parameters
-class LinearRegression(LinearRegressor):
+class LinearRegression(LeastSquares):
     """Least squares, for one target or several.
 
     With more columns than rows, it gives the solution of minimum norm.
@@ -39,14 +59,3 @@ class LinearRegression(LinearRegressor):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
-
-    def _scored_responses(self, sample: Sample) -> tuple[Family, Floats]:
-        advice = "For classes, use LogisticRegression."
-        targets = [numeric_response(response, advice) for response in sample.responses]
-        if not targets:
-            raise DataError("y has no columns.")
-        return FAMILIES["gaussian"], targets[0][None] if len(targets) == 1 else np.stack(targets)
-
-    def _problem(self, training: Training) -> Problem:
-        family, y = self._scored_responses(training.sample)
-        return family_problem(training.sample, family, y, training.intercept)

@@ -1,5 +1,6 @@
 """Logistic regression, binary and multinomial."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ from surefit._base.responses import Problem, family_problem, read_classes
 from surefit._base.roles import Arguments
 from surefit._base.scores import accuracy
 from surefit._engines.softmax import SoftmaxLoss
-from surefit._linear.base import LinearModel, document_parameters
+from surefit._linear.base import document_parameters
+from surefit._linear.inference.predictions import Predictors
+from surefit._linear.model import LinearModel
 from surefit._runtime.threads import Jobs
 from surefit._types import Array, Floats, Integers
 from surefit.errors import SurefitError
@@ -27,6 +30,8 @@ class LogisticRegression(ClassifierMixin, LinearModel):  # type: ignore[misc]
 
     Parameters
     ----------
+    firth : bool, default=False
+        Firth's penalty, which gives finite estimates under separation, and less bias.
     {parameters}
 
     Examples
@@ -37,6 +42,36 @@ class LogisticRegression(ClassifierMixin, LinearModel):  # type: ignore[misc]
     >>> model.predict(penguins.head(2)).tolist()
     ['male', 'male']
     """
+
+    def __init__(
+        self,
+        *,
+        firth: bool = False,
+        alpha: float = 0.0,
+        formula: str | None = None,
+        exposure: str | None = None,
+        offset: str | None = None,
+        weights: str | None = None,
+        groups: str | None = None,
+        time: str | None = None,
+        weight_type: str = "precision",
+        cov: str | None = None,
+        cluster: str | Sequence[str] | None = None,
+        lags: int | None = None,
+        missing: str = "error",
+        unseen: str = "mean",
+        standardize: bool | str = "auto",
+        fit_intercept: bool = True,
+        max_iter: int = 100,
+        n_jobs: int | None = None,
+    ) -> None:
+        super().__init__(
+            alpha=alpha, formula=formula, exposure=exposure, offset=offset, weights=weights,
+            groups=groups, time=time, weight_type=weight_type, cov=cov, cluster=cluster, lags=lags,
+            missing=missing, unseen=unseen, standardize=standardize, fit_intercept=fit_intercept,
+            max_iter=max_iter, n_jobs=n_jobs,
+        )  # fmt: skip
+        self.firth = firth
 
     @property
     def classes_(self) -> Array:
@@ -97,6 +132,15 @@ class LogisticRegression(ClassifierMixin, LinearModel):  # type: ignore[misc]
         if len(eta) == 1:
             return rows.spread(scipy.special.log_expit(np.vstack([-eta, eta])).T)
         return rows.spread(scipy.special.log_softmax(eta, axis=0).T)
+
+    def predict_proba_interval(self, X: Any, *, level: float = 0.95, offset: Any = None) -> Floats:
+        """Confidence limits for `predict_proba`, as (row, class, lower or upper)."""
+        estimates = self._estimates(level=level)
+        with Jobs(self.n_jobs):
+            rows = self._read_new_rows(Arguments(X, offset=offset))
+            self._require_finite(rows.table)
+            predictors = Predictors(estimates, rows.table, self.unseen == "error")
+            return rows.spread(predictors.probability_limits(rows.offset, estimates.reach))
 
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """The most probable class of each row."""

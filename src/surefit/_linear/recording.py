@@ -6,46 +6,38 @@ import numpy as np
 
 from surefit._base.estimator import Training
 from surefit._base.responses import Problem
-from surefit._engines.fitting import Fit, Request
-from surefit._engines.losses import FamilyLoss, SquaredLoss
-from surefit._formula.encoder import Encoder
+from surefit._engines.fitting import Fit
+from surefit._engines.losses import FamilyLoss
 from surefit._linear.results import Certificate, Covariance, LinearFit, Response, Statistics
+from surefit._linear.study import Study
+from surefit._types import Array, Floats
 from surefit.families import LINKS, Family
 
 
-def record_fit(
-    training: Training,
-    problem: Problem,
-    encoder: Encoder,
-    request: Request,
-    fit: Fit,
-    is_survey: bool,
-) -> LinearFit:
+def record_fit(study: Study, covariance: Covariance | None, is_survey: bool) -> LinearFit:
     """`is_survey`: the weights are sampling weights, under which there is no likelihood."""
-    family = problem.family
-    if isinstance(fit.loss, SquaredLoss):
-        _restore_target_units(fit, fit.loss, bool(request.sandwich))
-    elif isinstance(fit.loss, FamilyLoss):
+    fit, family = study.fit, study.problem.family
+    coef, standing = fit.coef, fit.standing
+    if isinstance(fit.loss, FamilyLoss):
         family = fit.loss.family
-    else:
-        _add_reference_class(fit)
-    statistics = _statistics(training, problem, family, request, fit)
+    elif family is None:
+        coef, standing = _with_reference_class(fit)
+    statistics = _statistics(study, family)
     if is_survey:
         statistics.log_likelihood, statistics.theta_error = None, math.nan
-    covariance = None
-    if fit.covariance is not None:
-        covariance = Covariance(request.sandwich or "classical", fit.covariance)
     return LinearFit(
-        training.inputs,
-        encoder,
-        _response(training, problem, family),
-        fit.coef,
-        fit.standing,
+        study.training.inputs,
+        study.encoder,
+        _response(study.training, study.problem, family),
+        coef,
+        standing,
         fit.probes,
         fit.kind,
         statistics,
         covariance,
         Certificate(fit.converged, fit.decrement, fit.iterations),
+        "firth" if study.request.firth else "",
+        is_weighted=study.training.sample.weight is not None,
     )
 
 
@@ -64,11 +56,9 @@ def _response(training: Training, problem: Problem, family: Family | None) -> Re
     )
 
 
-def _statistics(
-    training: Training, problem: Problem, family: Family | None, request: Request, fit: Fit
-) -> Statistics:
-    n = float(training.inputs.n_rows if request.repeats is None else request.repeats.sum())
-    n_targets, weight = len(problem.y), training.sample.weight
+def _statistics(study: Study, family: Family | None) -> Statistics:
+    problem, fit, n = study.problem, study.fit, study.n
+    n_targets, weight = len(problem.y), study.training.sample.weight
     deviance, pearson, log_likelihood = fit.totals[:n_targets], fit.totals[-n_targets:], None
     if family is None:
         pearson, log_likelihood = np.full(1, np.nan), -0.5 * deviance
@@ -76,7 +66,9 @@ def _statistics(
         log_likelihood = np.empty(n_targets)
         for k, value in enumerate(deviance.tolist()):
             log_likelihood[k] = likelihood(problem.y[k], weight, value, n, family.parameter)
-    n_nuisance = int(request.estimate_theta or not (family is None or family.fixed_dispersion))
+    n_nuisance = study.request.estimate_parameter + (
+        not (family is None or family.fixed_dispersion)
+    )
     return Statistics(
         n,
         fit.rank,
@@ -85,24 +77,11 @@ def _statistics(
         pearson,
         log_likelihood,
         n_nuisance,
-        fit.theta_error,
+        fit.parameter_error,
     )
 
 
-def _restore_target_units(fit: Fit, loss: SquaredLoss, sandwich: bool) -> None:
-    fit.null_deviance = fit.null_deviance.copy()
-    for k, factor in enumerate(loss.factor):
-        coef = fit.coef[k]
-        coef /= factor
-        coef[0] += loss.centre[k]
-        fit.totals[k] /= factor * factor
-        fit.null_deviance[k] /= factor * factor
-        if sandwich and fit.covariance is not None:
-            fit.covariance[k] /= factor * factor
-
-
-def _add_reference_class(fit: Fit) -> None:
-    fit.coef = np.vstack([np.zeros(fit.coef.shape[1]), fit.coef])
-    fit.standing = np.vstack([np.zeros(fit.coef.shape[1], np.int8), fit.standing])
-    if fit.kind == "penalised":
-        fit.coef -= fit.coef.mean(axis=0)
+def _with_reference_class(fit: Fit) -> tuple[Floats, Array]:
+    coef = np.vstack([np.zeros(fit.coef.shape[1]), fit.coef])
+    standing = np.vstack([np.zeros(fit.coef.shape[1], np.int8), fit.standing])
+    return coef - coef.mean(axis=0) if fit.kind == "penalised" else coef, standing

@@ -5,10 +5,14 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from surefit._base.roles import Arguments
+from surefit._base.estimator import NewRows
+from surefit._base.roles import Arguments, read_role
 from surefit._base.sample import Sample
 from surefit._base.scores import share_explained
-from surefit._linear.base import LinearModel
+from surefit._data.sources import open_table
+from surefit._linear.inference.predictions import Predictors, mean_limits, response_limits
+from surefit._linear.model import LinearModel
+from surefit._runtime.messages import require_choice
 from surefit._runtime.threads import Jobs
 from surefit._types import Floats
 from surefit.errors import DataError
@@ -38,8 +42,69 @@ class LinearRegressor(RegressorMixin, LinearModel):  # type: ignore[misc]
             means = self._means(rows)
         return rows.spread(means.T if self._fitted.response.is_table else means[0])
 
+    def predict_interval(
+        self,
+        X: Any,
+        kind: str = "prediction",
+        *,
+        level: float = 0.95,
+        exposure: Any = None,
+        offset: Any = None,
+        sample_weight: Any = None,
+    ) -> Floats:
+        """Lower and upper limits for each row, from the errors that the model was fitted with.
+
+        Parameters
+        ----------
+        X : table
+        kind : {"prediction", "confidence"}, default="prediction"
+            Limits for a new response, which assume the family's distribution, or for its mean.
+        level : float, default=0.95
+        exposure, offset : array, optional
+            As for `predict`.
+        sample_weight : array, optional
+            Precision weights of the new responses, unless they are a column of X.
+
+        Returns
+        -------
+        array of shape (rows, 2)
+            NaN in rows whose mean rests on an aliased or separated coefficient.
+        """
+        require_choice("kind", kind, ("prediction", "confidence"))
+        estimates = self._estimates(level=level)
+        with Jobs(self.n_jobs):
+            rows = self._read_new_rows(Arguments(X, None, sample_weight, exposure, offset))
+            self._require_finite(rows.table)
+            predictors = Predictors(estimates, rows.table, self.unseen == "error")
+            if kind == "confidence":
+                return rows.spread(mean_limits(estimates, predictors, rows))
+            weight = self._new_weights(X, sample_weight, rows)
+            return rows.spread(response_limits(estimates, predictors, rows, weight))
+
+    def _new_weights(self, X: Any, given: Any, rows: NewRows) -> Floats:
+        """Only precision weights say how much a single response varies."""
+        inputs = self._fitted.inputs
+        if self.weight_type != "precision" or (given is None and not self._fitted.is_weighted):
+            return np.ones(rows.table.n_rows)
+        source, name = open_table(X), inputs.roles.weights
+        if given is None and (name is None or name not in source):
+            raise DataError(
+                "This model has precision weights, so a prediction interval needs each new row's. "
+                f"Pass sample_weight={f', or add the column {name!r}' * (name is not None)}."
+            )
+        role = read_role(source, "weights", name, given)
+        assert role is not None
+        weight = np.asarray(role.column.values)
+        weight = weight if rows.table.origin is None else weight[rows.table.origin]
+        if not np.all((weight > 0) & (weight < np.inf)):
+            raise DataError(f"{role.label} must be above zero, and finite, in every row.")
+        return weight
+
     def _scored_responses(self, sample: Sample) -> tuple[Family, Floats]:
         raise NotImplementedError
+
+    def _share_explained(self, sample: Sample, family: Family, y: Floats, fitted: Floats) -> float:
+        return share_explained(sample, family, y, fitted)
 
     def score(
         self,
@@ -62,7 +127,7 @@ class LinearRegressor(RegressorMixin, LinearModel):  # type: ignore[misc]
                     f"y has {len(observed)} columns, but the model predicts {len(means)}."
                 )
             shares = [
-                share_explained(sample, family, target, mean)
+                self._share_explained(sample, family, target, mean)
                 for target, mean in zip(observed, means, strict=True)
             ]
         return float(np.mean(shares))

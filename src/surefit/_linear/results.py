@@ -6,7 +6,7 @@ import numpy as np
 
 from surefit._base.estimator import Inputs
 from surefit._data.categories import Level
-from surefit._engines.covariance import Sandwich
+from surefit._engines.covariance import Factors
 from surefit._engines.fitting import Kind, Standing
 from surefit._formula.encoder import Encoder
 from surefit._formula.variables import variable
@@ -14,7 +14,9 @@ from surefit._saved import record
 from surefit._types import Array, Floats
 from surefit.families import LINKS, Link
 
-CovarianceType = Literal["classical", Sandwich]
+CovarianceType = Literal[
+    "classical", "HC0", "HC1", "HC2", "HC3", "cluster", "newey_west", "iid", "nid", "kernel"
+]
 
 
 @record
@@ -41,7 +43,7 @@ class Response:
 
     family: str
     link: str | Link
-    parameter: float  # theta, or Tweedie's power
+    parameter: float  # theta, Tweedie's power, or the quantile
     fixed_dispersion: bool
     names: tuple[str, ...]  # of each target
     is_table: bool  # whether y had two dimensions
@@ -66,28 +68,43 @@ class Statistics:
     null_deviance: Floats
     pearson: Floats
     log_likelihood: Floats | None
-    n_nuisance: int  # dispersion or theta, if estimated
-    theta_error: float
+    n_nuisance: int  # dispersion, theta, power or rho, if estimated
+    theta_error: float  # or that of Tweedie's power
 
 
 @record
 class Covariance:
     type: CovarianceType
-    # A sandwich has a matrix for each target. The classical kind has one matrix R, with a column
-    # for each coefficient: the covariance is R'R times the target's dispersion.
+    # The classical kind has one matrix R, with a column for each coefficient: the covariance is
+    # R'R times the target's dispersion. A sandwich has a `Factors.left` for each target.
     matrices: Floats
+    root: Floats | None = None  # a sandwich's `Factors.right`, unless that is the identity
+    own: Floats | None = None  # a `Factors.own` for each of the matrices
+    cluster: tuple[str, ...] = ()  # the columns' names; empty text for a vector
+    n_groups: tuple[int, ...] = ()  # the clusters of each, or Newey-West's periods
+    lags: int = 0
 
-    def variances(self, dispersions: Floats) -> Floats:
-        """(target, coefficient)."""
+    def is_valid(self) -> bool:
+        shape = self.matrices.shape
+        return (
+            len(shape) == 3
+            and (self.root is None or self.root.shape == shape[1:])
+            and (self.own is None or self.own.shape == shape[::2])
+            and (self.type != "cluster" or 0 < len(self.cluster) == len(self.n_groups))
+        )
+
+    def factors(self, target: int, dispersion: float) -> Factors:
         if self.type == "classical":
-            return np.outer(dispersions, np.einsum("ij,ij->j", self.matrices[0], self.matrices[0]))
-        return np.maximum(self.matrices.diagonal(axis1=1, axis2=2), 0)
+            own = None if self.own is None else self.own[0] * dispersion
+            return Factors(self.matrices[0] * dispersion, self.matrices[0], own)
+        right = np.eye(self.matrices.shape[2]) if self.root is None else self.root
+        return Factors(self.matrices[target], right, None if self.own is None else self.own[target])
 
     def has_shape(self, n_targets: int, order: int) -> bool:
-        shape = self.matrices.shape
         if self.type == "classical":
-            return len(shape) == 3 and shape[::2] == (1, order)
-        return shape == (n_targets, order, order)
+            return self.matrices.shape[::2] == (1, order)
+        n_rows = order if self.root is None else len(self.root)
+        return self.matrices.shape == (n_targets, n_rows, order)
 
 
 @record
@@ -102,6 +119,9 @@ class LinearFit:
     statistics: Statistics
     covariance: Covariance | None
     certificate: Certificate
+    method: Literal["", "firth", "gls", "ar1"] = ""
+    rho: float | None = None
+    is_weighted: bool = False
 
     def is_valid(self) -> bool:
         schema, encoder, statistics = self.inputs.schema, self.encoder, self.statistics

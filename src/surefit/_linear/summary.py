@@ -1,36 +1,34 @@
 """The summary of a linear model."""
 
 import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.special
 
 from surefit._engines.fitting import Standing
-from surefit._linear.cautions import cautions
-from surefit._linear.results import Covariance, LinearFit
-from surefit._linear.tables import Report, number
-from surefit._runtime.messages import counted
+from surefit._linear.inference import hypotheses
+from surefit._linear.inference.estimates import Estimates
+from surefit._linear.inference.hypotheses import Test
+from surefit._linear.inference.margins import Margins
+from surefit._linear.inference.relativities import relativities
+from surefit._linear.summary_report import summary_report
+from surefit._linear.tables import Printable, Report
+from surefit._runtime.progress import Progress
+from surefit._runtime.threads import Jobs
 from surefit._types import Floats
 from surefit.errors import SurefitError
 
 _COUNTS = ("poisson", "quasipoisson", "negative_binomial")
 
 
-def reason_for_no_errors(fit: LinearFit) -> str:
-    return {
-        "penalised": "a penalty biases the coefficients. Fit with alpha=0 for inference.",
-        "minimum_norm": "there are more columns than distinct rows, so the coefficients are only "
-        "the solution of minimum norm.",
-        "boundary": "the optimum is on the boundary of the family's range.",
-        "regular": "the fit did not converge." if fit.statistics.rank else "nothing was estimated.",
-    }[fit.kind]
-
-
-class Summary:
+class Summary(Printable):
     """Coefficients and measures of fit. With several targets, each measure is an array.
+
+    Its tests, effects and intervals all use its own `cov` and `level`.
 
     Attributes
     ----------
@@ -43,20 +41,17 @@ class Summary:
         Rows left out by `missing="drop"`.
     rank, df_residual, df_null : int
     deviance, null_deviance, pearson_chi2 : float
+        A quantile fit's deviance is its summed check loss.
     """
 
-    def __init__(
-        self, model: str, fit: LinearFit, covariance: Covariance | None, level: float
-    ) -> None:
-        self._model, self._fit, self._covariance = model, fit, covariance
-        statistics = fit.statistics
-        # A multinomial model's first class is the reference, unless a penalty treats all alike.
-        self._first_output = int(len(fit.response.classes) > 2 and fit.kind != "penalised")
-        self._n_equations = max(len(fit.response.classes) - 1, 1)
-        self.cov, self.level = covariance and covariance.type, level
+    def __init__(self, model: str, estimates: Estimates, n_jobs: int | None) -> None:
+        self._model, self._estimates, self._n_jobs = model, estimates, n_jobs
+        self._fit = fit = estimates.fit
+        statistics, covariance = fit.statistics, estimates.covariance
+        self.cov, self.level = None if covariance is None else covariance.type, estimates.level
         self.n, self.n_dropped, self.rank = int(statistics.n), fit.inputs.n_dropped, statistics.rank
-        self.df_residual = (self.n - self.rank) * self._n_equations
-        self.df_null = (self.n - fit.encoder.intercept) * self._n_equations
+        self.df_residual = estimates.df_residual
+        self.df_null = (self.n - fit.encoder.intercept) * estimates.n_equations
         self.deviance = self._per_target(statistics.deviance)
         self.null_deviance = self._per_target(statistics.null_deviance)
         self.pearson_chi2 = self._per_target(statistics.pearson)
@@ -64,18 +59,15 @@ class Summary:
     def _per_target(self, values: Floats) -> Any:
         return values if len(values) > 1 else float(values[0])
 
-    @property
-    def _dispersions(self) -> Floats:
-        pearson = self._fit.statistics.pearson
-        if self._fit.response.fixed_dispersion:
-            return np.ones(len(pearson))
-        is_defined = self.df_residual > 0 and self._fit.kind != "penalised"
-        return pearson / (self.df_residual if is_defined else np.nan)
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with Jobs(self._n_jobs), Progress("Working"):
+            yield
 
     @property
     def dispersion(self) -> Any:
         """1 where the family fixes it; otherwise Pearson's statistic over `df_residual`."""
-        return self._per_target(self._dispersions)
+        return self._per_target(self._estimates.dispersions)
 
     @property
     def r_squared(self) -> Any:
@@ -92,25 +84,45 @@ class Summary:
             self.df_residual if is_defined else np.nan
         )
 
+    @cached_property
+    def overall_test(self) -> Test:
+        """That all slopes are zero: by the fall in deviance, or by Wald's test if robust."""
+        estimates = self._estimates
+        estimates.require_errors("Tests")
+        if self.cov == "classical" and self._fit.method != "firth":
+            with np.errstate(divide="ignore", invalid="ignore"):
+                fall = (self.null_deviance - self.deviance) / estimates.dispersions[0]
+            return Test.of(fall, self.df_null - self.df_residual, estimates.df)
+        grid = np.arange(len(estimates.coef)).reshape(estimates.n_equations, -1)
+        slopes = grid[:, int(self._fit.encoder.intercept) :].ravel()
+        with self._working():
+            return Test.of(*hypotheses.wald_of_zeros(estimates, slopes), estimates.df)
+
+    @property
+    def f_statistic(self) -> float:
+        """`overall_test` on the scale of F."""
+        test = self.overall_test
+        return test.statistic / (test.df or 1) if math.isinf(test.df_residual) else test.statistic
+
     @property
     def log_likelihood(self) -> Any:
         values = self._fit.statistics.log_likelihood
         if values is None:
             raise SurefitError(
                 f"This {self._fit.response.family} model has no log-likelihood, AIC or BIC: "
-                "quasi-likelihoods, Tweedie models and sampling weights give none."
+                "quasi-likelihoods, Tweedie and quantile models, and sampling weights give none."
             )
         return self._per_target(values)
 
     def _criterion(self, price: float) -> Any:
         if self._fit.kind == "penalised":
             raise SurefitError("AIC and BIC count free coefficients, so they need alpha=0.")
-        n_parameters = self.rank * self._n_equations + self._fit.statistics.n_nuisance
+        n_parameters = self.rank * self._estimates.n_equations + self._fit.statistics.n_nuisance
         return price * n_parameters - 2 * self.log_likelihood
 
     @property
     def aic(self) -> Any:
-        """As in R, an estimated dispersion or theta counts as a parameter."""
+        """As in R, an estimated dispersion, theta or rho counts as a parameter."""
         return self._criterion(2)
 
     @property
@@ -126,24 +138,12 @@ class Summary:
     @property
     def theta_std_error(self) -> float:
         """NaN unless theta was estimated."""
-        return self._fit.statistics.theta_error
+        return math.nan if self.theta is None else self._fit.statistics.theta_error
 
-    @cached_property
-    def _index(self) -> Any:
-        response, terms = self._fit.response, self._fit.encoder.column_names()
-        if len(self._fit.coef) == 1:
-            return pd.Index(terms, name="term")
-        outputs = response.classes[self._first_output :] or response.names
-        return pd.MultiIndex.from_product(
-            [outputs, terms], names=["class" if response.classes else "target", "term"]
-        )
-
-    def _standard_errors(self) -> Floats:
-        standing, covariance = self._fit.standing[self._first_output :], self._covariance
-        if covariance is None or (self.df_residual <= 0 and covariance.type != "classical"):
-            return np.full(standing.size, np.nan)
-        variances = covariance.variances(self._dispersions)
-        return np.where(standing.ravel() == Standing.ESTIMATED, np.sqrt(variances).ravel(), np.nan)
+    @property
+    def power_std_error(self) -> float:
+        """NaN unless Tweedie's power was estimated."""
+        return self._fit.statistics.theta_error if self.theta is None else math.nan
 
     @cached_property
     def coefficients(self) -> Any:
@@ -151,122 +151,92 @@ class Summary:
 
         Aliased terms are all NaN. A separated term shows the stand-in that predictions use.
         """
-        outputs = slice(self._first_output, None)
-        aliased = self._fit.standing[outputs] == Standing.ALIASED
-        estimate = np.where(aliased, np.nan, self._fit.coef[outputs]).ravel()
-        error, tail = self._standard_errors(), (1 - self.level) / 2
-        with np.errstate(divide="ignore", invalid="ignore"):
-            statistic = estimate / error
-        if self._fit.response.fixed_dispersion:
-            p_value, reach = 2 * scipy.special.ndtr(-abs(statistic)), -scipy.special.ndtri(tail)
-        else:
-            p_value = 2 * scipy.special.stdtr(self.df_residual, -abs(statistic))
-            reach = -scipy.special.stdtrit(self.df_residual, tail)
-        values = (
-            estimate,
-            error,
-            statistic,
-            p_value,
-            estimate - reach * error,
-            estimate + reach * error,
-        )
-        names = ["estimate", "std_error", "statistic", "p_value", "lower", "upper"]
-        return pd.DataFrame(np.column_stack(values), self._index, names)
+        estimates = self._estimates
+        estimate = np.where(estimates.standing == Standing.ALIASED, np.nan, estimates.coef)
+        return estimates.table(estimate, estimates.variances(), estimates.index)
+
+    @cached_property
+    def covariance(self) -> Any:
+        """The covariance matrix of `coefficients`, as a frame."""
+        estimates = self._estimates
+        estimates.require_errors("Covariances")
+        units = hypotheses.unit_rows(np.arange(len(estimates.coef)), len(estimates.coef))
+        with self._working():
+            matrix = estimates.covariance_of(units)
+        lacking = estimates.standing != Standing.ESTIMATED
+        matrix[lacking] = matrix[:, lacking] = np.nan
+        return pd.DataFrame(matrix, estimates.index, estimates.index)
 
     @property
     def ratio_name(self) -> str | None:
         """What the exponential of a coefficient means, if anything."""
         family, link = self._fit.response.family, self._fit.response.link_function.name
         if link == "log":
-            return (
-                "rate ratio"
-                if family in _COUNTS
-                else "risk ratio"
-                if family == "binomial"
-                else "mean ratio"
-            )
+            other = "risk ratio" if family == "binomial" else "mean ratio"
+            return "rate ratio" if family in _COUNTS else other
         return {"logit": "odds ratio", "cloglog": "hazard ratio"}.get(link)
+
+    def _require_ratios(self) -> None:
+        if self.ratio_name is None:
+            raise SurefitError("Coefficients are logarithms of ratios only under a log-like link.")
 
     @cached_property
     def ratios(self) -> Any:
         """A frame of `ratio`, `lower` and `upper`: odds ratios, rate ratios and the like."""
-        if self.ratio_name is None:
-            raise SurefitError("Coefficients are logarithms of ratios only under a log-like link.")
-        table = self.coefficients[["estimate", "lower", "upper"]].rename(
-            columns={"estimate": "ratio"}
-        )
-        table.loc[self._fit.standing[self._first_output :].ravel() != Standing.ESTIMATED] = np.nan
+        self._require_ratios()
+        logs = self.coefficients[["estimate", "lower", "upper"]].to_numpy(copy=True)
+        logs[self._estimates.standing != Standing.ESTIMATED] = np.nan
         with np.errstate(over="ignore"):
-            return np.exp(table)
+            return pd.DataFrame(np.exp(logs), self._estimates.index, ["ratio", "lower", "upper"])
 
-    def _title(self) -> str:
-        response = self._fit.response
-        title = f"{self._model} of {', '.join(response.names)}"
-        if len(response.classes) == 2:
-            title += f" ({response.classes[1]!r} against {response.classes[0]!r})"
-        elif self._first_output:
-            title += f" (against {response.classes[0]!r})"
-        power = f" (power {response.parameter:g})" * bool(
-            response.family == "tweedie" and response.parameter
-        )
-        return f"{title}: {response.family}{power} family, {response.link_function.name} link"
+    def contrast(self, *combinations: Any) -> Any:
+        """A frame like `coefficients`, for linear combinations of them.
 
-    def _measures(self) -> list[tuple[str, str]]:
-        fit = self._fit
-        dropped = f" ({counted(self.n_dropped, 'row')} dropped for nulls)" * bool(self.n_dropped)
-        df = "" if fit.kind == "penalised" else f" on {self.df_residual:,} df"
-        measures = [
-            ("Observations", f"{self.n:,}{dropped}"),
-            ("Deviance", f"{number(self.deviance, 7)}{df}"),
-            ("Null deviance", f"{number(self.null_deviance, 7)} on {self.df_null:,} df"),
-            ("R²", number(self.r_squared)),
-            (
-                "Dispersion",
-                "1 (fixed)" if fit.response.fixed_dispersion else number(self.dispersion),
-            ),
-        ]
-        if self.theta is not None:
-            error = self.theta_std_error
-            measures.append(
-                ("Theta", number(self.theta) + f" (error {number(error)})" * (error > 0))
-            )
-        if fit.statistics.log_likelihood is not None:
-            measures.append(("Log-likelihood", number(self.log_likelihood, 7)))
-            if fit.kind != "penalised":
-                measures += [("AIC", number(self.aic, 7)), ("BIC", number(self.bic, 7))]
-        state = "converged" if fit.certificate.converged else "NOT converged"
-        steps = counted(fit.certificate.iterations, "step")
-        return [
-            *measures,
-            ("Solver", f"{state} in {steps}, decrement {fit.certificate.decrement:.0e}"),
-        ]
+        Each is text such as `"C(g)[T.b] - C(g)[T.c]"`, a dict of weights by name, or an array of
+        weights. With several classes, `b:x` names the coefficient of `x` for class `b`.
+        """
+        with self._working():
+            return hypotheses.contrast(self._estimates, combinations)
+
+    def wald_test(self, *restrictions: Any) -> Test:
+        """A joint test of equations such as `"x = 2 * z"`, or that whole terms are zero.
+
+        Anything that `contrast` takes is tested against zero.
+        """
+        with self._working():
+            return hypotheses.wald_test(self._estimates, restrictions)
+
+    def marginal_effects(self, *columns: str, at: Mapping[str, Any] | None = None) -> Any:
+        """Average marginal effects on the mean response, as a frame like `coefficients`.
+
+        A numeric column gives its slope, through every term that uses it. A factor gives each
+        level against the reference. By default all columns are reported, but for factors of more
+        than 100 levels. `at` sets columns to one value in every row.
+        """
+        with self._working():
+            return Margins(self._estimates).effects(columns, at or {})
+
+    def average_predictions(self, *columns: str, at: Mapping[str, Any] | None = None) -> Any:
+        """The mean prediction if every training row had each level or value of these columns.
+
+        `at` sets a column to one value or to each of a list. It may set the exposure, to get rates.
+        """
+        with self._working():
+            return Margins(self._estimates).predictions(columns, at or {})
+
+    def predicted_contrast(self, first: Mapping[str, Any], second: Mapping[str, Any]) -> Any:
+        """The mean prediction with columns set as in `first`, less that as in `second`."""
+        with self._working():
+            return Margins(self._estimates).contrast(first, second)
+
+    def relativities(self, *factors: str) -> Any:
+        """Each level's ratio to the reference, with its limits, `exposure` and `observed` mean.
+
+        By default it covers every factor that is in no interaction.
+        """
+        self._require_ratios()
+        with self._working():
+            return relativities(self._estimates, factors)
 
     def _report(self) -> Report:
-        table, percent = self.coefficients, f"{100 * self.level:g}%"
-        letter = "z" if self._fit.response.fixed_dispersion else "t"
-        columns = {"estimate": table["estimate"]}
-        bounds, notes = table, [message for message, _ in cautions(self._fit)]
-        if self.cov is None:
-            notes.insert(0, f"No standard errors: {reason_for_no_errors(self._fit)}")
-        else:
-            columns |= {
-                "std error": table["std_error"],
-                letter: table["statistic"],
-                "p": table["p_value"],
-            }
-            notes.insert(0, f"Errors are {self.cov}.")
-        if self.ratio_name is not None:
-            bounds = self.ratios
-            columns[self.ratio_name] = bounds["ratio"]
-            notes[0] += f" Intervals are for the {self.ratio_name}." * (self.cov is not None)
-        if self.cov is not None:
-            columns |= {f"{percent} lower": bounds["lower"], "upper": bounds["upper"]}
-        standing = self._fit.standing[self._first_output :].ravel()
-        remarks = [Standing(code).name.lower() if code else "" for code in standing]
-        return Report(self._title(), pd.DataFrame(columns), remarks, self._measures(), notes)
-
-    def __repr__(self) -> str:
-        return self._report().text()
-
-    def _repr_html_(self) -> str:
-        return self._report().html()
+        return summary_report(self)

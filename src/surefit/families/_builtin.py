@@ -207,7 +207,9 @@ def _with_power(family: Family, power: float) -> Family:
     if family.name != "tweedie":
         raise SurefitError(f"power= applies to the tweedie family, not to {family.name}.")
     if not isinstance(power, Real) or not (power == 0 or 1 <= power < math.inf):
-        raise SurefitError(f"power={power!r} must be 0, or at least 1. Pure premiums use 1 to 2.")
+        raise SurefitError(
+            f"power={power!r} must be 0, at least 1, or 'profile'. Pure premiums use 1 to 2."
+        )
     if limit := {0.0: "gaussian", 1.0: "quasipoisson", 2.0: "gamma"}.get(power):
         return dataclasses.replace(FAMILIES[limit], name="tweedie", link=family.link)
     return dataclasses.replace(family, parameter=float(power), power=float(power), closed=power < 2)

@@ -1,0 +1,165 @@
+"""Quantile regression."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from surefit._base.estimator import Training
+from surefit._base.responses import Problem, only_response
+from surefit._base.sample import Sample
+from surefit._engines import sparsity
+from surefit._engines.covariance import Sandwich
+from surefit._engines.quantile import QuantileFit, check_loss, fit_quantile, weighted_quantile
+from surefit._linalg.cholesky import factorise
+from surefit._linear.inference.covariances import Errors, meats_of, sandwich_covariance
+from surefit._linear.least_squares import LeastSquares, refuse_exposure
+from surefit._linear.results import Covariance, LinearFit
+from surefit._linear.study import Solver, Study
+from surefit._runtime.messages import require_number
+from surefit._types import Floats
+from surefit.errors import SurefitError
+from surefit.families import Family
+
+_LEAST_PIVOT = 1e-10
+
+
+class QuantileRegression(LeastSquares):
+    """A linear model of a quantile of the response, solved exactly.
+
+    Where several planes fit equally well, it gives one from the middle of them. `score` is the
+    share of a constant's check loss that the model removes.
+
+    Parameters
+    ----------
+    quantile : float, default=0.5
+    cov : {"nid", "iid", "kernel", "cluster", "newey_west"}, optional
+        The first three are R's. "nid", the default, lets the density differ between rows, and takes
+        two more fits. "kernel" does so without them, and replaces "nid" where ties defeat it.
+        "iid", also called "classical", assumes one density. The last two use the kernel's.
+    max_iter : int, default=200
+        The most interior-point steps.
+    formula, offset, weights, groups, time, weight_type, cluster, lags, missing, unseen
+        As for `LinearRegression`, and so are `fit_intercept` and `n_jobs`.
+
+    Examples
+    --------
+    >>> import surefit as sf
+    >>> model = sf.QuantileRegression(formula="foodexp ~ income").fit(sf.load_example("engel"))
+    >>> model.summary().coefficients[["estimate", "std_error"]].round(4)
+               estimate  std_error
+    term
+    Intercept   81.4822    19.2507
+    income       0.5602     0.0283
+    """
+
+    _covariances = ("nid", "iid", "classical", "kernel", "cluster", "newey_west")
+
+    def __init__(
+        self,
+        quantile: float = 0.5,
+        *,
+        formula: str | None = None,
+        offset: str | None = None,
+        weights: str | None = None,
+        groups: str | None = None,
+        time: str | None = None,
+        weight_type: str = "precision",
+        cov: str | None = None,
+        cluster: str | Sequence[str] | None = None,
+        lags: int | None = None,
+        missing: str = "error",
+        unseen: str = "mean",
+        fit_intercept: bool = True,
+        max_iter: int = 200,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.quantile = quantile
+        self.formula = formula
+        self.offset = offset
+        self.weights = weights
+        self.groups = groups
+        self.time = time
+        self.weight_type = weight_type
+        self.cov = cov
+        self.cluster = cluster
+        self.lags = lags
+        self.missing = missing
+        self.unseen = unseen
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        require_number("quantile", self.quantile, 0, 1, "()")
+
+    def _errors(self, cov: Any = None, cluster: Any = None, lags: Any = None) -> Errors:
+        errors = super()._errors(cov, cluster, lags)
+        return Errors("iid") if errors.cov == "classical" else errors
+
+    def _problem(self, training: Training) -> Problem:
+        only_response(training, "QuantileRegression")
+        refuse_exposure(training, "QuantileRegression")
+        return super()._problem(training)
+
+    def _solver(self, training: Training) -> Solver:
+        return partial(fit_quantile, quantile=float(self.quantile))
+
+    def _record(self, study: Study, covariance: Covariance | None) -> LinearFit:
+        fit = super()._record(study, covariance)
+        fit.response.family, fit.response.parameter = "quantile", float(self.quantile)
+        fit.statistics.log_likelihood, fit.statistics.pearson = None, np.full(1, np.nan)
+        return fit
+
+    def _covariance(self, study: Study, errors: Errors) -> Covariance | None:
+        sandwiches = self._sandwiches(errors, study)
+        if not sandwiches and errors.cov in ("nid", "iid"):
+            return self._covariance(study, Errors("kernel"))
+        return sandwich_covariance(errors, sandwiches) if sandwiches else None
+
+    def _sandwiches(self, errors: Errors, study: Study) -> list[Sandwich]:
+        """None if the densities leave a coefficient without information."""
+        fit, quantile, counts = study.fit, float(self.quantile), study.request.repeats
+        assert isinstance(fit, QuantileFit)
+        meats, residuals = meats_of(study, errors), fit.solver.residuals(fit.optimum.coef)
+        weight = np.ones(len(residuals)) if fit.loss.weight is None else fit.loss.weight
+        if study.n <= fit.rank or np.abs(residuals).max() <= 1e-13:
+            return []
+        precision = weight if self.weight_type == "precision" else np.ones(len(weight))
+        if errors.cov == "nid":
+            density = sparsity.by_neighbouring_fits(fit.solver, quantile, study.n)
+        else:
+            estimate: Any = sparsity.by_kernel
+            if errors.cov == "iid":
+                estimate = partial(sparsity.by_order_statistics, rank=fit.rank)
+            density = precision * estimate(precision * residuals, counts, quantile, study.n)
+        root = factorise(fit.optimum.design.gram(weight * density), _LEAST_PIVOT)
+        if math.isinf(root.worst):
+            return []
+        if meats[0][1] is None:
+            scores = weight * np.sqrt(quantile * (1 - quantile) / (1 if counts is None else counts))
+        else:
+            is_off = np.abs(residuals) > sparsity.ON_THE_PLANE * np.abs(residuals).mean()
+            scores = weight * (quantile - (residuals < 0)) * is_off
+        optimum = dataclasses.replace(fit.optimum, root=root)
+        return [Sandwich(optimum, scores[None] * fit.loss.target_units[0], meats)]
+
+    def _share_explained(self, sample: Sample, family: Family, y: Floats, fitted: Floats) -> float:
+        quantile, base = (
+            self._fitted.response.parameter,
+            y if sample.offset is None else y - sample.offset,
+        )
+        constant = weighted_quantile(base, sample.weight, quantile)
+        null, loss = (check_loss(r, sample.weight, quantile) for r in (base - constant, y - fitted))
+        return 1 - loss / null if null > 0 else math.nan
+
+    def diagnostics(self, data: Any = None) -> Any:
+        """Refused: these measures belong to fits that move smoothly with the response."""
+        raise SurefitError(
+            "A quantile fit has no leverages or Cook's distances, as only the side of the plane "
+            "that a row is on matters. For collinearity, fit the formula with LinearRegression."
+        )
