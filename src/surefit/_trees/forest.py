@@ -54,7 +54,7 @@ class Forest(CartModel):
     _fitted_type = ForestFit
     _outputs_are_shares = True
     _most_levels = 64
-    _free_levels = 2
+    _free_levels = 8
     _out_of_bag = None  # a row for each of the user's, so never saved
 
     def _bagging(self, lesson: Lesson) -> Bagging:

@@ -39,12 +39,12 @@ def part(
 
 @inline
 def _nearest_keys(keys: Integers, count: int, cut: int) -> tuple[int, int]:
-    before, after = np.int32(NULL), np.int32(EVERY_RANK)
+    """Less the first key beyond the cut, those up to the cut wrap round to be the greatest."""
+    least, most = np.uint32(EVERY_RANK - cut - 1), np.uint32(NULL - cut - 1)
     for entry in range(np.uint64(count)):
-        key = keys[entry]
-        before = max(before, key if key <= np.int32(cut) else np.int32(NULL))
-        after = min(after, key if key > np.int32(cut) else np.int32(EVERY_RANK))
-    return int(before), int(after)
+        beyond = np.uint32(keys[entry] - cut - 1)
+        least, most = min(least, beyond), max(most, beyond)
+    return int(np.int64(np.int32(most))) + cut + 1, int(np.int64(least)) + cut + 1
 
 
 @inline

@@ -153,15 +153,15 @@ def _best_of_dense(
     """The split, if there are few enough rows to find it at once; or else the entries gathered."""
     rows, count = search.rows, node.stop - node.start
     if count <= MOST_FEW and not (len(search.tally.totals) or ranked.n_levels[feature]):
-        ranks, lowest, highest = ranked.ranks[feature], np.uint32(EVERY_RANK), np.uint32(0)
-        origin = rows.origin[node.start : node.stop]
+        ranks, origin = ranked.ranks[feature], rows.origin[node.start : node.stop]
+        first, differences, has_nulls = np.int32(ranks[origin[0]]), 0, False
         for entry in range(np.uint64(count)):
-            rank = ranks[origin[entry]]
-            search.few[0, entry] = np.int32(rank)
-            lowest, highest = min(lowest, rank), max(highest, rank)
-        if lowest == highest:
+            rank = np.int32(ranks[origin[entry]])
+            search.few[0, entry] = rank
+            differences, has_nulls = differences | int(rank ^ first), has_nulls | (rank == NULL)
+        if not differences:
             return _no_split(), 0
-        if lowest != NULL:
+        if not has_nulls:
             least, pairs = _least_weight(node, limits), search.found.pairs
             gain, cut = best_cut_of_few(search.few, pairs, node, least, limits.leaf_rows, bar)
             return Split(LEAF if cut == NO_CUT else feature, gain, 0.0, cut, False, False), 0
