@@ -14,6 +14,7 @@ from typing import Annotated
 import typer
 
 import surefit
+from surefit._runtime.messages import printable
 from surefit.errors import SurefitError
 
 app = typer.Typer(
@@ -27,6 +28,9 @@ app = typer.Typer(
 
 class Model(StrEnum):
     GLM = "glm"
+    BOOSTING = "boosting"
+    FOREST = "forest"
+    TREE = "tree"
 
 
 Data = Annotated[Path, typer.Argument(help="A CSV or Parquet file.")]
@@ -37,6 +41,8 @@ DateFormat = Annotated[str | None, typer.Option(help="For dates that are not ISO
 
 # The library's messages speak Python; here they name flags, and count data rows from 1.
 _FLAGS = "missing|unseen|family|link|alpha|power|theta|weights|weight_type|cov|max_iter|n_jobs"
+_FLAGS += "|n_estimators|learning_rate|max_depth|max_leaves|min_samples_leaf|max_features|quantile"
+_FLAGS += "|ccp_alpha|random_state|groups|time"
 _REWORDINGS = (
     (r"pass exposure= \(use exposure=1 for a rate\)", "pass --rate"),
     (r", or pass offset= \(use offset=0 for none\)", ""),
@@ -44,7 +50,9 @@ _REWORDINGS = (
     (r"\b(power|theta)= applies", r"--\1 applies"),
     (r"use LogisticRegression", "use --family binomial or --family multinomial"),
     (r"\b(pass|Pass) alpha > 0", r"\1 --alpha above 0"),
-    (r"Raise max_iter", "Raise --max-iter"),
+    (r"use \w+Classifier", "use --family binomial or --family multinomial"),
+    (r"Raise (max|n)_(iter|estimators)", r"Raise --\1-\2"),
+    (r"\bmax_leaf_nodes=", "max_leaves="),
     (
         rf"""(?<!['\w])({_FLAGS})=["']?([\w.+-]*\w)["']?""",
         lambda m: f"--{m[1].replace('_', '-')} {m[2]}",
@@ -57,7 +65,7 @@ def _say(kind: str, message: object) -> None:
     text = " ".join(str(message).split("\n"))
     for pattern, replacement in _REWORDINGS:
         text = re.sub(pattern, replacement, text)
-    print(f"{kind}: {''.join(c if c.isprintable() else ' ' for c in text)}", file=sys.stderr)
+    print(f"{kind}: {printable(text)}", file=sys.stderr)
 
 
 @contextmanager
@@ -89,6 +97,13 @@ def _describe(error: Exception) -> str:
     return f"surefit failed unexpectedly, which is a bug: {type(error).__name__}: {error}"
 
 
+def _number_or_word(text: str | None) -> float | str | None:
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return text
+
+
 def _show_version(wanted: bool) -> None:
     if wanted:
         print(f"surefit {surefit.__version__}")
@@ -116,7 +131,8 @@ def fit(
         str | None,
         typer.Option(
             help="gaussian, binomial, multinomial, poisson, quasipoisson, negative_binomial, "
-            "gamma, inverse_gaussian or tweedie. [default: guessed from the response]"
+            "gamma, inverse_gaussian or tweedie; for boosting also absolute, quantile or huber. "
+            "[default: guessed from the response]"
         ),
     ] = None,
     link: Annotated[str | None, typer.Option(help="[default: the family's]")] = None,
@@ -130,14 +146,35 @@ def fit(
     ] = None,
     weights: Annotated[str | None, typer.Option(help="A column of row weights.")] = None,
     weight_type: Annotated[
-        str, typer.Option(help="precision, frequency or sampling.")
-    ] = "precision",
-    alpha: Annotated[float, typer.Option(help="Ridge penalty.")] = 0.0,
+        str | None, typer.Option(help="precision (the default), frequency or sampling.")
+    ] = None,
+    groups: Annotated[str | None, typer.Option(help="A column whose rows stay together.")] = None,
+    time: Annotated[str | None, typer.Option(help="A column that orders the rows.")] = None,
+    alpha: Annotated[float | None, typer.Option(help="Ridge penalty. [default: 0]")] = None,
     cov: Annotated[
         str | None, typer.Option(help="Standard errors: classical, or HC0 to HC3.")
     ] = None,
-    missing: Annotated[str, typer.Option(help="Null numbers: error, drop or impute.")] = "error",
-    unseen: Annotated[str, typer.Option(help="New levels at prediction: mean or error.")] = "mean",
+    missing: Annotated[
+        str | None,
+        typer.Option(help="Null numbers: error, drop or impute; for trees, route, drop or error."),
+    ] = None,
+    unseen: Annotated[
+        str | None,
+        typer.Option(help="New levels at prediction: mean or error; for trees, missing or error."),
+    ] = None,
+    n_estimators: Annotated[int | None, typer.Option(help="Trees, or rounds of boosting.")] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="Of boosting.")] = None,
+    quantile: Annotated[float | None, typer.Option(help="With --family quantile.")] = None,
+    max_depth: Annotated[int | None, typer.Option(help="Of each tree.")] = None,
+    max_leaves: Annotated[int | None, typer.Option(help="Of each tree.")] = None,
+    min_samples_leaf: Annotated[int | None, typer.Option(help="The fewest rows in a leaf.")] = None,
+    max_features: Annotated[
+        float | None, typer.Option(help="The share of columns that trees choose among.")
+    ] = None,
+    ccp_alpha: Annotated[
+        str | None, typer.Option(help="The price of a leaf in pruning, or for one tree, cv.")
+    ] = None,
+    random_state: Annotated[int | None, typer.Option(help="Of trees. [default: 0]")] = None,
     categorical: Annotated[
         list[str] | None, typer.Option(help="A column of codes to read as text. Repeatable.")
     ] = None,
@@ -145,7 +182,7 @@ def fit(
         list[str] | None, typer.Option(help="A column to leave out. Repeatable.")
     ] = None,
     out: Annotated[Path | None, typer.Option(help="Where to save the model.")] = None,
-    max_iter: Annotated[int, typer.Option(help="The most Newton steps.")] = 100,
+    max_iter: Annotated[int | None, typer.Option(help="Newton steps. [default: 100]")] = None,
     n_jobs: Annotated[int | None, typer.Option(help="Threads. [default: all cores]")] = None,
     encoding: Encoding = "utf-8",
     skip_rows: SkipRows = 0,
@@ -157,6 +194,10 @@ def fit(
         "formula": formula, "link": link, "power": power, "theta": theta, "exposure": exposure,
         "offset": offset, "weights": weights, "weight_type": weight_type, "alpha": alpha,
         "cov": cov, "missing": missing, "unseen": unseen, "max_iter": max_iter, "n_jobs": n_jobs,
+        "groups": groups, "time": time, "n_estimators": n_estimators, "quantile": quantile,
+        "learning_rate": learning_rate, "max_depth": max_depth, "max_leaves": max_leaves,
+        "min_samples_leaf": min_samples_leaf, "max_features": max_features,
+        "ccp_alpha": _number_or_word(ccp_alpha), "random_state": random_state,
     }  # fmt: skip
     with _reporting():
         from surefit._cli import commands
@@ -164,7 +205,9 @@ def fit(
 
         reading = Reading(data, encoding, skip_rows, decimal, date_format)
         parameters = {name: value for name, value in given.items() if value is not None}
-        commands.fit(reading, target, family, out, categorical or [], drop or [], parameters)
+        commands.fit(
+            reading, str(model), target, family, out, categorical or [], drop or [], parameters
+        )
 
 
 @app.command()

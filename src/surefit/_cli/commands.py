@@ -9,11 +9,12 @@ import pandas as pd
 import pyarrow as pa
 
 import surefit
+from surefit._cli import tree_models
 from surefit._cli.cells import Expected
 from surefit._cli.levels import match_levels
 from surefit._cli.reading import Reading, refuse_total_row, without_empty_rows
 from surefit._cli.writing import require_writable, write_predictions
-from surefit._data.categories import Categories
+from surefit._data.categories import Categories, Level
 from surefit._data.columns import Column, as_categories
 from surefit._data.sources import open_table
 from surefit._formula.factors import CategoricalVariable
@@ -21,6 +22,8 @@ from surefit._formula.parsing import Name, columns_of, parse_formula
 from surefit._formula.variables import variable
 from surefit._linear.results import LinearFit
 from surefit._runtime.messages import listed, require_choice, warn
+from surefit._trees.base import TreeFit
+from surefit._trees.objectives import ROBUST_LOSSES
 from surefit._types import Array
 from surefit.errors import DataError, SurefitError, SurefitWarning
 from surefit.families import FAMILIES
@@ -30,6 +33,7 @@ _MOST_GUESSED_CLASSES = 100
 
 def fit(
     reading: Reading,
+    kind: str,
     target: str | None,
     family: str | None,
     out: Path | None,
@@ -39,7 +43,8 @@ def fit(
 ) -> None:
     """`parameters` are the estimator's own."""
     if family is not None:
-        require_choice("family", family, [*FAMILIES, "multinomial"])
+        losses = ROBUST_LOSSES if kind == "boosting" else ()
+        require_choice("family", family, [*FAMILIES, "multinomial", *losses])
     if out is not None:
         require_writable(out, [reading.path])
     file = without_empty_rows(reading.open(), only_at_end=False)
@@ -48,9 +53,12 @@ def fit(
     reading.require_columns(file, [*filter(None, [target]), *drop, *categorical])
     refuse_total_row(file)
     roles = [parameters[role] for role in ("exposure", "offset", "weights") if role in parameters]
-    reserved = (*drop, *roles, *file.row_labels, target)
+    keys = [parameters[role] for role in ("groups", "time") if role in parameters]
+    reading.require_columns(file, keys)
+    reserved = (*drop, *roles, *keys, *file.row_labels, target)
     available = tuple(name for name in file.table.column_names if name not in reserved)
     responses, expected = _columns_used(parameters.get("formula"), target, available)
+    expected = {**dict.fromkeys(keys, "any"), **expected}
     if family not in (None, "binomial", "multinomial"):
         roles += [name.label for name in responses if name.is_column]
     expected |= dict.fromkeys(expected.keys() & categorical, "text")
@@ -64,8 +72,8 @@ def fit(
         name for name in available if name in expected and table[name].null_count == len(table)
     ]:
         raise DataError(f"Column {empty[0]!r} is empty. Leave it out with --drop.")
-    model = _choose_model(table, responses, family, parameters).fit(table, target)
-    summary = repr(model.summary())
+    model = _choose_model(table, kind, responses, family, parameters).fit(table, target)
+    summary = repr(model.summary()) if kind == "glm" else tree_models.describe(model)
     if out is not None:
         model.save(out)
     print(summary)
@@ -94,7 +102,11 @@ def _columns_used(
 
 
 def _choose_model(
-    table: Any, responses: tuple[Name, ...], family: str | None, parameters: dict[str, Any]
+    table: Any,
+    kind: str,
+    responses: tuple[Name, ...],
+    family: str | None,
+    parameters: dict[str, Any],
 ) -> Any:
     source, parsed = open_table(table), variable(*responses[0])
     response = parsed.evaluate({name: source.column(name) for name in parsed.columns})
@@ -106,11 +118,22 @@ def _choose_model(
         raise SurefitError("The multinomial family takes no --link, --power or --theta.")
     if parameters.get("link") == "logit" and family == "binomial":
         plain = parameters.keys().isdisjoint({"power", "theta"})
-    if family == "multinomial" or (family == "binomial" and plain and _holds_labels(response)):
-        return surefit.LogisticRegression(**{k: v for k, v in parameters.items() if k != "link"})
-    if family == "gaussian" and plain:
-        return surefit.LinearRegression(**parameters)
-    return surefit.GLM(family, **parameters)
+    has_classes = family == "multinomial" or (
+        family == "binomial" and plain and _holds_labels(response)
+    )
+    parameters = {k: v for k, v in parameters.items() if not (has_classes and k == "link")}
+    if kind != "glm":
+        model = tree_models.choose(kind, family, has_classes, parameters)
+    elif has_classes:
+        model = surefit.LogisticRegression()
+    else:
+        model = (
+            surefit.LinearRegression() if family == "gaussian" and plain else surefit.GLM(family)
+        )
+    if foreign := [name for name in parameters if name not in model.get_params()]:
+        flag = foreign[0].replace("_", "-")
+        raise SurefitError(f"--{flag} does not apply to --model {kind} ({type(model).__name__}).")
+    return model.set_params(**parameters)
 
 
 def _has_two_values(response: Column) -> bool:
@@ -152,7 +175,7 @@ def predict(model_path: Path, reading: Reading, out: Path | None, rate: bool) ->
     if out is not None:
         require_writable(out, [model_path, reading.path])
     model = surefit.load(model_path)
-    fit: LinearFit = model._fitted
+    fit: LinearFit | TreeFit = model._fitted
     inputs, file = fit.inputs, without_empty_rows(reading.open(), only_at_end=True)
     if rate and not inputs.has_exposure:
         raise SurefitError("--rate applies only to a model that was fitted with an exposure.")
@@ -160,10 +183,9 @@ def predict(model_path: Path, reading: Reading, out: Path | None, rate: bool) ->
         raise SurefitError(f"{model_path} was fitted on an array, so no column name can match it.")
     # The saved schema types the columns, so that codes such as 007 stay as they were.
     factors = {
-        variable(factor.label, factor.is_column).columns[0]: factor.levels
-        for factor in fit.encoder.variables
-        if isinstance(factor, CategoricalVariable)
-        and (factor.is_column or variable(factor.label, False).is_factor_of_column)
+        variable(*name).columns[0]: levels
+        for name, levels in _levels_of_variables(fit).items()
+        if name.is_column or variable(*name).is_factor_of_column
     }
     by_kind: dict[str, Expected] = {"category": "text", "date": "date"}
     kinds = dict(zip(inputs.schema.names, inputs.schema.kinds, strict=True))
@@ -181,12 +203,19 @@ def predict(model_path: Path, reading: Reading, out: Path | None, rate: bool) ->
     write_predictions(_predictions(model, table, {"exposure": 1.0} if rate else {}), out)
 
 
+def _levels_of_variables(fit: LinearFit | TreeFit) -> dict[Name, tuple[Level, ...]]:
+    if isinstance(fit, TreeFit):
+        computed = {fit.features.names[position] for position in fit.features.computed}
+        return {Name(k, k not in computed): levels for k, levels in fit.features.levels.items()}
+    factors = (v for v in fit.encoder.variables if isinstance(v, CategoricalVariable))
+    return {Name(factor.label, factor.is_column): factor.levels for factor in factors}
+
+
 def _predictions(model: Any, table: Any, roles: dict[str, float]) -> dict[str, Array]:
-    response = model._fitted.response
-    predicted = model.predict(table, **roles)
+    predicted, names = model.predict(table, **roles), model._target_names()
     if hasattr(model, "predict_proba"):
-        probabilities = zip(response.classes, model.predict_proba(table).T, strict=True)
+        probabilities = zip(model.classes_.tolist(), model.predict_proba(table).T, strict=True)
         return {"prediction": predicted} | {f"probability_{c}": p for c, p in probabilities}
-    if len(response.names) > 1:
-        return {f"prediction_{n}": p for n, p in zip(response.names, predicted.T, strict=True)}
+    if len(names) > 1:
+        return {f"prediction_{n}": p for n, p in zip(names, predicted.T, strict=True)}
     return {"prediction": predicted.ravel()}

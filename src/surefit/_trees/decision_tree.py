@@ -117,20 +117,21 @@ class DecisionTree(CartModel):
         """The number of the leaf that each row reaches: its place in the index of `nodes()`."""
         return super().apply(X)[:, 0]
 
-    def nodes(self, max_depth: int | None = None) -> pd.DataFrame:
+    def nodes(self, max_depth: int | None = None, digits: int = 10) -> pd.DataFrame:
         """A row for each node down to `max_depth`, parents first and left before right.
 
         The columns are `parent`, `depth`, `condition` (which leads to it from its parent),
         `is_leaf`, `weight` (of the training rows) and `prediction`; then, for a classifier,
-        `probability` (of that class).
+        `probability` (of that class). Thresholds are rounded to this many `digits`.
         """
         if max_depth is not None:
             require_count("max_depth", max_depth, 0)
-        return rules.node_table(self._require_fitted(), max_depth)
+        require_count("digits", digits, 1, 17)
+        return rules.node_table(self._require_fitted(), max_depth, digits)
 
-    def rules(self, max_depth: int | None = None) -> str:
-        """The tree as indented text, down to `max_depth`."""
-        return rules.as_text(self.nodes(max_depth))
+    def rules(self, max_depth: int | None = None, digits: int = 10) -> str:
+        """The tree as indented text, down to `max_depth`. A star marks a leaf."""
+        return rules.as_text(self.nodes(max_depth, digits))
 
 
 @document_parameters
@@ -151,9 +152,10 @@ class DecisionTreeRegressor(DecisionTree, CartRegressor):
     --------
     >>> import surefit as sf
     >>> tree = sf.DecisionTreeRegressor(formula="foodexp ~ income", max_depth=1)
-    >>> print(tree.fit(sf.load_example("engel")).rules())
+    >>> print(tree.fit(sf.load_example("engel")).rules(digits=5))
     all: 624.2, n = 235
-    ...
+    |   income <= 1172.6: 509.1, n = 178 *
+    |   income > 1172.6: 983.5, n = 57 *
     """
 
     criterion: str = "squared_error"

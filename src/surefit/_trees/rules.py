@@ -8,16 +8,16 @@ import pandas as pd
 
 from surefit._data.categories import Level, iso_date
 from surefit._engines.trees.layout import LEAF
-from surefit._runtime.messages import listed
+from surefit._runtime.messages import printable
 from surefit._trees.base import TreeFit
 from surefit._types import Mask
 
 _MOST_LISTED = 40
-_DIGITS = 12  # of a threshold: fewer could move it past a value, and more show rounding
+_MOST_DAYS = 1e8
 
 
-def node_table(fit: TreeFit, max_depth: int | None) -> pd.DataFrame:
-    tree, conditions = fit.trees, _Conditions(fit)
+def node_table(fit: TreeFit, max_depth: int | None, digits: int) -> pd.DataFrame:
+    tree, conditions = fit.trees, _Conditions(fit, digits)
     found: list[tuple[int, int, int, str]] = []
     waiting: list[tuple[int, int, int, str, dict[int, Mask]]] = [(0, -1, 0, "all", {})]
     while waiting:
@@ -37,7 +37,8 @@ def node_table(fit: TreeFit, max_depth: int | None) -> pd.DataFrame:
 
 
 class _Conditions:
-    def __init__(self, fit: TreeFit) -> None:
+    def __init__(self, fit: TreeFit, digits: int) -> None:
+        self._digits = digits
         self._fit, self._variables = fit, fit.features.variable_of_feature()
         schema, profile = fit.inputs.schema, fit.inputs.profile
         self._kinds = dict(zip(schema.names, schema.kinds, strict=True))
@@ -58,7 +59,7 @@ class _Conditions:
         if (levels := features.levels.get(name)) is None:
             was_possible = possible.get(variable, np.array([self._may_be_null(name)]))
             here = was_possible & (tree.null_left[node] == is_left)
-            words = _by_number(name, self._kinds.get(name), threshold, is_left, bool(here[0]))
+            words = self._by_number(name, threshold, is_left, bool(here[0]))
         else:
             if feature == variable:
                 goes_left = tree.levels_going_left(node)
@@ -71,29 +72,30 @@ class _Conditions:
     def _may_be_null(self, name: str) -> bool:
         return name in self._with_nulls or (name not in self._kinds and bool(self._with_nulls))
 
+    def _by_number(self, name: str, threshold: float, is_left: bool, has_nulls: bool) -> str:
+        if threshold == math.inf:
+            return f"{name} is {'not ' * is_left}missing"
+        kind = self._kinds.get(name)
+        words = f"{name} {'<=' if is_left else '>'} {_spelled(threshold, kind, self._digits)}"
+        if kind == "boolean":
+            words = f"{name} is {not is_left}"
+        return words + " or missing" * has_nulls
 
-def _by_number(name: str, kind: str | None, threshold: float, is_left: bool, nulls: bool) -> str:
-    if threshold == math.inf:
-        return f"{name} is {'not ' * is_left}missing"
-    words = f"{name} {'<=' if is_left else '>'} {_spelled(threshold, kind)}"
-    if kind == "boolean":
-        words = f"{name} is {not is_left}"
-    return words + " or missing" * nulls
 
-
-def _spelled(threshold: float, kind: str | None) -> str:
-    if kind == "date" and math.isfinite(threshold):
+def _spelled(threshold: float, kind: str | None, digits: int) -> str:
+    """A cut between whole numbers keeps its half, however many digits that takes."""
+    if kind == "date" and abs(threshold) < _MOST_DAYS:
         return iso_date(threshold)
-    if abs(threshold) >= 10 ** (_DIGITS - 2):
-        return repr(threshold)
-    return f"{threshold:.{_DIGITS}g}" + " days" * (kind == "duration")
+    if 1 <= abs(threshold) < 1e16:
+        digits = max(digits, int(math.log10(abs(threshold))) + 2)
+    return f"{threshold:.{digits}g}" + " days" * (kind == "duration")
 
 
 def _by_level(name: str, levels: list[Level]) -> str:
     known = [level for level in levels if level is not None]
     if not known:
         return f"{name} is missing"
-    words = f"{name} is {listed(known, _MOST_LISTED)}" if len(known) == 1 else _among(name, known)
+    words = f"{name} is {known[0]!r}" if len(known) == 1 else _among(name, known)
     return words + " or missing" * (len(known) < len(levels))
 
 
@@ -124,10 +126,9 @@ def _number(value: float, digits: int) -> str:
 
 
 def as_text(nodes: pd.DataFrame) -> str:
-    """A star marks a leaf."""
     parts = nodes["depth"], nodes["condition"], outcomes(nodes), sizes(nodes), nodes["is_leaf"]
     lines = (
         f"{'|   ' * depth}{condition}: {outcome}, {size}{' *' * is_leaf}"
         for depth, condition, outcome, size, is_leaf in zip(*parts, strict=True)
     )
-    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
+    return "\n".join(map(printable, lines))
