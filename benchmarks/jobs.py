@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy.special import xlogy
 
-from benchmarks import contenders, tables
+from benchmarks import boosting, contenders, tables
 from benchmarks.measure import Job
 from benchmarks.tables import Data
 
@@ -103,4 +103,5 @@ JOBS = {
     "ames": _real("ames", "Sale_Price", "gaussian", ("sklearn",)),
     "diamonds": _real("diamonds", "price", "gaussian", _LINEAR),
     "letter": _real("letter", "letter", "multinomial", ("sklearn newton",)),
+    **boosting.JOBS,
 }  # fmt: skip

@@ -172,6 +172,16 @@ def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 
 @as_intrinsic
+def count_below(_: Any, lanes: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        below = builder.fcmp_ordered("<", args[0], _splat(builder, args[1]))
+        mask = builder.zext(builder.bitcast(below, ir.IntType(LANES)), ir.IntType(64))
+        return builder.ctpop(mask)
+
+    return types.uint64(_lanes, types.float64), build
+
+
+@as_intrinsic
 def lane_sum(_: Any, value: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         (total,) = args

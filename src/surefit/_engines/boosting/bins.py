@@ -1,7 +1,7 @@
 """The training rows as codes, and where each feature's sums lie in a histogram.
 
-Codes are kept twice: by column, for routing rows, and by row in *blocks* of up to 16 columns,
-whose histogram fits the first-level cache. Sums are gathered in *slots*, one for each code, and
+Codes are kept twice: by column, for routing rows, and by row in *blocks* of up to 32 columns,
+whose histogram stays close to the core. Sums are gathered in *slots*, one for each code, and
 kept as *candidates*: for each possible split, the sum of the rows that go left. Candidates are
 searched, and sampled, in *segments*: a dense feature, or several sparse ones.
 """
@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from surefit._data.memory import read_column
+from surefit._data.memory import SPAN, prefetch_share, read_column
 from surefit._data.numbers import Numbers
 from surefit._data.scan import CHECKSUM
 from surefit._engines.boosting.edges import Edges
-from surefit._engines.trees.codes import TILE, padded_count, rank_values
+from surefit._engines.trees.codes import LADDER, TILE, build_ladder, rank_values
 from surefit._runtime.compiling import helper, kernel
 from surefit._runtime.intrinsics import LANES
 from surefit._runtime.pinned import Pinned
@@ -26,7 +26,7 @@ from surefit._types import Array, Floats, Integers
 COLUMN_SLOTS = 264  # not 256, or the first bins of all columns would compete for one cache set
 SCATTERED = -1  # the `column` of a sparse feature that is in no bundle
 EXPLICIT = -1  # the `zero_bin` of a feature whose zeros have a code
-_BLOCK_WIDTH = 16
+BLOCK_WIDTH = 32
 _SEGMENT_CANDIDATES = 256
 
 FEATURE = np.dtype(
@@ -81,23 +81,15 @@ def dense_features(numbers: Sequence[Numbers], edges: Edges, n_levels: Integers)
 
 def encode(numbers: Numbers, features: Array, edges: Edges, start: int, columns: Integers) -> None:
     """Write these features' codes to their columns, from row `start` on."""
-    chunks = row_chunks(numbers.n_rows, 12 * len(features), 0, TILE)
+    chunks = row_chunks(numbers.n_rows, 8 * len(features), LADDER * len(features), SPAN)
 
     def encode_chunk(first: int) -> None:
-        stop, spare = min(first + chunks.step, numbers.n_rows), np.empty((2, TILE))
-        _encode(numbers.layout, features, *edges, first, stop, start, spare, columns)
+        stop, spare = min(first + chunks.step, numbers.n_rows), np.empty((BLOCK_WIDTH + 1, LADDER))
+        for group in range(0, len(features), BLOCK_WIDTH):
+            own = features[group : group + BLOCK_WIDTH]
+            _encode(numbers.layout, own, *edges, first, stop, start, spare, columns)
 
     for_each(encode_chunk, chunks)
-
-
-@helper
-def pad_edges(values: Floats, starts: Integers, feature: int, spare: Floats) -> int:
-    """Write a feature's edges as `rank_values` needs them, and give their new count."""
-    edges = values[starts[feature] : starts[feature + 1]]
-    count = padded_count(len(edges))
-    for k in range(count):
-        spare[k] = edges[k] if k < len(edges) else np.inf
-    return count
 
 
 @kernel
@@ -112,22 +104,27 @@ def _encode(
     spare: Floats,
     columns: Integers,
 ) -> None:
-    for first in range(start, stop, TILE):
-        values = spare[0, : min(TILE, stop - first)]
-        for feature in features:
-            source, codes = feature["source"], columns[feature["column"], shift + first :]
+    for k in range(len(features)):
+        source = features[k]["source"]
+        build_ladder(edges[starts[source] : starts[source + 1]], spare[k])
+    group = layout[features[0]["source"] : features[-1]["source"] + 1]
+    for first in range(start, stop, SPAN):
+        values = spare[-1, : min(SPAN, stop - first)]
+        for k in range(len(features)):
+            source, codes = features[k]["source"], columns[features[k]["column"], shift + first :]
+            prefetch_share(group, first + SPAN, SPAN, k, len(features))
             read_column(layout, source, first, len(values), values)
-            if feature["by_level"]:
+            if features[k]["by_level"]:
                 for row in range(len(values)):
                     codes[row] = np.int32(values[row])
             else:
-                rank_values(values, spare[1, : pad_edges(edges, starts, source, spare[1])], codes)
+                rank_values(values, spare[k], codes)
 
 
 def arrange(features: Array, columns: Integers, entries: Entries, n_threads: int) -> Bins:
     """Features come in the order of their columns, and the scattered ones last."""
     features, (n_columns, n_rows) = features.copy(), columns.shape
-    n_dense = -(-n_columns // _BLOCK_WIDTH)
+    n_dense = -(-n_columns // BLOCK_WIDTH)
     width = -(-n_columns // n_dense) if n_dense else 1
     n_dense = -(-n_columns // width)
     segment_features, segment_candidates = _place_candidates(features)

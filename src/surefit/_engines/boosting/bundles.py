@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from surefit._engines.boosting.bins import EXPLICIT, FEATURE, SCATTERED, Entries, pad_edges
+from surefit._engines.boosting.bins import EXPLICIT, FEATURE, SCATTERED, Entries
 from surefit._engines.boosting.edges import Edges
-from surefit._engines.trees.codes import TILE, rank_values
+from surefit._engines.trees.codes import LADDER, TILE, build_ladder, rank_values
 from surefit._runtime.compiling import frozen, kernel
 from surefit._runtime.threads import for_each, row_chunks
 from surefit._types import Array, Floats, Integers
@@ -37,7 +37,7 @@ def sparse_codes(matrix: Any, edges: Edges) -> tuple[Array, Integers, Entries]:
 
     def rank(first: int) -> None:
         _rank(
-            features[first : first + chunks.step], frozen(matrix.data), *edges, np.empty(TILE), bins
+            features[first : first + chunks.step], frozen(matrix.data), *edges, np.empty(LADDER), bins
         )
 
     for_each(rank, chunks)
@@ -56,11 +56,12 @@ def _rank(
     features: Array, values: Floats, edges: Floats, starts: Integers, spare: Floats, bins: Integers
 ) -> None:
     for feature in features:
-        padded = spare[: pad_edges(edges, starts, feature["source"], spare)]
+        own = edges[starts[feature["source"]] : starts[feature["source"] + 1]]
+        build_ladder(own, spare)
         for first in range(feature["first_entry"], feature["last_entry"], TILE):
             stop = min(first + TILE, feature["last_entry"])
-            rank_values(values[first:stop], padded, bins[first:stop])
-        for edge in padded:
+            rank_values(values[first:stop], spare, bins[first:stop])
+        for edge in own:
             feature["zero_bin"] += edge < 0
 
 

@@ -106,7 +106,7 @@ def _gathers_by_shard(grower: Grower, cells: float) -> bool:
     bins, size = grower.bins, crew_size(grower.board)
     n_blocks = len(bins.block_slots) - 1
     busiest = (n_blocks + size - 1) // size / max(n_blocks, 1)
-    merging = _MERGE_CYCLES * (size - 1) * bins.segment_candidates[-1] * busiest
+    merging = _MERGE_CYCLES * (size - 1) * bins.segment_candidates[-1] / size
     by_shard = cells / size + merging + _LEAST_SHARED_WORK
     return bool(size > 1 and by_shard < _BLOCK_OVERHEAD * cells * busiest)
 
@@ -127,7 +127,7 @@ def _search(grower: Grower, first: int, second: int, builds: bool) -> None:
     if state["is_gathered"]:
         run_step(grower.board, grower.tasks[GATHER], grower.address, True)
     is_large = cells + 3 * bins.segment_candidates[-1] > _LEAST_SHARED_WORK
-    together = is_large and len(bins.block_slots) > 2
+    together = is_large and (len(bins.block_slots) > 2 or state["is_gathered"])
     run_step(grower.board, grower.tasks[SEARCH], grower.address, together)
     for side, node in enumerate((first, second)):
         candidate = best_candidate(grower, side)

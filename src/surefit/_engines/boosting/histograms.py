@@ -1,43 +1,52 @@
 """From a node's rows to its candidates."""
 
-import numpy as np
+from typing import Any
 
-from surefit._engines.boosting.bins import COLUMN_SLOTS, EXPLICIT, Bins
+import numpy as np
+from llvmlite import ir
+from numba.core import types
+
+from surefit._engines.boosting.bins import BLOCK_WIDTH, COLUMN_SLOTS, EXPLICIT, Bins
 from surefit._engines.boosting.grower import Grower, span_of
 from surefit._engines.trees.codes import NULL_CODE
 from surefit._runtime.compiling import helper, inline, kernel
-from surefit._runtime.intrinsics import prefetch, read, start_of
+from surefit._runtime.intrinsics import as_intrinsic, prefetch, start_of
 from surefit._types import Array, Integers
 
-_ROWS_AHEAD = 24
+_ROWS_AHEAD = 56
 
 
-@inline
-def _add_columns(codes: int, first: int, count: int, value: int, slots: Integers) -> None:
-    for column in range(count):
-        code = read(codes, first + column, np.uint8)
-        slots[np.uint64((first + column) * COLUMN_SLOTS) + np.uint64(code)] += value
+@as_intrinsic
+def _add_row(_: Any, codes: Any, width: Any, value: Any, slots: Any) -> Any:
+    """Add `value` to the slot of each of `width` codes at an address.
 
+    It jumps into a straight run of additions, as LLVM will not unroll a loop of unknown length.
+    """
 
-@inline
-def _add_row(codes: int, width: int, value: int, slots: Integers) -> None:
-    """Runs of a constant length unroll, and their branches are always foreseen."""
-    if width == 16:
-        _add_columns(codes, 0, 16, value, slots)
-    if width & 8:
-        _add_columns(codes, 0, 8, value, slots)
-    if width & 4:
-        _add_columns(codes + (width & 8), 0, 4, value, slots[(width & 8) * COLUMN_SLOTS :])
-    if width & 2:
-        _add_columns(codes + (width & 12), 0, 2, value, slots[(width & 12) * COLUMN_SLOTS :])
-    if width & 1:
-        _add_columns(codes + (width & 14), 0, 1, value, slots[(width & 14) * COLUMN_SLOTS :])
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        word = args[2].type
+        row = builder.inttoptr(args[0], ir.IntType(8).as_pointer())
+        first = context.make_array(slots)(context, builder, args[3]).data
+        steps = [builder.append_basic_block() for _ in range(BLOCK_WIDTH + 1)]
+        switch = builder.switch(args[1], steps[0])
+        for column in range(BLOCK_WIDTH):
+            switch.add_case(column + 1, steps[column + 1])
+            builder.position_at_end(steps[column + 1])
+            code = builder.zext(builder.load(builder.gep(row, [word(column)])), word)
+            slot = builder.gep(builder.gep(first, [code]), [word(column * COLUMN_SLOTS)])
+            builder.store(builder.add(builder.load(slot), args[2]), slot)
+            builder.branch(steps[column])
+        builder.position_at_end(steps[0])
+
+    return types.void(types.int64, types.int64, types.int64, slots), build
 
 
 @helper
 def _add_dense(bins: Bins, block: int, rows: Integers, packed: Integers, slots: Integers) -> None:
     width = min(bins.width, len(bins.columns) - block * bins.width)
     codes, stride, last = start_of(bins.blocks[block]), bins.blocks.shape[2], len(rows) - 1
+    for row in rows[:_ROWS_AHEAD]:
+        prefetch(codes + row * stride)
     for k in range(len(rows)):
         row, ahead = rows[k], rows[np.uint64(min(k + _ROWS_AHEAD, last))]
         prefetch(codes + ahead * stride)

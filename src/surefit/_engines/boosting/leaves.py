@@ -12,6 +12,7 @@ from surefit._engines.boosting.partition import codes_going_right, scatter
 from surefit._engines.boosting.quantiles import select_quantile, size_unit
 from surefit._engines.boosting.search import leaf_value, shrunk
 from surefit._engines.boosting.state import (
+    COPIES,
     COVER,
     CURVATURE,
     HELD_OUT,
@@ -72,26 +73,35 @@ def _sum_tile(worker: Worker, first: int, stop: int, sums: Floats) -> None:
     leaves, weight = worker.leaves[first:stop], worker.course.weight[first:]
     g, h = worker.terms[SCORE, first:], worker.terms[CURVATURE, first:]
     for row in range(len(leaves)):
-        leaf, w, score, curvature = leaves[row], weight_at(weight, row), g[row], h[row]
-        sums[leaf, SCORE] += w * score
-        sums[leaf, CURVATURE] += w * curvature
-        sums[leaf, COVER] += w
+        w, score, curvature = weight_at(weight, row), g[row], h[row]
+        place = np.uint64((leaves[row] * COPIES + (row & COPIES - 1)) * 4)
+        sums[place + np.uint64(SCORE)] += w * score
+        sums[place + np.uint64(CURVATURE)] += w * curvature
+        sums[place + np.uint64(COVER)] += w
 
 
 @kernel
 def route_shard(worker: Worker, share: int) -> None:
     """Find each row's leaf, and each leaf's sums."""
-    bounds = worker.course.bounds
+    bounds, copies = worker.course.bounds, worker.copies[share]
+    is_listed = worker.course.sampling_rate == 1  # growth has already found the rows' leaves
+    for leaf in range(worker.turn[0]["n_leaves"] if is_listed else 0):
+        for row in worker.grower.rows[span_of(worker.grower, share, worker.leaf_nodes[leaf])]:
+            worker.leaves[row] = leaf
     for chunk in chunks_of(worker.course, worker.grower.board, share):
-        sums = worker.sums[chunk]
-        for leaf in range(worker.turn[0]["n_leaves"]):
-            sums[leaf, SCORE] = sums[leaf, CURVATURE] = sums[leaf, COVER] = 0.0
         for part in range(2):
             for first in range(bounds[part, chunk], bounds[part, chunk + 1], TILE):
                 stop = min(first + TILE, bounds[part, chunk + 1])
-                _route_tile(worker, share, first, stop)
+                if part == HELD_OUT or not is_listed:
+                    _route_tile(worker, share, first, stop)
                 if part == TRAINING:
-                    _sum_tile(worker, first, stop, sums)
+                    _sum_tile(worker, first, stop, copies)
+        for leaf in range(worker.turn[0]["n_leaves"]):
+            sums, own = worker.sums[chunk, leaf], copies[leaf * COPIES * 4 :]
+            for k in range(4):
+                sums[k] = 0.0
+                for copy in range(COPIES):
+                    sums[k], own[copy * 4 + k] = sums[k] + own[copy * 4 + k], 0.0
 
 
 @kernel

@@ -14,7 +14,7 @@ from surefit._engines.boosting.losses import HUBER, QUANTILE, SOFTMAX, Objective
 from surefit._engines.boosting.partition import partition_shard
 from surefit._engines.boosting.search import search_blocks
 from surefit._engines.boosting.settings import Settings
-from surefit._engines.boosting.state import HELD_OUT, TURN, Booster, Course, Worker
+from surefit._engines.boosting.state import COPIES, HELD_OUT, TURN, Booster, Course, Worker
 from surefit._engines.trees.codes import MOVE, TILE
 from surefit._runtime.compiling import address_of
 from surefit._runtime.crew import crew_size, new_board
@@ -182,7 +182,8 @@ def _worker(course: Course, grower: Grower) -> Worker:
     worker = Worker(
         course, grower, np.zeros(6, np.int64), np.zeros(1, TURN), np.empty((2, len(grower.packed))),
         np.empty(len(course.y), np.uint8 if n_leaves <= 256 else np.uint16),
-        np.zeros((course.bounds.shape[1] - 1, n_leaves + 2, 4)), np.zeros(size, np.int64),
+        np.zeros((course.bounds.shape[1] - 1, n_leaves + 2, 4)),
+        np.zeros((size, (n_leaves + 1) * COPIES * 4)), np.zeros(size, np.int64),
         np.zeros(n_leaves * moves_a_split, MOVE), np.zeros(n_leaves, np.int64),
         np.zeros(2 * n_leaves, np.int64), np.zeros(n_leaves), np.empty((size, TILE)),
         np.zeros((size, TILE), np.uint8), np.empty(_SAMPLED_ROWS),

@@ -14,7 +14,7 @@ from surefit._engines.boosting.grower import (
 )
 from surefit._engines.boosting.histograms import accumulate, add_rows, merge_shards
 from surefit._runtime.compiling import helper, inline, kernel
-from surefit._runtime.crew import crew_size
+from surefit._runtime.crew import crew_size, share_of
 from surefit._runtime.intrinsics import (
     LANES,
     broadcast_single,
@@ -163,14 +163,17 @@ def search_blocks(grower: Grower, share: int) -> None:
     n_shares = crew_size(grower.board)
     for side in range(2):
         store(best, (side, 0), broadcast_single(-np.inf))
-    for block in range(share, len(bins.block_segments) - 1, n_shares):
-        slots = grower.slots[share]  # the same for each block, so they stay in the cache
-        if state["is_gathered"]:
-            slots = grower.slots[0, bins.block_slots[block] :]
-        elif state["builds"]:
+    n_blocks, by_block = len(bins.block_segments) - 1, state["builds"] and not state["is_gathered"]
+    blocks = range(share, n_blocks, n_shares) if by_block else range(n_blocks)
+    own = share_of(bins.block_segments[-1], 0 if by_block else share, 1 if by_block else n_shares)
+    for block in blocks:
+        slots = grower.slots[0, bins.block_slots[block] :]
+        if by_block:
+            slots = grower.slots[share]  # the same for each block, so they stay in the cache
             for shard in range(n_shares):
                 add_rows(grower, shard, block, slots)
-        for segment in range(bins.block_segments[block], bins.block_segments[block + 1]):
+        first, stop = bins.block_segments[block], bins.block_segments[block + 1]
+        for segment in range(max(first, own.start), min(stop, own.stop)):
             if state["builds"]:
                 _build_segment(grower, block, segment, slots)
             for side in range(2):

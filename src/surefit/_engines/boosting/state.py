@@ -14,6 +14,7 @@ TRAINING, HELD_OUT = range(2)  # of `bounds`
 MEASURE, QUANTISE, ROUTE, SELECT, UPDATE, GROW = range(6)  # of a worker's `tasks`
 TREES, CLOSE = range(2)  # of a booster's
 SCORE, CURVATURE, COVER = range(3)  # of a leaf's sums
+COPIES = 4  # neighbouring rows add to different copies, so that none waits for the one before
 MAGNITUDE, SQUARES = SCORE, COVER  # of the sums that set a tree's scale
 
 # The tree that a worker is on.
@@ -62,6 +63,7 @@ class Worker(Pinned):
     terms: Floats  # (SCORE or CURVATURE, training row), unweighted
     leaves: Integers  # of each row
     sums: Floats  # (chunk, leaf, SCORE, CURVATURE or COVER)
+    copies: Floats  # (share, flat (leaf, copy, sum)); zeros between uses
     totals: Integers  # of each shard's packed rows
     moves: Array
     leaf_nodes: Integers

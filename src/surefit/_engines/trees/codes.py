@@ -5,14 +5,18 @@ the rows of one leaf whose codes lie in a range to a new leaf. A split on a numb
 and a split on levels is one for each run of adjacent codes.
 """
 
+from typing import Any
+
 import numpy as np
 
 from surefit._runtime.compiling import helper, inline
+from surefit._runtime.intrinsics import LANES, count_below, load
 from surefit._types import Array, Floats, Integers, Record
 
 NULL_CODE = 255
 MOST_BINS = 255
 TILE = 1024
+LADDER = 256 + 32 + 8 + 8
 # The range starts at `low`, and holds `span` more codes. It wraps from 255 to 0.
 MOVE = np.dtype(
     [("column", "i4"), ("source", "u2"), ("target", "u2"), ("low", "u1"), ("span", "u1")],
@@ -21,28 +25,34 @@ MOVE = np.dtype(
 
 
 @helper
-def rank_values(values: Floats, edges: Floats, codes: Integers) -> None:
-    """Count the edges below each value. They are padded with infinity to 2^k - 1 or more."""
-    step = 1
-    while 2 * step <= len(edges):
-        step *= 2
-    for row in range(len(values)):
-        codes[row] = step if step <= len(edges) and edges[step - 1] < values[row] else 0
-    while step > 1:  # row by row, each search would wait for its own loads
-        step //= 2
-        probes = edges[step - 1 :]
-        for row in range(len(values)):
-            codes[row] += step * (probes[codes[row]] < values[row])
-    for row in range(len(values)):
-        codes[row] = NULL_CODE if values[row] != values[row] else codes[row]
+def build_ladder(edges: Floats, ladder: Floats) -> None:
+    """For `rank_values`: the edges, then every 8th of them, then every 64th, and their count."""
+    for k in range(256):
+        ladder[k] = edges[k] if k < len(edges) else np.inf
+    for k in range(40):
+        ladder[256 + k] = ladder[8 * k + 7] if k < 36 else np.inf
+    ladder[-1] = len(edges)
 
 
 @inline
-def padded_count(n_edges: int) -> int:
-    count = 0
-    while count < n_edges:
-        count = 2 * count + 1
-    return count
+def _climb(ladder: Floats, start: int, rank: Any, value: float) -> Any:
+    first = np.uint64(LANES) * rank
+    return first + count_below(load(ladder, (np.uint64(start) + first,)), value)
+
+
+@helper
+def rank_values(values: Floats, ladder: Floats, codes: Integers) -> None:
+    """Count the edges below each value, comparing it with eight at a time."""
+    n_edges = ladder[-1]
+    for row in range(len(values)):
+        value, rank = values[row], np.uint64(0)
+        if n_edges >= 64:
+            rank = _climb(ladder, 288, rank, value)
+        if n_edges >= 8:
+            rank = _climb(ladder, 256, rank, value)
+        codes[row] = _climb(ladder, 0, rank, value)
+    for row in range(len(values)):
+        codes[row] = max(codes[row], np.uint8(NULL_CODE if values[row] != values[row] else 0))
 
 
 @inline
