@@ -82,6 +82,7 @@ _OPTIONS: dict[str, tuple[str, Any, tuple[Any, ...]]] = {
     "max_features": ("column_share", require_number, (0, 1, "(]")),
 }
 _ONE_SIDED_SHARE = 0.3
+_MOST_ROUNDS = 10_000  # of a self-tuned model whose learning rate is the user's
 
 
 @record
@@ -203,6 +204,8 @@ class Boosting(TreeModel):
             changes.setdefault("max_leaves", MOST_LEAVES)
         elif self.max_leaves is not None:
             changes["max_depth"] = MOST_LEAVES
+        if self.learning_rate is not None and tunes_itself:
+            changes |= {"haste": 0.0, "n_rounds": _MOST_ROUNDS}
         if self.l2_regularization is not None:
             changes["l2_rows"] = 0.0
         if self.sampling is not None or self.subsample is not None:

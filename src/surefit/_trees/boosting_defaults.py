@@ -3,6 +3,8 @@
 import dataclasses
 from typing import NamedTuple
 
+import numpy as np
+
 from surefit._engines.boosting.losses import Objective
 from surefit._engines.boosting.settings import Settings
 from surefit._engines.trees.layout import Features
@@ -37,11 +39,25 @@ def plain(shape: Shape) -> Plan:
 
 
 def self_tuned(shape: Shape) -> Plan:
+    n_rows = shape.n_rows
+    cells = n_rows * (shape.n_features + 8)
+    n_members = 8 if cells < 5e4 else 4 if cells < 1e6 else 2 if cells < 1e7 else 1
     settings = dataclasses.replace(
-        plain(shape).settings, n_rounds=2000, patience=60, learning_rate=0.04, max_leaves=12,
-        column_share=0.5, subsample=0.7,
-    )  # fmt: skip
-    return Plan(settings, 4, 0.125)
+        plain(shape).settings,
+        n_rounds=700,
+        patience=50,
+        learning_rate=0.04 if n_members > 1 else 0.07,
+        haste=1 / 200,
+        max_leaves=int(np.clip(n_rows ** (1 / 3), 4, 128)),
+        least_size=float(np.clip(0.7 * n_rows**0.25, 1, 20) // 1),
+        l2_rows=2.0,
+        subsample=0.6,
+        column_share=0.4,
+        level_penalty=0.25,
+        gain_noise=0.25,
+        jitter=1.5,
+    )
+    return Plan(settings, n_members, 0.1 if n_members > 1 else 0.05)
 
 
 def pilot(shape: Shape) -> Plan:

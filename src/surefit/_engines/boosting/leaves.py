@@ -143,7 +143,7 @@ def set_values(worker: Worker) -> None:
         if abs(step) > course.knee:  # so far out, an exponential is nothing like its parabola
             step = np.copysign(course.knee + scalar.log1p(min(abs(step) - course.knee, 1e6)), step)
         split = splits[worker.leaf_nodes[leaf]]
-        split["value"], split["cover"] = course.learning_rate * step, cover
+        split["value"], split["cover"] = worker.turn[0]["rate"] * step, cover
     for node in range(worker.grower.state[0]["n_nodes"] - 1, -1, -1):
         left = splits[node]["left"]
         if left:

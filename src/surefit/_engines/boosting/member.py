@@ -110,6 +110,7 @@ def _course(objective: Objective, n_training: int, settings: Settings, seed: int
         total_weight,
         repeats,
         float(settings.learning_rate),
+        float(settings.haste),
         _KNEE if objective.is_unitless else np.inf,
         float((settings.subsample - kept) / (1 - kept)),
         kept,

@@ -47,6 +47,7 @@ def _add_tree(worker: Worker, number: int, output: int) -> None:
         output,
         output if course.kind == SOFTMAX else course.parameter,
     )
+    turn["rate"] = course.learning_rate * (1 + course.haste * number)
     if course.adapts:
         delta = HUBER_MEDIANS * typical_size(worker, True, 0.5)
         turn["parameter"] = max(delta, _LEAST_HUBER_SHARE * course.parameter)

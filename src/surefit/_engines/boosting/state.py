@@ -21,7 +21,7 @@ MAGNITUDE, SQUARES = SCORE, COVER  # of the sums that set a tree's scale
 TURN = np.dtype(
     [
         ("output", "i8"), ("parameter", "f8"), ("score_scale", "f8"), ("curvature_scale", "f8"),
-        ("least_kept", "f8"), ("n_moves", "i8"), ("n_leaves", "i8"),
+        ("least_kept", "f8"), ("n_moves", "i8"), ("n_leaves", "i8"), ("rate", "f8"),
     ]
 )  # fmt: skip
 
@@ -45,6 +45,7 @@ class Course(Pinned):
     total_weight: float
     repeats: int  # whether a weight must give the same bits as that many copies of the row
     learning_rate: float
+    haste: float
     knee: float  # a longer step grows only as its logarithm
     sampling_rate: float
     kept_share: float  # the rows of largest score, which are always sampled
