@@ -248,3 +248,10 @@ def _randomised(model):
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+def test_a_self_tuned_fit_takes_large_weights_as_relative():
+    X, y = problem(600)
+    close(
+        Regressor().fit(X, y, np.full(600, 4096)).predict(X), Regressor().fit(X, y).predict(X), 1e-6
+    )

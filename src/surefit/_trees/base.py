@@ -21,6 +21,7 @@ from surefit._runtime.threads import Jobs
 from surefit._saved import record
 from surefit._trees import explaining
 from surefit._trees.features import FeatureMap
+from surefit._trees.single_row import RowReader
 from surefit._types import Array, Floats, Integers
 from surefit.errors import DataError, SurefitError
 
@@ -61,7 +62,7 @@ class TreeFit:
 
 
 # Kept apart from the models, which prediction must not change, and pickles need not hold.
-_PREDICTORS: WeakKeyDictionary[TreeFit, Predictor] = WeakKeyDictionary()
+_PREDICTORS: WeakKeyDictionary[TreeFit, tuple[Predictor, RowReader]] = WeakKeyDictionary()
 
 
 class TreeModel(Estimator):
@@ -88,12 +89,15 @@ class TreeModel(Estimator):
             nulls = np.where(np.isnan(values), np.nan, 0)
             table.require_finite(nulls, f"Column {name!r}", '. Pass missing="route" to use them.')
 
+    def _prepared(self) -> tuple[Predictor, RowReader]:
+        fit = self._require_fitted()
+        if (found := _PREDICTORS.get(fit)) is None:
+            found = _PREDICTORS[fit] = Predictor(fit.trees), RowReader(fit.inputs, fit.features)
+        return found
+
     @property
     def _predictor(self) -> Predictor:
-        fit = self._require_fitted()
-        if (predictor := _PREDICTORS.get(fit)) is None:
-            predictor = _PREDICTORS[fit] = Predictor(fit.trees)
-        return predictor
+        return self._prepared()[0]
 
     def _features(self, table: Table) -> Features:
         self._require_finite(table)
@@ -102,9 +106,12 @@ class TreeModel(Estimator):
 
     def _totals(self, given: Arguments) -> tuple[NewRows, Floats]:
         """New rows, and the trees' outputs for those of them that get a prediction."""
+        predictor, reader = self._prepared()
+        if self.missing == "route" and (single := reader.read(given)):
+            return single[0], predictor.row_totals(single[1])
         with Jobs(self.n_jobs):
             rows = self._read_new_rows(given)
-            return rows, self._predictor.totals(self._features(rows.table))
+            return rows, predictor.totals(self._features(rows.table))
 
     def apply(self, X: Any) -> Integers:
         """(row, tree): the number of the leaf that each row reaches."""

@@ -23,12 +23,13 @@ from surefit._engines.trees.layout import Features, Trees
 from surefit._runtime.messages import require_choice, require_count, require_number, suggestion
 from surefit._runtime.threads import Jobs
 from surefit._saved import record
-from surefit._trees import boosting_defaults
+from surefit._trees import boosting_defaults, objectives
 from surefit._trees.base import TreeFit, TreeModel
 from surefit._trees.boosting_defaults import Plan, Shape
 from surefit._trees.features import FeatureMap, Lookup
 from surefit._types import Floats, Integers
 from surefit.errors import DataError, SurefitError
+from surefit.families import Family
 
 document_boosting = documenting(
     """n_estimators : int, optional
@@ -193,10 +194,19 @@ class Boosting(TreeModel):
         asked = (self.cv, self.validation_fraction, self.n_iter_no_change)
         return self.n_estimators is None or has_validation or any(v is not None for v in asked)
 
+    def _tunes_itself(self, has_validation: bool) -> bool:
+        return self.n_estimators is None and self._stops_early(has_validation)
+
+    def _started(self, parts: list[Objective], family: Family | None, label: str) -> Objective:
+        # A held-out row takes all its weight with it, so a self-tuned fit counts rows.
+        n_rows, may_repeat = len(parts[0].y), not self._tunes_itself(len(parts) > 1)
+        objective = objectives.with_unit_weights(objectives.joined(parts), n_rows, may_repeat)
+        return objectives.started(objective, n_rows, family, label)
+
     def _plan(self, rows: Rows) -> Plan:
         shape = Shape.of(rows.parts[0], rows.objective)
         stops_early = self._stops_early(len(rows.parts) > 1)
-        tunes_itself = stops_early and self.n_estimators is None
+        tunes_itself = self._tunes_itself(len(rows.parts) > 1)
         plan = (boosting_defaults.self_tuned if tunes_itself else boosting_defaults.plain)(shape)
         given = {field: getattr(self, name) for name, (field, *_) in _OPTIONS.items()}
         changes: dict[str, Any] = {k: value for k, value in given.items() if value is not None}

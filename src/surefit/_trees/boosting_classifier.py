@@ -94,13 +94,9 @@ class GradientBoostingClassifier(TreeClassifier, Boosting):
             labels = [codes, *(class_codes(sample, classes) for sample in samples[1:])]
             if len(samples) > 1 and labels[1].min() < 0:
                 raise DataError(f"y_val has a class that is not among y's, {listed(classes)}.")
-            objective = objectives.joined(
-                [
-                    objectives.class_objective(*pair, len(classes))
-                    for pair in zip(samples, labels, strict=True)
-                ]
-            )
-            objective = objectives.started(objective, len(codes), FAMILIES["binomial"], "y")
+            pairs = zip(samples, labels, strict=True)
+            losses = [objectives.class_objective(*pair, len(classes)) for pair in pairs]
+            objective = self._started(losses, FAMILIES["binomial"], "y")
             grown = self._boost(Rows(training, features, parts, objective))
         described = (
             ("binomial", "logit", 0.0) if len(classes) == 2 else ("multinomial", "softmax", 0.0)

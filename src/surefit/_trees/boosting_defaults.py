@@ -6,19 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from surefit._engines.boosting.losses import Objective
-from surefit._engines.boosting.settings import Settings
+from surefit._engines.boosting.settings import MOST_LEAVES, Settings
 from surefit._engines.trees.layout import Features
 
 
 class Shape(NamedTuple):
-    n_rows: float  # counting whole weights as repeats
+    n_rows: int  # counting whole weights as repeats
     n_features: int
-    n_outputs: int
 
     @classmethod
     def of(cls, features: Features, objective: Objective) -> "Shape":
         own = objective.take(slice(features.numbers.n_rows))
-        return cls(own.total_weight, len(features.n_levels), len(own.baseline))
+        return cls(round(own.total_weight), len(features.n_levels))
 
 
 class Plan(NamedTuple):
@@ -30,7 +29,7 @@ class Plan(NamedTuple):
 def plain(shape: Shape) -> Plan:
     """The textbook algorithm, with nothing random in it."""
     settings = Settings(
-        n_rounds=100, patience=20, learning_rate=0.1, max_leaves=31, max_depth=4096,
+        n_rounds=100, patience=20, learning_rate=0.1, max_leaves=31, max_depth=MOST_LEAVES,
         least_size=min(max(shape.n_rows // 100, 1), 20), l1=0.0, l2=0.0, l2_rows=0.0, min_gain=0.0,
         subsample=1.0, is_one_sided=False, column_share=1.0, max_bins=255,
         least_encoded_levels=256, most_native_levels=255, level_penalty=0.5, level_smoothing=10.0,
@@ -39,6 +38,10 @@ def plain(shape: Shape) -> Plan:
 
 
 def self_tuned(shape: Shape) -> Plan:
+    """Several members, whose noisy choices of split average into a smoother function.
+
+    The learning rate rises, so that easy tables get small steps and hard ones still finish.
+    """
     n_rows = shape.n_rows
     cells = n_rows * (shape.n_features + 8)
     n_members = 8 if cells < 5e4 else 4 if cells < 1e6 else 2 if cells < 1e7 else 1
@@ -53,12 +56,7 @@ def self_tuned(shape: Shape) -> Plan:
         l2_rows=2.0,
         subsample=0.6,
         column_share=0.4,
-        level_penalty=0.25,
         gain_noise=0.25,
         jitter=1.5,
     )
     return Plan(settings, n_members, 0.1 if n_members > 1 else 0.05)
-
-
-def pilot(shape: Shape) -> Plan:
-    return self_tuned(shape)

@@ -28,7 +28,7 @@ from surefit._runtime.threads import Jobs
 from surefit._trees import objectives
 from surefit._trees.base import document_parameters
 from surefit._trees.boosting_base import Boosting, Rows, document_boosting
-from surefit._trees.boosting_defaults import Shape, pilot
+from surefit._trees.boosting_defaults import Shape, self_tuned
 from surefit._trees.features import FeatureMap
 from surefit._trees.objectives import ROBUST_LOSSES
 from surefit._types import Floats
@@ -166,8 +166,9 @@ class GradientBoostingRegressor(RegressorMixin, Boosting):  # type: ignore[misc]
             self._add_validation(training, features, validation, samples, parts)
 
             def rows_for(family: Family | None) -> Rows:
-                objective = objectives.joined([self._objective(s, family) for s in samples])
-                objective = objectives.started(objective, first.numbers.n_rows, family, label)
+                objective = self._started(
+                    [self._objective(s, family) for s in samples], family, label
+                )
                 return Rows(training, features, parts, objective)
 
             if family is not None and self.family == "negative_binomial" and self.theta is None:
@@ -182,7 +183,7 @@ class GradientBoostingRegressor(RegressorMixin, Boosting):  # type: ignore[misc]
 
     def _pilot_theta(self, rows: Rows) -> float:
         """On its own training rows, a fit would hide some of the dispersion."""
-        plan = pilot(Shape.of(rows.parts[0], rows.objective))
+        plan = self_tuned(Shape.of(rows.parts[0], rows.objective))
         _, ensemble, folds, _ = self._grow(rows, plan)
         held_out = [np.arange(len(rows.objective.y))[f.rows][f.n_training :] for f in folds]
         own = rows.objective.take(np.concatenate(held_out))

@@ -85,7 +85,6 @@ def joined(parts: list[Objective]) -> Objective:
 
 def started(objective: Objective, n_rows: int, family: Family | None, label: str) -> Objective:
     """In units near 1, with the null model of the first `n_rows` as its baseline."""
-    objective = _with_unit_weights(objective, n_rows)
     if not objective.is_unitless and objective.offset is None:
         objective = _with_unit_response(objective, n_rows)
     own, parameter = objective.take(slice(n_rows)), objective.parameter
@@ -117,13 +116,13 @@ def _null_predictor(own: Objective, family: Family) -> Floats:
     return null_point(loss, len(own.y), intercept=True).coef.ravel()
 
 
-def _with_unit_weights(objective: Objective, n_rows: int) -> Objective:
-    """Whole numbers count as that many rows. Other weights are relative, and get a mean of 1."""
+def with_unit_weights(objective: Objective, n_rows: int, may_repeat: bool) -> Objective:
+    """Weights get a mean of 1, unless they are whole numbers that `may_repeat` their rows."""
     if (weight := objective.weight) is None:
         return objective
     own = weight[:n_rows]
     largest = float(own.max())
-    if largest * n_rows < _MOST_REPEATS and (own == np.floor(own)).all():
+    if may_repeat and largest * n_rows < _MOST_REPEATS and (own == np.floor(own)).all():
         return objective
     unit = largest * float((own / largest).mean())
     return dataclasses.replace(objective, weight=weight / unit, weight_unit=unit)

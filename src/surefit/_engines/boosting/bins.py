@@ -17,7 +17,7 @@ from surefit._data.numbers import Numbers
 from surefit._data.scan import CHECKSUM
 from surefit._engines.boosting.edges import Edges
 from surefit._engines.trees.codes import LADDER, TILE, build_ladder, rank_values
-from surefit._runtime.compiling import helper, kernel
+from surefit._runtime.compiling import kernel
 from surefit._runtime.intrinsics import LANES
 from surefit._runtime.pinned import Pinned
 from surefit._runtime.threads import for_each, row_chunks

@@ -37,7 +37,11 @@ def sparse_codes(matrix: Any, edges: Edges) -> tuple[Array, Integers, Entries]:
 
     def rank(first: int) -> None:
         _rank(
-            features[first : first + chunks.step], frozen(matrix.data), *edges, np.empty(LADDER), bins
+            features[first : first + chunks.step],
+            frozen(matrix.data),
+            *edges,
+            np.empty(LADDER),
+            bins,
         )
 
     for_each(rank, chunks)

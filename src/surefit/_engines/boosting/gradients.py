@@ -47,7 +47,7 @@ def measure_shard(worker: Worker, shard: int) -> None:
                 w = weight_at(weight, row)
                 magnitude += w * abs(g[row])
                 curvature += w * h[row]
-                squares += w * g[row] * g[row]
+                squares += w * g[row] * g[row] * (1.0 if course.repeats else w)
         sums = worker.sums[chunk, 0]
         sums[MAGNITUDE], sums[CURVATURE], sums[SQUARES] = magnitude, curvature, squares
 

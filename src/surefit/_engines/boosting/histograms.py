@@ -9,7 +9,7 @@ from numba.core import types
 from surefit._engines.boosting.bins import BLOCK_WIDTH, COLUMN_SLOTS, EXPLICIT, Bins
 from surefit._engines.boosting.grower import Grower, span_of
 from surefit._engines.trees.codes import NULL_CODE
-from surefit._runtime.compiling import helper, inline, kernel
+from surefit._runtime.compiling import helper, kernel
 from surefit._runtime.intrinsics import as_intrinsic, prefetch, start_of
 from surefit._types import Array, Integers
 

@@ -1,5 +1,6 @@
 """Prediction by walking: many (row, tree) pairs descend a level at a time, without branches."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from surefit._data.memory import read_column
 from surefit._engines.trees.layout import LEAF, Trees
 from surefit._runtime.compiling import allocating_kernel, helper, inline
+from surefit._runtime.pinned import Pinned
 from surefit._types import Array, Floats, Integers
 
 _WALKERS = 1024  # enough independent loads to hide each other's cache misses
@@ -28,6 +30,21 @@ class Paths(NamedTuple):
     slots: Integers  # of each feature; unused ones share the last
     used: Integers  # the feature in each slot
     n_levels: Floats  # of each slot
+
+
+@dataclass(frozen=True)
+class RowPaths(Pinned):
+    """`Paths` and the baseline, for calls so short that passing arrays would be most of them."""
+
+    nodes: Array
+    roots: Integers
+    outputs: Integers
+    value: Floats
+    level_bits: Integers
+    slots: Integers
+    used: Integers
+    n_levels: Floats
+    baseline: Floats
 
 
 class Rows(NamedTuple):
@@ -176,3 +193,17 @@ def walk(
         fill_tile(paths, rows, first, end - first, tile)
         _walk_tile(paths, tile, trees, walkers, totals[first:end], leaves[first:end])
         clear_tile(paths, rows, first, end - first, tile)
+
+
+@allocating_kernel
+def walk_row(own: RowPaths, row: Floats, totals: Floats) -> None:
+    paths = Paths(
+        own.nodes, own.roots, own.outputs, own.value, own.level_bits, own.slots, own.used,
+        own.n_levels,
+    )  # fmt: skip
+    tile, walkers = np.empty((len(own.used) + 1, 1)), np.empty((2, _WALKERS), np.uint32)
+    for slot in range(len(own.used)):
+        tile[slot, 0] = row[0, own.used[slot]]
+    for output in range(len(own.baseline)):
+        totals[0, output] = own.baseline[output]
+    _walk_tile(paths, tile, range(len(own.roots)), walkers, totals, np.empty((0, 0), np.int32))
