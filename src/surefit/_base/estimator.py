@@ -55,12 +55,12 @@ class Inputs:
         if (self.n_rows, self.fingerprint.shape) != (other.n_rows, other.fingerprint.shape):
             return False
         low, high, checksum = self.fingerprint
-        # Not to the bit: another frame library sums in another order.
-        slack = 1e-13 * (np.abs(checksum) + (high - low) * CHECKSUM_WEIGHT * self.n_rows**0.5)
         theirs = other.fingerprint[CHECKSUM]
         has_nulls = ~np.isfinite(checksum) & ~np.isfinite(theirs)  # which spoil a checksum
-        with np.errstate(invalid="ignore"):
-            return bool(np.all((np.abs(checksum - theirs) <= slack) | has_nulls))
+        with np.errstate(all="ignore"):
+            # Not to the bit: another frame library sums in another order.
+            slack = 1e-13 * (np.abs(checksum) + (high - low) * CHECKSUM_WEIGHT * self.n_rows**0.5)
+            return bool(np.all((np.abs(checksum - theirs) <= np.fmax(slack, 0)) | has_nulls))
 
 
 @dataclass(slots=True)

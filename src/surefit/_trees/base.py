@@ -207,6 +207,10 @@ class TreeClassifier(ClassifierMixin, TreeModel):  # type: ignore[misc]
         rows, totals = self._totals(Arguments(X))
         return rows.spread(self._probabilities(totals))
 
+    def predict_log_proba(self, X: Any) -> Floats:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
     def predict(self, X: Any) -> Array:
         """The most probable class of each row."""
         rows, totals = self._totals(Arguments(X))

@@ -1,16 +1,16 @@
 """Each feature is sorted once, and its ranks then serve every node of every tree."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from surefit._data.memory import read_column
 from surefit._data.numbers import Numbers
 from surefit._engines.trees.layout import Features
 from surefit._runtime.compiling import kernel
 from surefit._runtime.threads import for_each
-from surefit._types import Array, Floats, Integers
+from surefit._types import Floats, Integers
 
 NULL = 0  # the rank of a null; other values count from 1, and equal ones share a rank
 
@@ -84,25 +84,37 @@ def _rank_block(values: Floats, order: Integers, distinct: Floats, ranks: Intege
 
 
 def _rank_sparse(matrix: Any, n_levels: Integers) -> tuple[Ranked, SparseRanks]:
-    width, n_entries = matrix.shape[1], matrix.nnz
-    # One more entry in each column stands for its zeros.
-    values = np.concatenate([matrix.data, np.zeros(width)], dtype=np.float64)
-    columns = np.concatenate([matrix.indices, np.arange(width)], dtype=np.int64)
-    sizes = np.bincount(columns) + 1
-    origins, distinct = np.cumsum(sizes) - sizes, np.full(sizes.sum(), np.nan)
-    ranks = np.zeros(len(values), np.uint32)
-    _rank_entries(values, columns, values.argsort(), origins, origins.copy(), distinct, ranks)
-    by_row = scipy.sparse.csr_array(
-        (ranks[:n_entries], matrix.indices, matrix.indptr), matrix.shape
-    )
-    by_column = by_row.tocsc()
-    sparse = SparseRanks(ranks[n_entries:], *_compressed(by_column), *_compressed(by_row))
+    width, transposed = matrix.shape[1], matrix.tocsc()
+    starts, row_starts = transposed.indptr.astype(np.int64), matrix.indptr.astype(np.int64)
+    origins = starts[:-1] + 2 * np.arange(width)  # with room for a null and a zero
+    distinct, zeros = np.empty(starts[-1] + 2 * width), np.empty(width, np.uint32)
+    by_column, by_row = np.empty((2, starts[-1], 2), np.uint32)
+
+    def rank_block(span: tuple[int, int]) -> None:
+        block, entries = slice(*span), slice(starts[span[0]], starts[span[1]])
+        own = np.arange(span[1] - span[0])
+        # One more entry in each column stands for its zeros.
+        values = np.concatenate([np.zeros(len(own)), transposed.data[entries]], dtype=np.float64)
+        columns = np.concatenate([own, np.repeat(own, np.diff(starts[span[0] : span[1] + 1]))])
+        ranks, firsts = np.zeros(len(values), np.uint32), origins[block]
+        _rank_entries(values, columns, values.argsort(), firsts, firsts.copy(), distinct, ranks)
+        zeros[block], by_column[entries, 1] = ranks[: len(own)], ranks[len(own) :]
+        by_column[entries, 0] = transposed.indices[entries]
+
+    edges = np.searchsorted(origins, np.arange(0, len(distinct), _BLOCK_VALUES))
+    for_each(rank_block, list(itertools.pairwise(np.union1d(edges, width).tolist())))
+    _transpose(starts, by_column, row_starts.copy(), by_row)
+    sparse = SparseRanks(zeros, starts, by_column, row_starts, by_row)
     return Ranked(np.empty((0, 0), np.uint32), distinct, origins, n_levels), sparse
 
 
-def _compressed(matrix: Any) -> tuple[Array, Array]:
-    entries = np.stack([matrix.indices.astype(np.uint32), matrix.data], axis=1)
-    return matrix.indptr.astype(np.int64), entries
+@kernel
+def _transpose(starts: Integers, by_column: Integers, ends: Integers, by_row: Integers) -> None:
+    for column in range(len(starts) - 1):
+        for entry in range(starts[column], starts[column + 1]):
+            row = by_column[entry, 0]
+            by_row[ends[row], 0], by_row[ends[row], 1] = column, by_column[entry, 1]
+            ends[row] += 1
 
 
 @kernel
@@ -115,6 +127,8 @@ def _rank_entries(
     distinct: Floats,
     ranks: Integers,
 ) -> None:
+    for origin in origins:
+        distinct[origin] = np.nan
     for entry in order:
         column, value = columns[entry], values[entry]
         if value == value:
