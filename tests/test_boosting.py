@@ -7,7 +7,7 @@ import scipy.sparse
 from scipy.special import expit, softmax
 from sklearn.datasets import make_friedman1
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from support import close
+from support import DATA, close
 from threadpoolctl import threadpool_limits
 
 import surefit as sf
@@ -201,3 +201,10 @@ def test_dates_as_large_integers():
     X = np.repeat(np.arange(20240301, 20240309), 50).astype(float)[:, None]
     y = (X[:, 0] % 2).astype(int)
     assert Classifier().fit(X, y).score(X, y) == 1
+
+
+def test_a_format_1_file_still_opens():
+    """The expected values are scikit-learn's, for the same model."""
+    model = sf.load(DATA / "format_1" / "boosting.surefit")
+    expected = [3980.85873, 3980.85873, 3950.24249, 3950.24249]
+    close(model.predict(sf.load_example("penguins").dropna().iloc[:160:40]), expected, 1e-7)

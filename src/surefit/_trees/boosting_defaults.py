@@ -56,7 +56,6 @@ def self_tuned(shape: Shape) -> Plan:
         l2_rows=2.0,
         subsample=0.6,
         column_share=0.4,
-        gain_noise=0.25,
         jitter=1.5,
     )
     return Plan(settings, n_members, 0.1 if n_members > 1 else 0.05)

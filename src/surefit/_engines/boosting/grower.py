@@ -58,8 +58,7 @@ class Rules(Pinned):
     min_gain: float
     column_share: float
     is_monotone: int
-    factors: Array  # float32; a candidate's gain is multiplied by one of these, to choose a split
-    jitter: Array  # and gets one of these, in units of the gain that chance alone gives
+    jitter: Array  # float32; added to gains, in units of the gain that chance alone gives
     level_penalty: float
     level_smoothing: float
 

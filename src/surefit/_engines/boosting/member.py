@@ -127,7 +127,7 @@ def _dither(is_random: bool) -> Floats:
 
 @functools.cache
 def _noise() -> Array:
-    return np.random.default_rng(0).standard_normal((2, NOISE_PERIOD + _LONGEST_SEGMENT), "f")
+    return np.random.default_rng(0).standard_normal(NOISE_PERIOD + _LONGEST_SEGMENT, "f")
 
 
 def _rules(bins: Bins, objective: Objective, n_training: int, settings: Settings) -> Rules:
@@ -136,7 +136,6 @@ def _rules(bins: Bins, objective: Objective, n_training: int, settings: Settings
         typical = objective.take(slice(0, n_training, n_training // _TYPICAL_ROWS or 1))
         curvature = typical.first_terms(int(objective.baseline.argmax()))[1].sum()
         l2 += settings.l2_rows * curvature / typical.total_weight
-    factors, jitter = _noise()
     return Rules(
         min(settings.max_leaves, 2 ** min(settings.max_depth, 30), max(n_training, 2)),
         settings.max_depth,
@@ -146,8 +145,7 @@ def _rules(bins: Bins, objective: Objective, n_training: int, settings: Settings
         settings.min_gain / objective.score_unit / objective.unit,
         float(settings.column_share),
         bool(bins.features["sign"].any()),
-        np.exp(np.float32(settings.gain_noise) * factors),
-        np.float32(settings.jitter) * jitter,
+        np.float32(settings.jitter) * _noise(),
         float(settings.level_penalty),
         float(settings.level_smoothing),
     )

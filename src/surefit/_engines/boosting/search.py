@@ -91,8 +91,7 @@ def _scan(
             fall = where_less(sign * (right_value - left_value), zero, never, fall)
         else:
             fall = left * left / (left_curvature + l2) + right * right / (right_curvature + l2)
-        key = (fall - unsplit) * load(rules.factors, (phase + k,))
-        key += null_gain * load(rules.jitter, (phase + k,))
+        key = fall - unsplit + null_gain * load(rules.jitter, (phase + k,))
         key = where_less(lesser(left_curvature, right_curvature), least, never, key)
         top, top_number = greater(key, top), where_less(top, key, number, top_number)
         number += one

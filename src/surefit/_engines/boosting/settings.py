@@ -28,5 +28,4 @@ class Settings:
     level_penalty: float  # on a split's gain, for each level past two, in gains that chance gives
     level_smoothing: float  # in rows
     haste: float = 0.0  # each round adds this share of the first learning rate to it
-    gain_noise: float = 0.0  # the spread of the logarithm of a random factor on each gain
-    jitter: float = 0.0  # and of a random term, in gains that chance gives
+    jitter: float = 0.0  # the spread of a random term in each gain, in gains that chance gives
