@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy.special import xlogy
 
-from benchmarks import boosting, contenders, explanations, forests, tables
+from benchmarks import boosting, contenders, explanations, forests, inference, tables
 from benchmarks.measure import Job
 from benchmarks.tables import Data
 
@@ -104,6 +104,7 @@ JOBS = {
     "diamonds": _real("diamonds", "price", "gaussian", _LINEAR),
     "letter": _real("letter", "letter", "multinomial", ("sklearn newton",)),
     **boosting.JOBS,
+    **inference.JOBS,
     **forests.JOBS,
     **explanations.JOBS,
 }  # fmt: skip

@@ -227,3 +227,41 @@ def test_as_a_program():
     command = [sys.executable, "-m", "surefit", "fit", write(CLEAN), "--target", "cuont"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
+
+
+@pytest.mark.parametrize(
+    ("flags", "model"),
+    [
+        ("--cluster g --cluster t", sf.LinearRegression(cluster=["g", "t"])),
+        ("--lags 2 --time t --drop g", sf.LinearRegression(lags=2, time="t", groups="g")),
+        (
+            "--quantile 0.8 --cluster t --drop g",
+            sf.QuantileRegression(0.8, cluster="t", groups="g"),
+        ),
+        ("--family poisson --firth --drop t", sf.GLM("poisson", firth=True, time="t")),
+        ("--family tweedie --power 1.2 --drop t", sf.GLM("tweedie", power=1.2, time="t")),
+    ],
+)
+def test_errors_and_methods(flags, model):
+    frame = FRAME[["x", "g", "count"]].assign(t=np.arange(60) * 7 % 20)
+    name = write(frame.to_csv(index=False))
+    printed = run("fit", name, "--target", "count", "--out", "model", *flags.split()).stdout
+    assert printed == repr(model.fit(frame, "count").summary()) + "\n"
+    run("predict", "model", name, "--out", "out.csv")
+    close(pd.read_csv("out.csv").prediction, model.predict(frame))
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--quantile 0.5 --family poisson", "--quantile does not apply"),
+        ("--quantile 0.5 --alpha 1", "--alpha does not apply"),
+        ("--quantile 90", "--quantile 90"),
+        ("--cov cluster", "--cluster firm"),
+        ("--cluster gg", "'gg'"),
+        ("--firth --family gamma", "--firth needs"),
+        ("--family tweedie --power most", "'profile'"),
+    ],
+)
+def test_errors_and_methods_with_no_answer(flags, message):
+    assert message in refusal("fit", write(CLEAN), "--target", "count", *flags.split())

@@ -197,7 +197,7 @@ def test_the_bootstrap_agrees_with_the_sandwich(choice):
             cov="HC0",
         ),
         sf.LogisticRegression(formula="label ~ x"),
-        sf.QuantileRegression(formula="normal ~ x", cov="kernel"),
+        sf.QuantileRegression(formula="normal ~ x"),
     ],
 )
 def test_the_bootstrap_of_other_models(model):

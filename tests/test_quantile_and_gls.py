@@ -52,7 +52,7 @@ def test_the_loss_is_a_linear_programs():
 @pytest.mark.parametrize("seed", range(12))
 def test_screening_rows_changes_nothing(seed, monkeypatch):
     X, y, weight, quantile = awkward_problem(seed, 30_000)
-    model = sf.QuantileRegression(quantile, cov="kernel")
+    model = sf.QuantileRegression(quantile)
     screened = model.fit(X, y, weight).summary().deviance
     monkeypatch.setattr(engine, "_LEAST_SCREENED_ROWS", 10**9)
     close(screened, model.fit(X, y, weight).summary().deviance, 1e-11)
@@ -96,7 +96,9 @@ def test_a_large_factor_gives_each_levels_median():
 
 
 def test_ties_and_exact_fits(tmp_path):
-    tied = sf.QuantileRegression(formula="binary ~ h").fit(FRAME.assign(binary=FRAME.x > 1))
+    tied = sf.QuantileRegression(formula="binary ~ h", cov="nid").fit(
+        FRAME.assign(binary=FRAME.x > 1)
+    )
     assert tied.summary().cov == "kernel"
     exact = sf.QuantileRegression(formula="I(2 * x + 1) ~ x").fit(FRAME)
     close(all_coefficients(exact), [1, 2])

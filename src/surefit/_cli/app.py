@@ -42,12 +42,14 @@ DateFormat = Annotated[str | None, typer.Option(help="For dates that are not ISO
 # The library's messages speak Python; here they name flags, and count data rows from 1.
 _FLAGS = "missing|unseen|family|link|alpha|power|theta|weights|weight_type|cov|max_iter|n_jobs"
 _FLAGS += "|n_estimators|learning_rate|max_depth|max_leaves|min_samples_leaf|max_features|quantile"
-_FLAGS += "|ccp_alpha|random_state|groups|time"
+_FLAGS += "|ccp_alpha|random_state|groups|time|cluster|lags"
 _REWORDINGS = (
     (r"pass exposure= \(use exposure=1 for a rate\)", "pass --rate"),
     (r", or pass offset= \(use offset=0 for none\)", ""),
     (r"pass offset= \(use offset=0 for none\)", "fit it with offset= naming a column"),
-    (r"\b(power|theta)= applies", r"--\1 applies"),
+    (r"\b(power|theta|cluster|lags)= applies", r"--\1 applies"),
+    (r"firth=True or alpha > 0", "--firth or --alpha above 0"),
+    (r"firth=True", "--firth"),
     (r"use LogisticRegression", "use --family binomial or --family multinomial"),
     (r"\b(pass|Pass) alpha > 0", r"\1 --alpha above 0"),
     (r"use \w+Classifier", "use --family binomial or --family multinomial"),
@@ -136,7 +138,9 @@ def fit(
         ),
     ] = None,
     link: Annotated[str | None, typer.Option(help="[default: the family's]")] = None,
-    power: Annotated[float | None, typer.Option(help="Tweedie's. [default: 1.5]")] = None,
+    power: Annotated[
+        str | None, typer.Option(help="Tweedie's, or for a GLM, profile. [default: 1.5]")
+    ] = None,
     theta: Annotated[
         float | None, typer.Option(help="Negative binomial's. [default: estimated]")
     ] = None,
@@ -152,7 +156,15 @@ def fit(
     time: Annotated[str | None, typer.Option(help="A column that orders the rows.")] = None,
     alpha: Annotated[float | None, typer.Option(help="Ridge penalty. [default: 0]")] = None,
     cov: Annotated[
-        str | None, typer.Option(help="Standard errors: classical, or HC0 to HC3.")
+        str | None,
+        typer.Option(help="Standard errors: classical, HC0 to HC3, cluster or newey_west."),
+    ] = None,
+    cluster: Annotated[
+        list[str] | None, typer.Option(help="A column to cluster errors by. Up to two.")
+    ] = None,
+    lags: Annotated[int | None, typer.Option(help="For Newey-West errors.")] = None,
+    firth: Annotated[
+        bool | None, typer.Option("--firth", help="Firth's penalty, the remedy for separation.")
     ] = None,
     missing: Annotated[
         str | None,
@@ -164,7 +176,9 @@ def fit(
     ] = None,
     n_estimators: Annotated[int | None, typer.Option(help="Trees, or rounds of boosting.")] = None,
     learning_rate: Annotated[float | None, typer.Option(help="Of boosting.")] = None,
-    quantile: Annotated[float | None, typer.Option(help="With --family quantile.")] = None,
+    quantile: Annotated[
+        float | None, typer.Option(help="Model this quantile, not the mean.")
+    ] = None,
     max_depth: Annotated[int | None, typer.Option(help="Of each tree.")] = None,
     max_leaves: Annotated[int | None, typer.Option(help="Of each tree.")] = None,
     min_samples_leaf: Annotated[int | None, typer.Option(help="The fewest rows in a leaf.")] = None,
@@ -191,13 +205,14 @@ def fit(
 ) -> None:
     """Fit a model to DATA, print its summary, and save it."""
     given = {
-        "formula": formula, "link": link, "power": power, "theta": theta, "exposure": exposure,
+        "formula": formula, "link": link, "theta": theta, "exposure": exposure,
         "offset": offset, "weights": weights, "weight_type": weight_type, "alpha": alpha,
         "cov": cov, "missing": missing, "unseen": unseen, "max_iter": max_iter, "n_jobs": n_jobs,
         "groups": groups, "time": time, "n_estimators": n_estimators, "quantile": quantile,
         "learning_rate": learning_rate, "max_depth": max_depth, "max_leaves": max_leaves,
         "min_samples_leaf": min_samples_leaf, "max_features": max_features,
         "ccp_alpha": _number_or_word(ccp_alpha), "random_state": random_state,
+        "cluster": cluster, "lags": lags, "firth": firth, "power": _number_or_word(power),
     }  # fmt: skip
     with _reporting():
         from surefit._cli import commands

@@ -42,8 +42,10 @@ def fit(
     parameters: dict[str, Any],
 ) -> None:
     """`parameters` are the estimator's own."""
+    losses = {"boosting": ROBUST_LOSSES, "glm": ("quantile",)}.get(kind, ())
+    if family is None and losses and "quantile" in parameters:
+        family = "quantile"
     if family is not None:
-        losses = ROBUST_LOSSES if kind == "boosting" else ()
         require_choice("family", family, [*FAMILIES, "multinomial", *losses])
     if out is not None:
         require_writable(out, [reading.path])
@@ -54,6 +56,7 @@ def fit(
     refuse_total_row(file)
     roles = [parameters[role] for role in ("exposure", "offset", "weights") if role in parameters]
     keys = [parameters[role] for role in ("groups", "time") if role in parameters]
+    keys += parameters.get("cluster", [])
     reading.require_columns(file, keys)
     reserved = (*drop, *roles, *keys, *file.row_labels, target)
     available = tuple(name for name in file.table.column_names if name not in reserved)
@@ -126,10 +129,12 @@ def _choose_model(
         model = tree_models.choose(kind, family, has_classes, parameters)
     elif has_classes:
         model = surefit.LogisticRegression()
+    elif family == "quantile":
+        model = surefit.QuantileRegression()
+    elif family == "gaussian" and plain:
+        model = surefit.LinearRegression()
     else:
-        model = (
-            surefit.LinearRegression() if family == "gaussian" and plain else surefit.GLM(family)
-        )
+        model = surefit.GLM(family)
     if foreign := [name for name in parameters if name not in model.get_params()]:
         flag = foreign[0].replace("_", "-")
         raise SurefitError(f"--{flag} does not apply to --model {kind} ({type(model).__name__}).")

@@ -215,8 +215,12 @@ class SideBySide(Printable):
     def _warnings(self) -> list[str]:
         fits, notes = [summary._fit for summary in self._summaries.values()], []
         for link, what in _NOT_COLLAPSIBLE.items():
-            alike = [fit for fit in fits if fit.response.link == link]
-            if len({frozenset(fit.encoder.column_names()) for fit in alike}) > 1:
+            alike = {
+                (fit.response.names, frozenset(fit.encoder.column_names()))
+                for fit in fits
+                if fit.response.link == link
+            }
+            if len(alike) > len({names for names, _ in alike}):
                 notes.append(
                     f"{what} are not comparable between models with different terms: adding a "
                     "predictor changes them even if it is not a confounder. Compare average "

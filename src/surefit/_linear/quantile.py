@@ -36,10 +36,11 @@ class QuantileRegression(LeastSquares):
     Parameters
     ----------
     quantile : float, default=0.5
-    cov : {"nid", "iid", "kernel", "cluster", "newey_west"}, optional
-        The first three are R's. "nid", the default, lets the density differ between rows, and takes
-        two more fits. "kernel" does so without them, and replaces "nid" where ties defeat it.
-        "iid", also called "classical", assumes one density. The last two use the kernel's.
+    cov : {"kernel", "nid", "iid", "cluster", "newey_west"}, optional
+        The first three are R's. "kernel", the default, holds however the noise varies between rows,
+        and errs on the wide side in small samples. "nid" takes two more fits, and assumes that
+        nearby quantiles are linear too. "iid", also called "classical", assumes the same noise in
+        every row. Where ties defeat those two, "kernel" replaces them.
     max_iter : int, default=200
         The most interior-point steps.
     formula, offset, weights, groups, time, weight_type, cluster, lags, missing, unseen
@@ -52,11 +53,11 @@ class QuantileRegression(LeastSquares):
     >>> model.summary().coefficients[["estimate", "std_error"]].round(4)
                estimate  std_error
     term
-    Intercept   81.4822    19.2507
-    income       0.5602     0.0283
+    Intercept   81.4822    30.2153
+    income       0.5602     0.0373
     """
 
-    _covariances = ("nid", "iid", "classical", "kernel", "cluster", "newey_west")
+    _covariances = ("kernel", "nid", "iid", "classical", "cluster", "newey_west")
 
     def __init__(
         self,

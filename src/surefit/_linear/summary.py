@@ -35,6 +35,7 @@ class Summary(Printable):
     cov : str or None
         The kind of covariance behind the errors.
     level : float
+    response : str
     n : float
         Observations: the rows used, or the sum of frequency weights.
     n_dropped : int
@@ -50,6 +51,7 @@ class Summary(Printable):
         statistics, covariance = fit.statistics, estimates.covariance
         self.cov, self.level = None if covariance is None else covariance.type, estimates.level
         self.n, self.n_dropped, self.rank = int(statistics.n), fit.inputs.n_dropped, statistics.rank
+        self.response = ", ".join(fit.response.names)
         self.df_residual = estimates.df_residual
         self.df_null = (self.n - fit.encoder.intercept) * estimates.n_equations
         self.deviance = self._per_target(statistics.deviance)

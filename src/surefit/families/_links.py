@@ -64,6 +64,16 @@ class Link:
                 return np.asarray(_INVERSES[self.mean](eta))
             return np.asarray(self.mean(np, eta).value)
 
+    def derivatives(self, eta: Floats) -> tuple[Floats, Floats, Floats]:
+        """The means of a NumPy array of predictors, their slopes and their curvatures."""
+        if self.mean is _identity:
+            return eta, np.ones(eta.shape), np.zeros(eta.shape)
+        with np.errstate(all="ignore"):
+            if self.mean is _log:
+                return (mu := np.exp(eta)), mu, mu
+            value, slope, curvature, *_ = self.mean(np, eta)
+        return value, slope, curvature
+
 
 @inline
 def plain_mean(xp: Any, value: Any, slope: Any, curvature: Any) -> Mean:

@@ -1,5 +1,7 @@
 """Plots of fitted models. Each takes a Matplotlib `ax`, or makes one, and returns it."""
 
+from surefit.plot._effects import effect, relativities
+from surefit.plot._residuals import residuals
 from surefit.plot._tree import tree
 
-__all__ = ["tree"]
+__all__ = ["effect", "relativities", "residuals", "tree"]

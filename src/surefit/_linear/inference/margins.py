@@ -16,7 +16,7 @@ from surefit._formula.factors import CategoricalVariable
 from surefit._formula.gaps import is_undetermined
 from surefit._formula.slopes import DesignSlope
 from surefit._linear.inference.estimates import Estimates
-from surefit._linear.inference.settings import Settings, grid_of
+from surefit._linear.inference.settings import Settings
 from surefit._runtime import progress
 from surefit._types import Floats
 from surefit.errors import DataError, SurefitError
@@ -65,9 +65,7 @@ class _Scene:
             means = self._probabilities()
             slopes: Any = (_softmax_slopes(means, c) for c in range(len(means)))
         else:
-            with np.errstate(all="ignore"):
-                mean = self._fit.response.link_function.mean(np, self._eta)
-            means, slopes = mean.value, [mean.slope]
+            means, *slopes, _ = self._fit.response.link_function.derivatives(self._eta)
         gradients = [self._design.rmatvec(slope * self._shares).ravel() for slope in slopes]
         values = np.sum(means * self._shares, axis=1)
         return Average(values, np.array(gradients), self._probed(self._design))
@@ -91,9 +89,8 @@ class _Scene:
     def _derivatives(self, rises: Floats) -> Any:
         """For each mean: its slopes in the predictors, and their change along `rises`."""
         if len(rises) == 1:
-            with np.errstate(all="ignore"):
-                mean = self._fit.response.link_function.mean(np, self._eta)
-            yield mean.slope, mean.curvature * rises
+            _, slopes, curvatures = self._fit.response.link_function.derivatives(self._eta)
+            yield slopes, curvatures * rises
             return
         shares = self._probabilities()
         excess = np.vstack([0 * rises[0], rises]) - np.sum(shares[1:] * rises, axis=0)
@@ -123,10 +120,12 @@ class Margins:
             labels, names = [(*label, c) for label in labels for c in classes], [*names, "class"]
         values, gradients, has_error = (np.concatenate([f[k] for f in found]) for k in (1, 2, 3))
         variances = self.estimates.covariance_of(gradients, self.study).diagonal()
-        if len(names) > 1:
-            index = pd.MultiIndex.from_tuples(labels, names=names)
-        else:
-            index = pd.Index([label[0] for label in labels], name=names[0]) if names else None
+        # Levels stay objects, even if they are numbers, which tells them from measurements.
+        parts = [
+            pd.Index(part, object if self.settings.is_factor(name) else None, name=name)
+            for name, part in zip(names, zip(*labels, strict=True), strict=True)
+        ]
+        index = _joined(parts) if len(parts) > 1 else parts[0] if parts else None
         return self.estimates.table(values, np.where(has_error, variances, np.nan), index)
 
     def effects(self, columns: Sequence[str], at: Mapping[str, Any]) -> Any:
@@ -158,17 +157,15 @@ class Margins:
         return self._table([_entry((label,), change)], ["contrast"])
 
     def predictions(self, columns: Sequence[str], at: Mapping[str, Any]) -> Any:
-        grid = {name: self.settings.typical(name) for name in columns if name not in at}
-        grid |= {name: grid_of(values) for name, values in at.items()}
-        names = [*columns, *(name for name in at if name not in columns and np.ndim(at[name]))]
-        found = []
-        for values in itertools.product(*(grid[name] for name in dict.fromkeys([*names, *at]))):
-            setting = dict(zip(dict.fromkeys([*names, *at]), values, strict=True))
+        names = [*dict.fromkeys([*columns, *(name for name in at if np.ndim(at[name]))])]
+        grids, found = [self.settings.grid(name, at) for name in names], []
+        for values in itertools.product(*grids):
+            setting = {**at, **dict(zip(names, values, strict=True))}
             progress.report("{}", setting)
             average = _Scene(self, setting).prediction()
             # Separated rows are at the same limit whatever is set, unless that is all of them.
             average.probed[1:] *= is_undetermined(average.probed[1:]).all()
-            found.append(_entry(values[: len(names)], average))
+            found.append(_entry(values, average))
         table = self._table(found, names).drop(columns=["statistic", "p_value"])
         table[["lower", "upper"]] = self._within_range(table["estimate"], table["std_error"])
         return table
@@ -185,6 +182,13 @@ class Margins:
                 odds = scipy.special.logit(value) + sides / (value * (1 - value))
                 return np.asarray(scipy.special.expit(odds))
             return np.asarray(value * np.exp(sides / value) if limits[0] == 0 else value + sides)
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    """As `MultiIndex.from_arrays`, but with each part's own type."""
+    codes, levels = zip(*(part.factorize() for part in parts), strict=True)
+    levels = tuple(level.astype(part.dtype) for level, part in zip(levels, parts, strict=True))
+    return pd.MultiIndex(levels, codes, names=[part.name for part in parts])
 
 
 def _entry(label: tuple[Any, ...], average: Average) -> tuple[Any, ...]:

@@ -19,13 +19,6 @@ _GRID_POINTS = 41
 _MOST_LISTED_VALUES = 12
 
 
-def grid_of(values: Any) -> Sequence[Any]:
-    grid = list(values) if np.ndim(values) else [values]
-    if not grid:
-        raise SurefitError("Each column in at= needs at least one value.")
-    return grid
-
-
 class Settings:
     def __init__(self, inputs: Inputs, sample: Sample) -> None:
         self._roles, self._sample, self._table = inputs.roles, sample, sample.table
@@ -49,8 +42,16 @@ class Settings:
             return self._table.categories[name].levels
         return (False, True) if self._kind(name) == "boolean" else None
 
-    def typical(self, name: str) -> Sequence[Any]:
-        """Each level; or each value, if there are few; or an even grid over the range."""
+    def is_factor(self, name: str) -> bool:
+        return self._kinds.get(name) in ("category", "boolean")
+
+    def grid(self, name: str, at: Mapping[str, Any]) -> Sequence[Any]:
+        """Its values in `at`; else each level, each of a few values, or steps over the range."""
+        if name in at:
+            if not (given := list(at[name]) if np.ndim(at[name]) else [at[name]]):
+                raise SurefitError("Each column in at= needs at least one value.")
+            is_number = self._kinds.get(name) == "number"
+            return [_number(name, value, "number") for value in given] if is_number else given
         if (levels := self.levels(name)) is not None:
             return levels
         values = pd.unique(self.numbers(name))
