@@ -95,6 +95,24 @@ def test_a_large_factor_gives_each_levels_median():
     close(model.predict(frame), frame.groupby("shop").y.transform("median"), 1e-9)
 
 
+@pytest.mark.parametrize("quantile", [0.95, 0.999])
+def test_extreme_quantiles_of_mostly_zero_amounts_take_few_steps(quantile):
+    frame, rng = mixed_frame(40_000), np.random.default_rng(1)
+    frame["claim"] = (rng.random(40_000) < 0.02 * frame.z**1.5) * rng.pareto(1.2, 40_000)
+    model = sf.QuantileRegression(quantile, formula="claim ~ x + z + g * h", max_iter=80).fit(frame)
+    residuals = frame.claim - model.predict(frame)
+    assert np.mean(residuals < -1e-9) <= quantile <= np.mean(residuals < 1e-9)
+
+
+def test_a_level_with_no_row_near_its_median_leaves_the_other_errors():
+    frame = FRAME.assign(g=FRAME.g.where(FRAME.index > 1, "yew"))
+    frame.loc[:1, "normal"] = [-1e3, 1e3]
+    found = sf.QuantileRegression(formula="normal ~ x + g").fit(frame).summary().coefficients
+    others = sf.QuantileRegression(formula="normal ~ x + g").fit(frame[2:]).summary().coefficients
+    close(found.std_error[:-1], others.std_error, 0.1)
+    assert found.std_error.iloc[-1] > 100
+
+
 def test_ties_and_exact_fits(tmp_path):
     tied = sf.QuantileRegression(formula="binary ~ h", cov="nid").fit(
         FRAME.assign(binary=FRAME.x > 1)

@@ -1,10 +1,16 @@
-"""Mehrotra's predictor-corrector method for the dual of quantile regression (Frisch-Newton).
+"""An interior-point method for quantile regression.
 
-It finds for each row a share `above` from 0 to 1, with `X'W (above - (1 - quantile)) + pull = 0`.
-A row's residual is `over - under`. At the optimum a row that is over the plane has the share 1,
-and one that is under it has 0. Every sum is weighted, so an integer weight repeats a row exactly.
+The dual gives each row a *share* from 0 (under the plane) to 1 (over it), such that
+`X'W (share - (1 - quantile)) + pull = 0`. With a logarithmic barrier of weight `mu` on the shares,
+each is a closed form of its residual, and the coefficients minimise a smoothed check loss. Newton's
+method follows that minimum as `mu` falls. A step's length is the best for the whole loss, and so is
+not cut short by the first share to reach its bound. That is what stalls primal-dual methods for
+hundreds of steps at extreme quantiles.
+
+Every sum is weighted, so an integer weight repeats a row exactly.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,12 +23,10 @@ from surefit._runtime.compiling import inline, summing_kernel
 from surefit._types import Floats
 
 _FINAL_GAP = 1e-12
-_ACCEPTED_GAP = 1e-9
-_LEAST_PIVOT = 1e-15
-_TO_THE_WALL = 0.99995
-_PATIENCE = 8
-
-_ABOVE, _BELOW, _OVER, _UNDER = range(4)  # `below` is 1 - above, with digits of its own
+_LEAST_PIVOT = 1e-14
+_MOST_TRIALS = 60
+_LONGEST_MOVE = 1e9  # of a residual, over their mean size: beyond it the loss has no minimum
+_CUTS = (1e-4, 0.3)  # the range of what `mu` is multiplied by
 
 
 @dataclass(slots=True)
@@ -50,156 +54,125 @@ def solve_program(
     size = float(np.sum(weight * np.abs(residuals))) / total
     if not size:
         return Vertex(coef, not program.pull.any(), 0.0, 0)
-    state = np.empty((4, design.n_rows))
-    state[_ABOVE], state[_BELOW] = 1 - quantile, quantile
-    state[_OVER], state[_UNDER] = np.maximum(residuals, 0) + size, np.maximum(-residuals, 0) + size
-    scale = size * total * min(quantile, 1 - quantile)
-    # Steps shrink what is unmet of the constraint by their length, so `unmet` is known exactly.
-    gap, unmet, iteration, idle = np.inf, float(program.pull.any()), 0, 0
-    while iteration < max_iter and max(gap, unmet) > goal and idle < _PATIENCE:
-        iteration += 1
-        step, primal, dual, products = _step(program, state)
-        if not np.isfinite(products):
-            break
-        coef, gap, unmet = coef + dual * step, products / scale, unmet * (1 - primal)
-        idle = (idle + 1) * (unmet > goal and primal < 1e-3)
+    scale = size * min(quantile, 1 - quantile)
+    mu, cut, n_steps, gap = scale / 2, 0.1, 0, math.inf
+    curvature, forces = np.empty(len(weight)), np.empty((2, len(weight)))
+    for iteration in range(1, max_iter + 1):
+        _derivatives(residuals, weight, mu, quantile, curvature, forces)
+        descents = design.rmatvec(forces)
+        descents[:1] += program.pull
+        steps = factorise(design.gram(curvature), _LEAST_PIVOT).solve(descents)
+        moves, n_steps = design.matvec(steps), n_steps + 1
+        step, move = steps[:1], moves[0]
+        if math.isfinite(reached := _duality_gap(residuals, move, weight, mu)):
+            if (gap := reached / (scale * total)) <= goal:
+                landed = _land(program, coef + step, residuals - move, mu, size, goal)
+                return Vertex(landed, True, gap, iteration)
+            cut = min(max(cut * 2.0 ** (n_steps - 4), _CUTS[0]), _CUTS[1])
+            cut, n_steps = max(cut, 0.3 * goal / gap), 0
+            mu, step, move = mu * cut, step + (1 - cut) * steps[1:], move + (1 - cut) * moves[1]
         progress.report("interior point step {}, gap {:.0e}", iteration, gap)
-    converged = max(gap, unmet) <= max(goal, _ACCEPTED_GAP)
-    if converged and goal == _FINAL_GAP:
-        coef = _land(program, coef, state, size)
-    return Vertex(coef, converged, float(gap), iteration)
-
-
-def _step(program: Program, state: Floats) -> tuple[Floats, float, float, float]:
-    """Move `state`. Gives the coefficients' step, both step lengths, and the new duality gap."""
-    design, weight, quantile = program.design, program.weight, program.quantile
-    ease, forces, sums = (np.empty(design.n_rows) for _ in range(3))
-    changes, second_order = np.empty((3, design.n_rows)), np.zeros((2, design.n_rows))
-    gap = _ease(state, weight, ease)
-    root, centre = factorise(design.gram(ease * weight), _LEAST_PIVOT), 0.0
-    for is_predictor in (True, False):
-        _forces(state, second_order, centre, ease, weight, quantile, forces, sums)
-        step = root.solve(design.rmatvec(sums) + program.pull)
-        moved = design.matvec(step)[0]
-        primal, dual = _changes(state, second_order, centre, ease, forces, moved, changes)
-        primal, dual = (
-            _TO_THE_WALL / max(primal, _TO_THE_WALL),
-            _TO_THE_WALL / max(dual, _TO_THE_WALL),
+        length = _best_length(
+            program, residuals, move, mu, float(np.sum(program.pull * step)), size
         )
-        if is_predictor:
-            reached = _predict(state, changes, primal, dual, weight, second_order)
-            centre = min(reached / gap, 1.0) ** 3 * gap / (2 * float(weight.sum()))
-    return step, primal, dual, _move(state, changes, primal, dual, weight)
+        if math.isinf(length):
+            break
+        coef = coef + length * step
+        residuals -= length * move
+    return Vertex(coef, False, gap, iteration)
+
+
+def _best_length(
+    program: Program, residuals: Floats, move: Floats, mu: float, pull: float, size: float
+) -> float:
+    """Near where the loss stops falling along a move, by Newton's method in a bracket."""
+    arguments = residuals, move, program.weight, mu, program.quantile
+    start = _along(*arguments, 0.0)[0] + pull
+    if not start > 0:
+        return 0.0
+    length, low, high = 1.0, 0.0, math.inf
+    for _ in range(_MOST_TRIALS):
+        fall, bend = _along(*arguments, length)
+        if abs(fall := fall + pull) <= 0.05 * start:
+            break
+        low, high = (length, high) if fall > 0 else (low, length)
+        if math.isinf(high) and length > 1e3 and length * np.abs(move).max() > _LONGEST_MOVE * size:
+            return math.inf
+        length = min(length + fall / bend, 10 * length)
+        if not low < length < high:
+            length = (low + high) / 2 if low else high / 4
+    return length
 
 
 @inline
-def _products(above: float, below: float, over: float, under: float) -> float:
-    return above * under + below * over
+def _share(residual: float, mu: float) -> tuple[float, float]:
+    """Its distance from the nearer of its bounds, and its derivative in the residual."""
+    near = 2 * mu / (abs(residual) + math.sqrt(residual * residual + 4 * mu * mu) + 2 * mu)
+    product = near * (1 - near)
+    return near, product * product / (mu * (1 - 2 * product))
+
+
+@inline
+def _force(residual: float, near: float, quantile: float) -> float:
+    return float(scalar.where(residual > 0, quantile - near, near + (quantile - 1)))
 
 
 @summing_kernel
-def _ease(state: Floats, weight: Floats, ease: Floats) -> float:
-    """How readily each row's share moves; and the duality gap."""
-    above, below, over, under, gap = state[0], state[1], state[2], state[3], 0.0
-    for i in range(len(ease)):
-        ease[i] = above[i] * below[i] / (under[i] * below[i] + over[i] * above[i])
-        gap += weight[i] * _products(above[i], below[i], over[i], under[i])
-    return gap
-
-
-@summing_kernel
-def _forces(
-    state: Floats,
-    second_order: Floats,
-    centre: float,
-    ease: Floats,
-    weight: Floats,
-    quantile: float,
-    forces: Floats,
-    sums: Floats,
+def _derivatives(
+    residuals: Floats, weight: Floats, mu: float, quantile: float, curvature: Floats, forces: Floats
 ) -> None:
-    """The Newton system's right side, by row, towards products that all equal `centre`."""
-    above, below, over, under = state[0], state[1], state[2], state[3]
-    low, high = second_order[0], second_order[1]
-    for i in range(len(ease)):
-        forces[i] = (
-            over[i] - under[i] + (centre - low[i]) / above[i] - (centre - high[i]) / below[i]
-        )
-    for i in range(len(ease)):
-        sums[i] = weight[i] * (ease[i] * forces[i] + (above[i] - (1 - quantile)))
+    """Each row's part in the descent; then its change if `mu` were to fall to zero, linearly."""
+    force, drift = forces[0], forces[1]
+    for row in range(len(residuals)):
+        near, slope = _share(residuals[row], mu)
+        curvature[row] = weight[row] * slope
+        force[row] = weight[row] * _force(residuals[row], near, quantile)
+        drift[row] = weight[row] * slope * residuals[row]
 
 
 @summing_kernel
-def _changes(
-    state: Floats,
-    second_order: Floats,
-    centre: float,
-    ease: Floats,
-    forces: Floats,
-    moved: Floats,
-    changes: Floats,
-) -> tuple[float, float]:
-    """Of `above`, `over` and `under`. Gives the largest relative fall of a share, and a slack."""
-    above, below, over, under = state[0], state[1], state[2], state[3]
-    low, high = second_order[0], second_order[1]
-    rise, more_over, more_under = changes[0], changes[1], changes[2]
-    for i in range(len(ease)):
-        rise[i] = ease[i] * (forces[i] - moved[i])
-    for i in range(len(ease)):
-        more_over[i] = (centre - high[i] + over[i] * rise[i]) / below[i] - over[i]
-    for i in range(len(ease)):
-        more_under[i] = (centre - low[i] - under[i] * rise[i]) / above[i] - under[i]
-    primal = dual = 0.0
-    for i in range(len(ease)):
-        primal = scalar.maximum(primal, scalar.maximum(-rise[i] / above[i], rise[i] / below[i]))
-        dual = scalar.maximum(
-            dual, scalar.maximum(-more_over[i] / over[i], -more_under[i] / under[i])
-        )
-    return primal, dual
+def _duality_gap(residuals: Floats, move: Floats, weight: Floats, mu: float) -> float:
+    """After Newton's move, whose linearised shares solve the dual's equations.
 
-
-@summing_kernel
-def _predict(
-    state: Floats, changes: Floats, primal: float, dual: float, weight: Floats, second_order: Floats
-) -> float:
-    """The gap that these changes would reach, and the products that Newton's step leaves out."""
-    above, below, over, under, gap = state[0], state[1], state[2], state[3], 0.0
-    rise, more_over, more_under = changes[0], changes[1], changes[2]
-    for i in range(len(weight)):
-        second_order[0, i], second_order[1, i] = rise[i] * more_under[i], -rise[i] * more_over[i]
-        gap += weight[i] * _products(
-            above[i] + primal * rise[i],
-            below[i] - primal * rise[i],
-            over[i] + dual * more_over[i],
-            under[i] + dual * more_under[i],
-        )
-    return gap
-
-
-@summing_kernel
-def _move(state: Floats, changes: Floats, primal: float, dual: float, weight: Floats) -> float:
-    for k, source, length in ((0, 0, primal), (1, 0, -primal), (2, 1, dual), (3, 2, dual)):
-        values, change = state[k], changes[source]
-        for i in range(len(weight)):
-            values[i] += length * change[i]
+    Infinite if a share would leave its range, or would show that its row is far from the path.
+    """
     gap = 0.0
-    for i in range(len(weight)):
-        gap += weight[i] * _products(state[0, i], state[1, i], state[2, i], state[3, i])
+    for row in range(len(residuals)):
+        near, slope = _share(residuals[row], mu)
+        inward = scalar.where(residuals[row] > 0, move[row], -move[row])
+        moved, left = near + slope * inward, abs(residuals[row]) - inward
+        is_close = (moved >= 0) & (moved <= scalar.minimum(4 * near, 1.0))
+        gap += scalar.where(is_close, weight[row] * left * (moved - (left < 0)), math.inf)
     return gap
 
 
-def _land(program: Program, coef: Floats, state: Floats, size: float) -> Floats:
+@summing_kernel
+def _along(
+    residuals: Floats, move: Floats, weight: Floats, mu: float, quantile: float, length: float
+) -> tuple[float, float]:
+    """How fast the loss falls at this length of a move, and its curvature there."""
+    fall = bend = 0.0
+    for row in range(len(residuals)):
+        residual = residuals[row] - length * move[row]
+        near, slope = _share(residual, mu)
+        fall += weight[row] * move[row] * _force(residual, near, quantile)
+        bend += weight[row] * move[row] * move[row] * slope
+    return fall, bend
+
+
+def _land(
+    program: Program, coef: Floats, residuals: Floats, mu: float, size: float, goal: float
+) -> Floats:
     """Put the plane exactly through the rows that the optimum passes through."""
-    distance = (state[_OVER] + state[_UNDER]) / size
-    (rows,) = np.nonzero(state[_ABOVE] * state[_BELOW] > distance)
-    if not len(rows):
+    (rows,) = np.nonzero(np.abs(residuals) < math.sqrt(mu * size))
+    if not len(rows) or goal > _FINAL_GAP:
         return coef
     on_plane, landed, weight = program.design.take(rows), coef, program.weight[rows]
     root = factorise(on_plane.gram(weight), 1e-12)
-    for _ in range(3):
-        residuals = program.y[rows] - on_plane.matvec(landed)
-        landed = landed + root.solve(on_plane.rmatvec(residuals * weight))
+    for _ in range(2):
+        misses = program.y[rows] - on_plane.matvec(landed)
+        landed = landed + root.solve(on_plane.rmatvec(misses * weight))
     before, after = program.y - program.design.matvec(np.vstack([coef, landed]))
     change = after * (program.quantile - (after < 0)) - before * (program.quantile - (before < 0))
     rise = np.sum(change * program.weight) - np.sum(program.pull * (landed - coef))
-    return landed if rise <= _FINAL_GAP * size * np.sum(program.weight) else coef
+    return landed if rise <= mu * np.sum(program.weight) else coef

@@ -14,7 +14,7 @@ from surefit._engines.quantile import QuantileSolver, weighted_quantile
 from surefit._types import Floats
 
 ON_THE_PLANE = 1e-9  # as a share of the mean absolute residual
-_MOST_STEPS = 200
+_MOST_STEPS = 500
 
 
 def _normal_density(z: Floats | float) -> Floats:

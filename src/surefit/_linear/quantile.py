@@ -24,7 +24,8 @@ from surefit._types import Floats
 from surefit.errors import SurefitError
 from surefit.families import Family
 
-_LEAST_PIVOT = 1e-10
+_LEAST_PIVOT = 1e-12
+_LEAST_DENSITY = 1e-3  # as a share of the mean
 
 
 class QuantileRegression(LeastSquares):
@@ -41,7 +42,7 @@ class QuantileRegression(LeastSquares):
         and errs on the wide side in small samples. "nid" takes two more fits, and assumes that
         nearby quantiles are linear too. "iid", also called "classical", assumes the same noise in
         every row. Where ties defeat those two, "kernel" replaces them.
-    max_iter : int, default=200
+    max_iter : int, default=500
         The most interior-point steps.
     formula, offset, weights, groups, time, weight_type, cluster, lags, missing, unseen
         As for `LinearRegression`, and so are `fit_intercept` and `n_jobs`.
@@ -75,7 +76,7 @@ class QuantileRegression(LeastSquares):
         missing: str = "error",
         unseen: str = "mean",
         fit_intercept: bool = True,
-        max_iter: int = 200,
+        max_iter: int = 500,
         n_jobs: int | None = None,
     ) -> None:
         self.quantile = quantile
@@ -139,6 +140,10 @@ class QuantileRegression(LeastSquares):
                 estimate = partial(sparsity.by_order_statistics, rank=fit.rank)
             density = precision * estimate(precision * residuals, counts, quantile, study.n)
         root = factorise(fit.optimum.design.gram(weight * density), _LEAST_PIVOT)
+        if root.worst > 1 / _LEAST_PIVOT and errors.cov not in ("nid", "iid"):
+            # Some level has no row near the plane, which can lie anywhere between two of them.
+            density = np.maximum(density, _LEAST_DENSITY * density.mean())
+            root = factorise(fit.optimum.design.gram(weight * density), _LEAST_PIVOT)
         if math.isinf(root.worst):
             return []
         if meats[0][1] is None:
