@@ -44,7 +44,7 @@ def self_tuned(shape: Shape) -> Plan:
     """
     n_rows = shape.n_rows
     cells = n_rows * (shape.n_features + 8)
-    n_members = 8 if cells < 5e4 else 4 if cells < 1e6 else 2 if cells < 1e7 else 1
+    n_members = 8 if cells < 5e4 else 4 if cells < 2e6 else 2 if cells < 3e7 else 1
     settings = dataclasses.replace(
         plain(shape).settings,
         n_rounds=700,

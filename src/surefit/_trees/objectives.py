@@ -122,6 +122,8 @@ def with_unit_weights(objective: Objective, n_rows: int, may_repeat: bool) -> Ob
         return objective
     own = weight[:n_rows]
     largest = float(own.max())
+    if weight.min() == weight.max() and (largest == 1 or not may_repeat):
+        return dataclasses.replace(objective, weight=None, weight_unit=largest)
     if may_repeat and largest * n_rows < _MOST_REPEATS and (own == np.floor(own)).all():
         return objective
     unit = largest * float((own / largest).mean())
