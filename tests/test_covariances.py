@@ -150,6 +150,12 @@ def test_errors_with_no_answer(choice, message):
         sf.LinearRegression(formula="normal ~ x").fit(frame).summary(**choice)
 
 
+def test_levels_that_are_clusters_get_a_note():
+    model = sf.LinearRegression(formula="normal ~ x + C(firm)").fit(FRAME)
+    assert "single cluster" in repr(model.summary(cluster="firm"))
+    assert "single cluster" not in repr(model.summary(cluster="day"))
+
+
 def test_cluster_vectors_must_match_the_table():
     model = sf.LinearRegression(formula="normal ~ x").fit(FRAME)
     with pytest.raises(DataError, match="one value for each row"):

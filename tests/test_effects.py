@@ -69,6 +69,13 @@ def test_contrasts_and_average_predictions(model):
     check(found, model, lambda m: mean_prediction(m, oak))
 
 
+def test_a_penalised_model_has_effects_without_errors():
+    model = sf.LogisticRegression(formula="label ~ x + g", alpha=0.1).fit(FRAME)
+    found = model.summary().average_predictions(at={"g": "oak"})
+    close(found.estimate, mean_prediction(model, FRAME.assign(g="oak")))
+    assert found.std_error.isna().all()
+
+
 def test_a_squared_term_has_its_closed_form():
     model = sf.LinearRegression(formula="normal ~ z + I(z**2)").fit(FRAME)
     expected = model.summary("HC3").contrast({"z": 1, "I(z ** 2)": 2 * FRAME.z.mean()})

@@ -302,6 +302,15 @@ def test_class_probability_limits():
     close(binary[:, 1], as_glm.predict_interval(FRAME, "confidence"))
 
 
+def test_intervals_of_no_rows_and_of_a_familys_other_name():
+    gamma, tweedie = (
+        sf.GLM(formula="amount ~ x", **given).fit(FRAME)
+        for given in ({"family": "gamma"}, {"family": "tweedie", "power": 2})
+    )
+    close(tweedie.predict_interval(FRAME), gamma.predict_interval(FRAME))
+    assert gamma.predict_interval(FRAME[:0]).shape == (0, 2)
+
+
 def test_prediction_intervals_with_no_answer():
     for family in ("binomial", "quasipoisson"):
         with pytest.raises(SurefitError, match="kind='confidence'"):

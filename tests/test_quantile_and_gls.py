@@ -192,6 +192,14 @@ def test_gls_with_no_answer(settings, message):
         sf.GLS(formula="normal ~ z", **settings).fit(FRAME)
 
 
+def test_gls_beside_a_large_factor():
+    frame = mixed_frame(3000).assign(shop=np.arange(3000) // 5)
+    found = sf.GLS(formula="normal ~ x + C(shop)", groups="shop").fit(frame)
+    expanded = pd.get_dummies(frame[["x", "shop"]].astype({"shop": str}), drop_first=True)
+    expected = sf.GLS(groups="shop").fit(expanded.assign(shop=frame.shop), frame.normal)
+    close([found.rho_, found.coef_[0]], [expected.rho_, expected.coef_[0]], 1e-5, atol=1e-6)
+
+
 def test_a_random_walk_is_reported():
     with pytest.warns(BoundaryWarning, match="random walk"):
         sf.GLS(formula="y ~ x").fit(FRAME.assign(y=FRAME.normal.cumsum().cumsum()))

@@ -141,6 +141,11 @@ class Design:
         changed.absorbed = levels if levels.sum() >= _LEAST_ABSORBED_LEVELS else None
         return changed
 
+    def unabsorbed(self) -> Self:
+        changed = copy.copy(self)
+        changed.absorbed = None
+        return changed
+
     def absorbed_columns(self) -> Integers:
         """Each row's column among the absorbed ones; -1 if its level has none."""
         columns = np.full(self._blocks.level_starts[-1], -1)

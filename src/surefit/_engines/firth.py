@@ -57,6 +57,6 @@ class Jeffreys(Objective):
 
 
 def maximise_penalised(objective: Jeffreys, coef: Floats, scale: float, max_iter: int) -> Solution:
-    # The null deviance is zero if every response is the same, which this penalty can still fit.
+    # The null deviance is zero if every count is the same.
     scale = max(scale, 1.0)
     return descend(objective, objective.evaluate(coef), scale, tolerance_for(objective), max_iter)

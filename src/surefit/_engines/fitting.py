@@ -83,7 +83,7 @@ class Fit:
 
 def is_solvable(design: Design, loss: Loss, request: Request) -> bool:
     """Whether the problem is within the size limits."""
-    if request.alpha:
+    if request.alpha or design.n_columns * loss.n_coupled <= MOST_COEFFICIENTS:
         return True
     if not _suits_row_space(design, request):
         core = _absorbing(design, loss, request).n_core
@@ -93,7 +93,7 @@ def is_solvable(design: Design, loss: Loss, request: Request) -> bool:
 
 
 def _absorbing(design: Design, loss: Loss, request: Request) -> Design:
-    return design if request.alpha or loss.n_grams > 1 else design.absorbing()
+    return design if not design.factors or request.alpha or loss.n_grams > 1 else design.absorbing()
 
 
 def fit_linear(design: Design, loss: Loss, request: Request) -> Fit:

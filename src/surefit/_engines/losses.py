@@ -181,14 +181,19 @@ class SquaredLoss(Loss):
     def restore(self, coef: Floats) -> None:
         """Change coefficients of the targets, in place, to coefficients of the `values`."""
         for k, factor in enumerate(self.factor):
-            row = coef[k]
-            row /= factor
-            row[0] += self.centre[k]
+            _restore_output(coef, k, factor, self.centre[k])
 
     def intercepts(self) -> list[Floats]:
         means = np.empty(len(self.centre))
         _mean_targets(self.rows(), means)
         return [means]
+
+
+@kernel
+def _restore_output(coef: Floats, output: int, factor: float, centre: float) -> None:
+    for column in range(coef.shape[1]):
+        coef[output, column] /= factor
+    coef[output, 0] += centre
 
 
 @summing_kernel

@@ -13,6 +13,7 @@ from typing import Literal
 import numpy as np
 
 from surefit._engines.objective import Factored, Implicit, Information, Objective, Point
+from surefit._linalg.cholesky import apply_inverse
 from surefit._runtime import progress
 from surefit._runtime.compiling import summing_kernel
 from surefit._types import Floats
@@ -271,32 +272,38 @@ def _is_acceptable(
 
 def _solve_at_once(objective: Objective, point: Point, null_deviance: float) -> Solution | None:
     """Finish a quadratic problem from its normal equations, where they keep enough digits."""
-    assert isinstance(point.curvature, Factored)
-    if not isinstance(point.curvature.matrix, np.ndarray):
+    curvature = point.curvature
+    assert isinstance(curvature, Factored)
+    if not isinstance(curvature.matrix, np.ndarray):
         return None
-    step = point.curvature.root.solve(point.descent)
-    descent, totals = point.descent.copy(), point.totals.copy()
-    shrinkage = _advance(point.curvature.matrix, step, descent, totals)
-    if not point.curvature.root.worst <= _TRUSTED_AMPLIFICATION * shrinkage:
+    coef, descent, totals = point.coef.copy(), point.descent.copy(), point.totals.copy()
+    step = np.zeros(coef.shape)
+    shrinkage, slope = _advance(curvature.matrix, curvature.root.root, step, coef, descent, totals)
+    if not curvature.root.worst <= _TRUSTED_AMPLIFICATION * shrinkage:
         return None
-    coef = point.coef + step
-    slope, _, _ = _measure(coef, descent, point.curvature.root.solve(descent))
     value = 0.5 * objective.loss.deviance(totals)
-    reached = Point(coef, value, descent, totals, point.curvature, "expected")
-    return Solution(coef, reached, "converged", math.sqrt(max(slope, 0.0) / null_deviance), 1)
+    reached = Point(coef, value, descent, totals, curvature, "expected")
+    return Solution(coef, reached, "converged", math.sqrt(slope / (null_deviance or 1)), 1)
 
 
 @summing_kernel
-def _advance(matrix: Floats, step: Floats, descent: Floats, totals: Floats) -> float:
-    """Move sums of squares and gradients along `step`. Gives the least share of a sum left."""
-    shrinkage = 1.0
+def _advance(
+    matrix: Floats, root: Floats, step: Floats, coef: Floats, descent: Floats, totals: Floats
+) -> tuple[float, float]:
+    """Take Newton's step. Gives the least share of a sum of squares left, and the next slope."""
+    apply_inverse(root, descent, step)
+    shrinkage, slope = 1.0, 0.0
     for k in range(len(step)):
         before = totals[k]
         for i in range(len(matrix)):
-            change = 0.0
+            change = projection = 0.0
             for j in range(len(matrix)):
                 change += matrix[i, j] * step[k, j]
             totals[k] -= step[k, i] * (2 * descent[k, i] - change)
+            coef[k, i] += step[k, i]
             descent[k, i] -= change
+            for j in range(i + 1):
+                projection += root[i, j] * descent[k, j]
+            slope += projection * projection
         shrinkage = min(shrinkage, totals[k] / before if before > 0 else 0.0)
-    return shrinkage
+    return shrinkage, slope

@@ -28,6 +28,8 @@ class Optimum:
 
     def rows_to_user(self, rows: Floats) -> Floats:
         """`to_user` for vectors that hold the coefficients of all coupled outputs, end to end."""
+        if rows.shape[1] == self.objective.design.n_columns:
+            return self.to_user(rows)
         return self.to_user(rows.reshape(len(rows), -1, self.design.n_columns)).reshape(
             len(rows), -1
         )

@@ -123,7 +123,7 @@ class Series(NamedTuple):
 
         With d = x - previous, (x - c previous)^2 = c d^2 + (1 - c) x^2 - c (1 - c) previous^2.
         """
-        design, ones = fit.design, np.ones(len(targets))
+        design, ones = fit.design.unabsorbed(), np.ones(len(targets))
         residuals = targets - design.matvec(fit.coef)[0]
         differences = Whitener(self._operator(ones, -ones), 0.0)
         differenced, changes = differences.of(design), differences.times(residuals)

@@ -40,7 +40,7 @@ class InverseRoot(NamedTuple):
         if self.own is not None:
             return self.solve_many(right_sides)
         solution = np.zeros(right_sides.shape)
-        _apply_inverse(self.root, right_sides, solution)
+        apply_inverse(self.root, right_sides, solution)
         return solution
 
     def solve_many(self, right_sides: Floats) -> Floats:
@@ -110,11 +110,15 @@ def _factorise_bordered(matrix: Bordered, least_pivot: float) -> InverseRoot:
     """Eliminate the levels, and factorise their Schur complement."""
     core, diagonal = matrix.core, matrix.diagonal()
     own = np.divide(1, matrix.own, np.zeros(len(matrix)), where=matrix.own > _LEAST_NORMAL)
-    remainders = matrix.border * -own
-    remainders[np.arange(len(core)), core] = 1.0
+    spread = np.sqrt(own[levels := matrix.levels])
+    explained, root = (
+        np.compress(levels, matrix.border, axis=1) * spread,
+        np.empty(matrix.border.shape),
+    )
     with blas_for_order(len(core)):
-        complement = remainders @ matrix.border.T
-        root = _inverse_root(complement, diagonal[core], least_pivot) @ remainders
+        complement = matrix.border.take(core, axis=1) - explained @ explained.T
+        root[:, core] = inner = _inverse_root(complement, diagonal[core], least_pivot)
+        root[:, levels] = (inner @ explained) * -spread
     amplification = (own > 0).astype(np.float64)
     amplification[core] = np.einsum("ij,ij,j->i", root, root, diagonal)
     worst = float(amplification.max()) if amplification.min() > 0 else np.inf
@@ -168,7 +172,7 @@ def _amplify(root: Floats, diagonal: Floats, amplification: Floats) -> float:
 
 
 @summing_kernel
-def _apply_inverse(root: Floats, right_sides: Floats, solution: Floats) -> None:
+def apply_inverse(root: Floats, right_sides: Floats, solution: Floats) -> None:
     for j in range(len(root)):
         for side in range(len(right_sides)):
             projection = 0.0

@@ -243,7 +243,7 @@ class LinearEstimator(Estimator):
         if not is_solvable(design, problem.loss, request):
             raise too_large(encoder, design.n_rows, design.n_columns)
         if earlier is not None:
-            start = earlier.coef[1:] - earlier.coef[0] if problem.family is None else earlier.coef
+            start = earlier.free_coef
             is_same = start.shape == (problem.loss.n_outputs, design.n_columns)
             is_inside = earlier.kind != "boundary" and Standing.SEPARATED not in earlier.standing
             request.start, request.needs_hessian = start if is_same and is_inside else None, True

@@ -115,7 +115,7 @@ class GLM(LinearRegressor):
         response = self._require_fitted().response
         if response.family != "tweedie":
             raise AttributeError("Only the tweedie family has power_.")
-        return float(response.parameter or self._family().power or 0)
+        return float(response.parameter)
 
     def _family(self) -> Family:
         power: Any = FAMILIES["tweedie"].power if self.power == "profile" else self.power
@@ -158,7 +158,7 @@ class GLM(LinearRegressor):
                 else categories_from_codes(*labels, keep_order=False).levels
             )
         y = _response_values(sample, family, classes)
-        if y[0] in family.support and y.min() == y.max() and not self.firth:
+        if y[0] in family.support and y.min() == y.max():
             raise DataError(
                 f"{sample.responses[0].label} is {y[0]:g} in every row: no finite estimate exists."
             )

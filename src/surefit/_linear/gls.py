@@ -20,6 +20,8 @@ from surefit._runtime.messages import require_choice, require_number
 from surefit._types import Floats, Integers
 from surefit.errors import DataError, SurefitError
 
+_MOST_COEFFICIENTS = 3_000  # mapped levels overlap, so a large factor cannot be absorbed
+
 
 class GLS(LeastSquares):
     """Least squares with correlated errors: AR(1) by default, or of a covariance that you give.
@@ -135,6 +137,11 @@ class _Whitened:
     def __call__(self, design: Design, loss: Loss, request: Request) -> Fit:
         assert isinstance(loss, SquaredLoss)
         ordinary = fit_linear(design, loss, request)
+        if not 0 < ordinary.rank <= _MOST_COEFFICIENTS:
+            raise DataError(
+                f"GLS estimates from 1 to {_MOST_COEFFICIENTS:,} coefficients, not "
+                f"{ordinary.rank:,}. For a large factor, use LinearRegression and cluster=."
+            )
         if self.whitener is None and self.series is not None:
             if self.rho is None:
                 self.rho = self.series.estimate(

@@ -123,6 +123,11 @@ class LinearFit:
     rho: float | None = None
     is_weighted: bool = False
 
+    @property
+    def free_coef(self) -> Floats:
+        """As the solver has them: with several classes, the others' differences from the first."""
+        return self.coef[1:] - self.coef[0] if self.response.classes[2:] else self.coef
+
     def is_valid(self) -> bool:
         schema, encoder, statistics = self.inputs.schema, self.encoder, self.statistics
         indicators = (

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from surefit._engines.fitting import Standing
+from surefit._formula.factors import CategoricalVariable
 from surefit._linear.cautions import cautions
 from surefit._linear.inference.estimates import reason_for_no_errors
 from surefit._linear.results import Covariance, LinearFit
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from surefit._linear.summary import Summary
 
 _FEW_CLUSTERS = 30
+_MOST_TESTED = 500  # a Wald test of more coefficients would slow the printing
 
 
 def describe_errors(covariance: Covariance) -> str:
@@ -91,7 +93,7 @@ def _overall_test(summary: "Summary") -> list[tuple[str, str]]:
     covariance = summary._estimates.covariance
     if covariance is None or np.ndim(summary.deviance) or summary.df_residual <= 0:
         return []
-    if covariance.type != "classical" and covariance.own is not None:  # too many to test at once
+    if covariance.type != "classical" and summary.rank > _MOST_TESTED:
         return []
     statistic, df, df_residual, p = summary.overall_test
     if not math.isfinite(statistic):
@@ -113,6 +115,12 @@ def _notes(summary: "Summary") -> list[str]:
         notes = [f"Errors are {describe_errors(covariance)}.{ratio}"]
         if covariance.type == "cluster" and min(covariance.n_groups) < _FEW_CLUSTERS:
             notes.append(f"With fewer than {_FEW_CLUSTERS} clusters, errors tend to be too small.")
+        factors = [v for v in fit.encoder.variables if isinstance(v, CategoricalVariable)]
+        if nested := [factor.label for factor in factors if factor.column in covariance.cluster]:
+            notes.append(
+                f"Each level of {nested[0]!r} is a single cluster, so its own error, and the "
+                "intercept's, are too small to use. Other terms' errors hold."
+            )
         if len(covariance.n_groups) == 2 and (summary._estimates.variances() < 0).any():
             notes.append("Two-way clustering made some variances negative: those have no error.")
     return notes + [message for message, _ in cautions(fit)]

@@ -211,7 +211,9 @@ def _with_power(family: Family, power: float) -> Family:
             f"power={power!r} must be 0, at least 1, or 'profile'. Pure premiums use 1 to 2."
         )
     if limit := {0.0: "gaussian", 1.0: "quasipoisson", 2.0: "gamma"}.get(power):
-        return dataclasses.replace(FAMILIES[limit], name="tweedie", link=family.link)
+        return dataclasses.replace(
+            FAMILIES[limit], name="tweedie", link=family.link, parameter=float(power)
+        )
     return dataclasses.replace(family, parameter=float(power), power=float(power), closed=power < 2)
 
 

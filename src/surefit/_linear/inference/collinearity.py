@@ -28,6 +28,8 @@ class Collinearity:
         design, optimum, weight = study.design, study.fit.optimum, study.fit.loss.weight
         if isinstance(study.fit.loss, FamilyLoss):
             weight = optimum.objective.row_results(optimum.coef, 1)[1]
+            if not weight.any():
+                raise SurefitError("Every row is separated, so none has weight. Use firth=True.")
         loss = SquaredLoss(np.zeros((1, design.n_rows)), weight, None, [0.0], [1.0])
         if design.n_columns > design.n_rows or not is_solvable(design, loss, Request()):
             raise SurefitError("There are too many columns, for these rows, to measure overlap.")

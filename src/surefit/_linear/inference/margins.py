@@ -5,6 +5,7 @@ A column is changed in the table and the formula is evaluated again, so all its 
 
 import itertools
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,11 +41,7 @@ class _Scene:
 
     def __init__(self, margins: "Margins", at: Mapping[str, Any]) -> None:
         fit, self._settings = margins.estimates.fit, margins.settings
-        self._fit, self._coef, self._shares = (
-            fit,
-            fit.coef[margins.estimates.outputs],
-            margins.shares,
-        )
+        self._fit, self._coef, self._shares = fit, fit.free_coef, margins.shares
         self.table, offset, exposure = margins.settings.apply(at)
         self._encoded = fit.encoder.encode(self.table, refuse_unseen=True)
         self._design = fit.encoder.design(self.table, self._encoded)
@@ -54,6 +51,11 @@ class _Scene:
             self._shares = self._shares * exposure
         self._eta = self._design.matvec(self._coef, offset)
 
+    @cached_property
+    def _link_derivatives(self) -> tuple[Floats, Floats, Floats]:
+        return self._fit.response.link_function.derivatives(self._eta)
+
+    @cached_property
     def _probabilities(self) -> Floats:
         return np.asarray(scipy.special.softmax(np.vstack([0 * self._eta[0], self._eta]), axis=0))
 
@@ -62,10 +64,10 @@ class _Scene:
 
     def prediction(self) -> Average:
         if len(self._coef) > 1:
-            means = self._probabilities()
+            means = self._probabilities
             slopes: Any = (_softmax_slopes(means, c) for c in range(len(means)))
         else:
-            means, *slopes, _ = self._fit.response.link_function.derivatives(self._eta)
+            means, *slopes, _ = self._link_derivatives
         gradients = [self._design.rmatvec(slope * self._shares).ravel() for slope in slopes]
         values = np.sum(means * self._shares, axis=1)
         return Average(values, np.array(gradients), self._probed(self._design))
@@ -89,10 +91,10 @@ class _Scene:
     def _derivatives(self, rises: Floats) -> Any:
         """For each mean: its slopes in the predictors, and their change along `rises`."""
         if len(rises) == 1:
-            _, slopes, curvatures = self._fit.response.link_function.derivatives(self._eta)
+            _, slopes, curvatures = self._link_derivatives
             yield slopes, curvatures * rises
             return
-        shares = self._probabilities()
+        shares = self._probabilities
         excess = np.vstack([0 * rises[0], rises]) - np.sum(shares[1:] * rises, axis=0)
         for c in range(len(shares)):
             slopes = _softmax_slopes(shares, c)
@@ -105,7 +107,7 @@ def _softmax_slopes(shares: Floats, c: int) -> Floats:
 
 class Margins:
     def __init__(self, estimates: Estimates) -> None:
-        estimates.require_errors("Marginal effects and average predictions")
+        estimates.require_one_target("Marginal effects and average predictions")
         self.estimates, self.study = estimates, estimates.revisit()
         sample = self.study.training.sample
         self.settings = Settings(estimates.fit.inputs, sample)
@@ -119,7 +121,9 @@ class Margins:
         if len(classes) > 2:
             labels, names = [(*label, c) for label in labels for c in classes], [*names, "class"]
         values, gradients, has_error = (np.concatenate([f[k] for f in found]) for k in (1, 2, 3))
-        variances = self.estimates.covariance_of(gradients, self.study).diagonal()
+        variances = np.full(len(values), np.nan)
+        if self.estimates.covariance is not None and self.estimates.df > 0:
+            variances = self.estimates.covariance_of(gradients, self.study).diagonal()
         # Levels stay objects, even if they are numbers, which tells them from measurements.
         parts = [
             pd.Index(part, object if self.settings.is_factor(name) else None, name=name)

@@ -33,12 +33,12 @@ class Predictors:
         """(vector, output, row)."""
         by_output = vectors.reshape(-1, self._estimates.fit.coef.shape[1])
         found = self._encoder.multiply(self._table, self._encoded, by_output, None)
-        return found.reshape(len(vectors), -1, self._table.n_rows)
+        return found.reshape(len(vectors), len(found) // len(vectors), self._table.n_rows)
 
     def errors(self, combine: Callable[[Floats], Floats] = np.asarray) -> Floats:
         """Of linear combinations of each row's outputs. NaN where training leaves them open."""
         left, right, own = self._estimates.factors()
-        step = max(_BLOCK_CELLS // self.eta.size, 1)
+        step = max(_BLOCK_CELLS // (self.eta.size + 1), 1)
         variances: Any = 0.0 if own is None else self._times(own[None])[0]
         for start in range(0, len(left), step):
             first, second = (combine(self._times(f[start : start + step])) for f in (left, right))

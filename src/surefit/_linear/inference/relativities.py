@@ -21,6 +21,8 @@ from surefit.errors import SurefitError
 
 def relativities(estimates: Estimates, wanted: Sequence[str]) -> Any:
     fit, encoder = estimates.fit, estimates.fit.encoder
+    if not any(isinstance(learned, CategoricalVariable) for learned in encoder.variables):
+        raise SurefitError("Relativities are for factors, and this model has none. See `ratios`.")
     if len(fit.coef) > 1:
         raise SurefitError("Relativities are for one target, or two classes. See `ratios`.")
     crossed = {v for term in terms_of(encoder) if len(term.variables) > 1 for v in term.variables}
