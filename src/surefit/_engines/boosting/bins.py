@@ -56,6 +56,7 @@ class Bins(Pinned):
     columns: Integers  # (column, row)
     blocks: Integers  # (block, row, column of the block)
     width: int  # of a block
+    n_bundles: int  # the first columns, whose code 0 belongs to no feature
     entry_rows: Integers
     entry_codes: Integers
     row_starts: Integers  # (scattered block, row): where its part of `row_slots` starts
@@ -143,10 +144,11 @@ def arrange(features: Array, columns: Integers, entries: Entries, n_threads: int
         own["first_slot"] = own["n_bins"].cumsum() - own["n_bins"]
         block_sizes.append(int(own["n_bins"].sum()))
         _list_by_row(own, *entries, starts, row_slots)
+    n_bundles = int(features["column"][features["first_code"] > 0].max(initial=-1)) + 1
     return Bins(
-        features, columns, _by_row(columns, n_dense, width), width, *entries, row_starts, row_slots,
-        segment_features, segment_candidates, np.searchsorted(segment_features, block_features),
-        np.cumsum([0, *block_sizes]),
+        features, columns, _by_row(columns, n_dense, width), width, n_bundles, *entries, row_starts,
+        row_slots, segment_features, segment_candidates,
+        np.searchsorted(segment_features, block_features), np.cumsum([0, *block_sizes]),
     )  # fmt: skip
 
 

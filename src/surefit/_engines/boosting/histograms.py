@@ -52,6 +52,9 @@ def _add_dense(bins: Bins, block: int, rows: Integers, packed: Integers, slots: 
         prefetch(codes + ahead * stride)
         prefetch(start_of(packed) + ahead * 8)
         _add_row(codes + row * stride, width, packed[row], slots)
+    # No feature reads a bundle's first slot, so none would clear it for the next block.
+    for column in range(min(width, bins.n_bundles - block * bins.width)):
+        slots[column * COLUMN_SLOTS] = 0
 
 
 @helper
