@@ -7,7 +7,7 @@ import numpy as np
 
 from surefit._engines.boosting.bins import SCATTERED
 from surefit._engines.boosting.grower import span_of
-from surefit._engines.boosting.losses import QUANTILE
+from surefit._engines.boosting.losses import QUANTILE, pinball_slope
 from surefit._engines.boosting.partition import codes_going_right, scatter
 from surefit._engines.boosting.quantiles import select_quantile, size_unit
 from surefit._engines.boosting.search import leaf_value, shrunk
@@ -24,7 +24,7 @@ from surefit._engines.boosting.state import (
 )
 from surefit._engines.trees.codes import TILE, add_level_moves, add_move, apply_move
 from surefit._runtime import scalar
-from surefit._runtime.compiling import helper, kernel
+from surefit._runtime.compiling import helper, inline, kernel
 from surefit._runtime.crew import crew_size
 from surefit._types import Floats
 
@@ -104,6 +104,14 @@ def route_shard(worker: Worker, share: int) -> None:
                     sums[k], own[copy * 4 + k] = sums[k] + own[copy * 4 + k], 0.0
 
 
+@inline
+def _sampled_weight(worker: Worker, row: int, residual: float) -> float:
+    """A one-sided sample has every row of large score, so those count for less than the others."""
+    course, weight = worker.course, weight_at(worker.course.weight, row)
+    is_kept = abs(pinball_slope(residual, course.parameter)) * weight > worker.turn[0]["least_kept"]
+    return weight * course.sampling_rate if is_kept else weight
+
+
 @kernel
 def select_quantiles(worker: Worker, share: int) -> None:
     """Give some leaves the quantile of their sampled rows' residuals, in the spent derivatives."""
@@ -118,8 +126,8 @@ def select_quantiles(worker: Worker, share: int) -> None:
         place = np.uint64(start)
         for shard in range(crew_size(grower.board)):
             for row in grower.rows[span_of(grower, shard, node)]:
-                residuals[place] = course.y[row] - course.scores[0, row]
-                sizes[place] = np.ceil(weight_at(course.weight, row) * unit)
+                residuals[place] = residual = course.y[row] - course.scores[0, row]
+                sizes[place] = np.ceil(_sampled_weight(worker, row, residual) * unit)
                 place += np.uint64(1)
         worker.values[leaf] = select_quantile(
             residuals[start:stop], sizes[start:stop], course.parameter

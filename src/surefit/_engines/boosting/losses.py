@@ -9,7 +9,7 @@ import numpy as np
 
 from surefit._engines.family_kernels import family_kernel
 from surefit._runtime import scalar
-from surefit._runtime.compiling import address_of, kernel
+from surefit._runtime.compiling import address_of, inline, kernel
 from surefit._types import Floats, Integers
 from surefit.families import Family
 from surefit.families._family import TermsFunction
@@ -115,11 +115,16 @@ def softmax_terms(y: Floats, log_p: Floats, label: float, first: Floats, second:
         first[row] = -2.0 * log_p[row]
 
 
+@inline
+def pinball_slope(residual: float, level: float) -> float:
+    return float(scalar.where(residual > 0, level, scalar.where(residual < 0, level - 1.0, 0.0)))
+
+
 @kernel
 def quantile_terms(y: Floats, eta: Floats, level: float, first: Floats, second: Floats) -> None:
     for row in range(len(first)):
         residual = y[row] - eta[row]
-        slope = scalar.where(residual > 0, level, scalar.where(residual < 0, level - 1.0, 0.0))
+        slope = pinball_slope(residual, level)
         if len(second):
             first[row], second[row] = slope, 1.0
         else:
