@@ -13,7 +13,7 @@ import surefit as sf
 from surefit import GradientBoostingClassifier as Classifier
 from surefit import GradientBoostingRegressor as Regressor
 from surefit._runtime import threads
-from surefit.errors import DataError, SurefitError, UnseenLevelWarning
+from surefit.errors import DataError, MissingValueWarning, SurefitError, UnseenLevelWarning
 
 
 def problem(n=2000, seed=0):
@@ -226,6 +226,7 @@ def test_tables_with_nothing_to_learn(n_rows):
         ({"time": "few"}, "holds text"),
         ({"groups": "c"}, "missing value"),
         ({"cv": [([0, 1], [999])]}, "positions among"),
+        ({"cv": [1, 2]}, "pairs of positions"),
     ],
     ids=str,
 )
@@ -255,3 +256,92 @@ def test_a_self_tuned_fit_takes_large_weights_as_relative():
     close(
         Regressor().fit(X, y, np.full(600, 4096)).predict(X), Regressor().fit(X, y).predict(X), 1e-6
     )
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2, 5])
+@pytest.mark.parametrize("n_plain", [0, 40])
+def test_bundled_columns_leave_nothing_in_other_columns_sums(n_plain, n_jobs, monkeypatch):
+    """Indicators that share columns, among rare columns and full ones, against the dense fit."""
+    monkeypatch.setattr(threads.joblib, "cpu_count", lambda: 5)
+    random, n = np.random.default_rng(3), 6000
+    indicators = [np.eye(12)[random.integers(12, size=n), 4:] for _ in range(5)]
+    rare = random.normal(size=(n, 300)).round(1) * (random.random((n, 300)) < 0.02)
+    X = np.hstack([*indicators, rare, random.normal(size=(n, n_plain))])
+    y = X @ random.normal(size=X.shape[1]) + random.normal(size=n)
+    model = Regressor(n_estimators=8, n_jobs=n_jobs)
+    dense = model.fit(X, y).predict(X)
+    close(model.fit(scipy.sparse.csr_array(X), y).predict(X), dense, 1e-12)
+
+
+@pytest.mark.parametrize("level", [0.1, 0.9])
+def test_one_sided_sampling_keeps_a_quantile_at_its_level(level):
+    X, y = problem(6000)
+    X = X.drop(columns="many")  # in predictions, a row's statistic would hold its own response
+    model = Regressor(
+        "quantile", quantile=level, n_estimators=80, max_leaves=4, sampling="gradient"
+    )
+    assert abs((y < model.fit(X, y).predict(X)).mean() - level) < 0.015
+
+
+@pytest.mark.parametrize("family", ["absolute", "huber"])
+def test_the_size_of_outliers_does_not_stop_a_robust_fit(family):
+    X, y = problem(3000)
+    is_outlier = np.arange(3000) % 100 == 0
+    near, far = (
+        Regressor(family)
+        .fit(X, np.where(is_outlier, size, y))
+        .score(X[~is_outlier], y[~is_outlier])
+        for size in (1e2, 1e8)
+    )
+    assert far > near - 0.02
+
+
+def test_validation_rows_may_be_sparse_or_dense():
+    X, y = problem(600)
+    X = X[["a", "b", "d"]].to_numpy() * (np.random.default_rng(0).random((600, 3)) < 0.2)
+    layouts, model = (np.asarray, scipy.sparse.csr_array), Regressor(n_estimators=5)
+    losses = [
+        model.fit(own(X[:400]), y[:400], X_val=other(X[400:]), y_val=y[400:]).validation_loss_
+        for own in layouts
+        for other in layouts
+    ]
+    close(losses[1:], losses[:1] * 3, 1e-12)
+
+
+@pytest.mark.parametrize("y_val", [None, [1, 2], [1, 2, np.nan], [1, 2, -3]], ids=str)
+def test_errors_in_validation_rows_say_so(y_val):
+    X = np.arange(3.0)[:, None]
+    with pytest.raises(DataError, match="validation rows"):
+        Regressor("poisson").fit(X, [1, 2, 3], X_val=X, y_val=y_val)
+
+
+@pytest.mark.parametrize(
+    ("plain", "other"),
+    [
+        (
+            {"monotonic_cst": {"a": 1, "d": -1}},
+            {"monotonic_cst": pd.Series({"d": -1, "b": 0, "a": 1})},
+        ),
+        (
+            {"max_leaves": 200, "max_depth": 9},
+            {"max_leaves": np.uint8(200), "max_depth": np.int8(9)},
+        ),
+        ({"random_state": 3}, {"random_state": np.int64(3)}),
+    ],
+    ids=["series", "narrow integers", "seed"],
+)
+def test_an_option_means_the_same_in_any_type(plain, other):
+    X, y = problem(500)
+    X = X[["a", "b", "d"]]
+    first, second = (
+        Regressor(n_estimators=5, subsample=0.8, **options).fit(X, y).predict(X)
+        for options in (plain, other)
+    )
+    assert np.array_equal(first, second)
+
+
+def test_dropped_rows_are_told_of_an_option_that_trees_have():
+    X, y = problem(100)
+    model = Regressor(n_estimators=1, missing="drop").fit(X[["c"]], y)
+    with pytest.warns(MissingValueWarning, match='missing="route"'):
+        model.predict(X)

@@ -305,7 +305,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         exposure = read_role(source, "exposure", inputs.roles.exposure, given.exposure)
         arrays: list[Any] = [role and role.column.values for role in (offset, exposure)]
         if inputs.drops_nulls:
-            table, arrays = _without_nulls(table, arrays)
+            remedy = "route" if "route" in self._missing_choices else "impute"
+            table, arrays = _without_nulls(table, arrays, remedy)
         for role, values in zip((offset, exposure), arrays, strict=True):
             if role is not None and not np.isfinite(values).all():
                 table.require_finite(values, role.label, ". Fill them in.")
@@ -330,7 +331,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return read_sample(source, table, responses, inputs.roles, given, inputs.drops_nulls)
 
 
-def _without_nulls(table: Table, arrays: list[Any]) -> tuple[Table, list[Any]]:
+def _without_nulls(table: Table, arrays: list[Any], remedy: str) -> tuple[Table, list[Any]]:
     nulls = table.null_number_rows()
     for values in arrays:
         nulls |= False if values is None else np.isnan(values)
@@ -341,7 +342,7 @@ def _without_nulls(table: Table, arrays: list[Any]) -> tuple[Table, list[Any]]:
     ]
     warn(
         f"No prediction for {counted(int(nulls.sum()), 'row')} with missing values in "
-        f'{listed(columns) or "the offset or exposure"}. Fit with missing="impute" to get one.',
+        f'{listed(columns) or "the offset or exposure"}. Fit with missing="{remedy}" to get one.',
         MissingValueWarning,
     )
     rows = np.flatnonzero(~nulls)

@@ -1,10 +1,10 @@
 """The rows that an estimator holds out to tune itself, with respect for `groups=` and `time=`."""
 
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.model_selection import check_cv
 
 from surefit._base.estimator import Training
 from surefit._data.categories import Categories
@@ -77,7 +77,7 @@ class Splitter:
 
     def cross_validation(self, cv: Any, classes: Integers | None = None) -> list[Split]:
         """`cv` is a number of folds, a scikit-learn splitter, or (training, test) positions."""
-        if isinstance(cv, str | float):
+        if isinstance(cv, str) or not (isinstance(cv, Integral | Iterable) or hasattr(cv, "split")):
             raise SurefitError(f"cv={cv!r} must be a number of folds, a splitter or splits.")
         if not isinstance(cv, Integral):
             return self._given(cv, classes)
@@ -94,20 +94,24 @@ class Splitter:
         own = np.full(n_given, -1)
         own[slice(None) if origin is None else origin] = np.arange(n_rows)
         labels, splits = self._strata if classes is None else classes, []
-        for pair in check_cv(cv).split(np.empty((n_rows, 0)), labels, self._groups):
+        if hasattr(cv, "split"):
+            cv = cv.split(np.empty((n_rows, 0)), labels, self._groups)
+        for pair in cv:
             try:
                 training, held_out = (
                     own[rows] if len(rows) else own[:0] for rows in map(np.asarray, pair)
                 )
-            except IndexError as error:
+            except (IndexError, TypeError, ValueError) as error:
                 raise SurefitError(
-                    f"cv= must hold positions among X's {n_given:,} rows."
+                    f"cv= must hold (training, test) pairs of positions among X's {n_given:,} rows."
                 ) from error
             split = Split(training[training >= 0], held_out[held_out >= 0])
             if len(split.training) and len(split.held_out):
                 splits.append(split)
         if not splits:
-            raise SurefitError("cv= gives no split with rows on both sides.")
+            raise SurefitError(
+                "cv= gives no split with rows on both sides. If it is an iterator, pass a list."
+            )
         return splits
 
 

@@ -1,10 +1,13 @@
 """What the boosted regressor and classifier share: their options, and the course of a fit."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.utils import check_random_state
 
 from surefit._base.docstrings import documenting
@@ -49,7 +52,8 @@ document_boosting = documenting(
     min_gain : float, default=0
         The least fall in the second-order objective for which a split is made.
     subsample : float, default=1
-        The share of rows that choose each tree's splits. All rows set its leaves' values.
+        The share of rows that choose each tree's splits. All rows set its leaves' values, unless
+        those are quantiles.
     sampling : {"uniform", "gradient"}, default="uniform"
         "gradient" is one-side sampling: the rows of largest gradient, and others reweighted.
     max_features : float, default=1
@@ -138,6 +142,15 @@ class Boosted(NamedTuple):
         )  # fmt: skip
 
 
+@contextlib.contextmanager
+def naming_validation_rows() -> Iterator[None]:
+    """The input layer's errors speak of `X` and `y`, which would point at the training rows."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"In the validation rows, whose arguments end in _val: {error}") from None
+
+
 class Boosting(TreeModel):
     n_estimators: int | None
     learning_rate: float | None
@@ -209,7 +222,11 @@ class Boosting(TreeModel):
         tunes_itself = self._tunes_itself(len(rows.parts) > 1)
         plan = (boosting_defaults.self_tuned if tunes_itself else boosting_defaults.plain)(shape)
         given = {field: getattr(self, name) for name, (field, *_) in _OPTIONS.items()}
-        changes: dict[str, Any] = {k: value for k, value in given.items() if value is not None}
+        changes: dict[str, Any] = {
+            field: value.item() if isinstance(value, np.generic) else value  # an int8 would wrap
+            for field, value in given.items()
+            if value is not None
+        }
         if self.max_depth is not None:
             changes.setdefault("max_leaves", MOST_LEAVES)
         elif self.max_leaves is not None:
@@ -234,7 +251,7 @@ class Boosting(TreeModel):
         signs = np.zeros(len(names), np.int8)
         if wanted is None:
             return signs
-        if not isinstance(wanted, Mapping):
+        if not isinstance(wanted, Mapping | pd.Series):
             if np.shape(wanted) != signs.shape:
                 raise SurefitError(
                     f"monotonic_cst needs names, or a sign for each of {len(names)} features."
@@ -279,8 +296,8 @@ class Boosting(TreeModel):
         return table, boost(table, objective, folds, plan.settings, seed), folds, splitter
 
     def _seed(self) -> int:
-        if type(self.random_state) is int:  # a generator takes longer to make than a small fit
-            return self.random_state % 2**31
+        if isinstance(self.random_state, Integral):  # making a generator outlasts a small fit
+            return int(self.random_state) % 2**31
         return int(check_random_state(self.random_state).randint(2**31))
 
     def _boost(self, rows: Rows) -> Boosted:
@@ -314,9 +331,10 @@ class Boosting(TreeModel):
             return
         if given.X is None or not self.early_stopping or self.cv is not None:
             raise SurefitError("Validation rows need X_val and early stopping, and replace cv=.")
-        samples.append(sample := self._read_scored_rows(given, training.inputs))
-        self._require_finite(sample.table)
-        parts.append(features.read(sample.table, features.n_levels(), self.unseen == "error"))
+        with naming_validation_rows():
+            samples.append(sample := self._read_scored_rows(given, training.inputs))
+            self._require_finite(sample.table)
+            parts.append(features.read(sample.table, features.n_levels(), self.unseen == "error"))
 
     def _staged_totals(self, given: Arguments) -> Iterator[tuple[NewRows, Floats]]:
         with Jobs(self.n_jobs):

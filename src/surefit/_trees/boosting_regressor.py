@@ -27,7 +27,7 @@ from surefit._runtime.progress import Progress
 from surefit._runtime.threads import Jobs
 from surefit._trees import objectives
 from surefit._trees.base import document_parameters
-from surefit._trees.boosting_base import Boosting, Rows, document_boosting
+from surefit._trees.boosting_base import Boosting, Rows, document_boosting, naming_validation_rows
 from surefit._trees.boosting_defaults import Shape, self_tuned
 from surefit._trees.features import FeatureMap
 from surefit._trees.objectives import ROBUST_LOSSES
@@ -166,10 +166,10 @@ class GradientBoostingRegressor(RegressorMixin, Boosting):  # type: ignore[misc]
             self._add_validation(training, features, validation, samples, parts)
 
             def rows_for(family: Family | None) -> Rows:
-                objective = self._started(
-                    [self._objective(s, family) for s in samples], family, label
-                )
-                return Rows(training, features, parts, objective)
+                losses = [self._objective(samples[0], family)]
+                with naming_validation_rows():
+                    losses += [self._objective(sample, family) for sample in samples[1:]]
+                return Rows(training, features, parts, self._started(losses, family, label))
 
             if family is not None and self.family == "negative_binomial" and self.theta is None:
                 theta = self._pilot_theta(rows_for(family_named("poisson", family.link)))

@@ -29,6 +29,14 @@ class Fold(NamedTuple):
     keys: Integers | None = None  # of the training rows, if they must see each other in this order
 
 
+def _dense_numbers(part: Features) -> Numbers:
+    return (
+        part.numbers
+        if part.sparse is None
+        else Numbers(part.numbers.n_rows, [part.sparse.toarray()])
+    )
+
+
 class CodedTable:
     def __init__(
         self, parts: Sequence[Features], objective: Objective, settings: Settings, signs: Integers
@@ -42,7 +50,7 @@ class CodedTable:
         self._outputs = np.sort(np.argsort(-objective.baseline)[:_MOST_ENCODED_OUTPUTS]).tolist()
         self._sparse: Any = None
         if first.sparse is None:
-            self._code_dense([part.numbers for part in parts], settings)
+            self._code_dense([_dense_numbers(part) for part in parts], settings)
         else:
             self._sparse = first.sparse
             self._by_column = first.sparse.tocsc()

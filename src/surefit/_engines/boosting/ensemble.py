@@ -20,7 +20,7 @@ _FIRST_BATCH_CELLS = 50_000_000
 _CELLS_A_THREAD = 40_000  # of a tree's root; with fewer, meeting costs more than sharing saves
 _CELLS_A_CANDIDATE = 20
 _MOST_CREW = 32
-_LEAST_PROGRESS = 1e-5  # of the first loss
+_LEAST_PROGRESS = 1e-5  # of the fall so far; outliers can make the loss itself any size
 
 
 class Ensemble(NamedTuple):
@@ -77,7 +77,7 @@ def _advance(
         for loss in losses.tolist():
             done += 1
             if loss < to_beat or not is_watched:
-                last_progress, to_beat = done, loss - _LEAST_PROGRESS * history[0][0]
+                last_progress, to_beat = done, loss - _LEAST_PROGRESS * (history[0][0] - loss)
         count = max(int(count * _BATCH_SECONDS / (time.perf_counter() - started + 1e-6)), 1)
         report("round {:,}", done)
     losses = np.concatenate(history)
