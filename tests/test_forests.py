@@ -99,6 +99,12 @@ def test_as_accurate_as_scikit_learn_and_knows_it(name):
     close(ours.oob_score_, ours.score(new, y_new), atol=0.025)
 
 
+def test_probabilities_are_exact_shares_of_the_vote():
+    X, y = make_friedman1(600, noise=5, random_state=0)
+    shares = sf.RandomForestClassifier().fit(X[:300], y[:300] > 14).predict_proba(X)
+    assert np.isin(shares, np.arange(101) / 100).all()
+
+
 def test_a_forest_without_chance_is_the_exact_tree():
     X, y = make_friedman1(2000, noise=1, random_state=0)
     limits = {"min_samples_leaf": 20, "ccp_alpha": 0.02}

@@ -202,6 +202,9 @@ class TreeClassifier(ClassifierMixin, TreeModel):  # type: ignore[misc]
     def _probabilities(self, totals: Floats) -> Floats:
         return totals
 
+    def _best_class(self, totals: Floats) -> Integers:
+        return best_class(self._probabilities(totals) if self._outputs_are_shares else totals)
+
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each of `classes_`."""
         rows, totals = self._totals(Arguments(X))
@@ -214,14 +217,14 @@ class TreeClassifier(ClassifierMixin, TreeModel):  # type: ignore[misc]
     def predict(self, X: Any) -> Array:
         """The most probable class of each row."""
         rows, totals = self._totals(Arguments(X))
-        return rows.spread(self.classes_[best_class(totals)], blank=None)
+        return rows.spread(self.classes_[self._best_class(totals)], blank=None)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy."""
         with Jobs(self.n_jobs):
             sample = self._read_scored_rows(Arguments(X, y, sample_weight))
             totals = self._predictor.totals(self._features(sample.table))
-        return accuracy(sample, self._fitted.classes, best_class(totals))
+        return accuracy(sample, self._fitted.classes, self._best_class(totals))
 
 
 def best_class(totals: Floats) -> Integers:

@@ -194,8 +194,8 @@ class RandomForestClassifier(Forest, TreeClassifier):
     max_features: float | str | None = "sqrt"
 
     def _probabilities(self, totals: Floats) -> Floats:
-        """Rounding could leave a sum of shares just above 1."""
-        return np.minimum(totals, 1.0)
+        """Without the errors of summing, by which 50 votes of 100 would be more than a half."""
+        return np.minimum(totals.round(13), 1.0)
 
     @property
     def oob_decision_function_(self) -> Floats:
