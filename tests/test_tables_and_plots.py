@@ -31,13 +31,13 @@ def test_side_by_side_shows_each_models_own_errors():
     close(row_after("x", table), [row.estimate for row in rows], 1e-5)
     close(row_after("x", table, 1), [row.std_error for row in rows], 1e-5)
     close(row_after("AIC", table), [CRUDE.summary().aic, robust.aic], 1e-5)
-    assert "classical in crude; HC3 in adjusted" in table.to_text()
+    assert "classical in crude; HC3 in adjusted" in table.to_markdown()
     ratios = sf.side_by_side(CRUDE, robust, ratios=True, terms=["g", "x"], digits=6)
     close(
         row_after("x", ratios, 1), np.exp([row[["lower", "upper"]] for row in rows]).ravel(), 1e-5
     )
     assert "Intercept" not in ratios.to_text()
-    assert "95% intervals in (1); 90% intervals in (2)" in ratios.to_text()
+    assert "95% intervals in (1); 90% intervals in (2)" in ratios.to_markdown()
 
 
 def test_the_footnote_on_odds_ratios():

@@ -64,25 +64,8 @@ def cautions(fit: LinearFit) -> Iterator[Caution]:
             "default link cannot reach it."
         )
         yield message, BoundaryWarning
-    if fit.statistics.n_nuisance and fit.response.parameter == float("inf"):
-        message = (
-            "The counts are not overdispersed: theta is infinite, and the fit is Poisson's. "
-            "Use family='poisson'."
-        )
-        yield message, BoundaryWarning
-    if fit.statistics.n_nuisance > 1 and fit.response.parameter in POWERS:
-        message = (
-            f"The likeliest power is at the end of the range searched, {POWERS[0]} to {POWERS[1]}. "
-            f"Use family={'quasipoisson' if fit.response.parameter < 1.5 else 'gamma'!r}, or give "
-            "a power."
-        )
-        yield message, BoundaryWarning
-    if fit.rho is not None and fit.statistics.n_nuisance > 1 and abs(fit.rho) > _UNIT_ROOT:
-        message = (
-            f"The likeliest correlation is {fit.rho:.0f}: the errors wander like a random walk, "
-            "and have no level to return to. Model the differences between rows instead."
-        )
-        yield message, BoundaryWarning
+    if fit.statistics.n_nuisance + fit.response.fixed_dispersion > 1:
+        yield from _about_parameter(fit)
     if not fit.certificate.converged:
         message = (
             f"The fit did not converge in {counted(fit.certificate.iterations, 'step')} (Newton "
@@ -91,6 +74,29 @@ def cautions(fit: LinearFit) -> Iterator[Caution]:
             "the family's default link."
         )
         yield message, ConvergenceWarning
+
+
+def _about_parameter(fit: LinearFit) -> Iterator[Caution]:
+    """An estimated theta, power or rho."""
+    if fit.response.parameter == float("inf"):
+        message = (
+            "The counts are not overdispersed: theta is infinite, and the fit is Poisson's. "
+            "Use family='poisson'."
+        )
+        yield message, BoundaryWarning
+    if fit.response.family == "tweedie" and fit.response.parameter in POWERS:
+        message = (
+            f"The likeliest power is at the end of the range searched, {POWERS[0]} to {POWERS[1]}. "
+            f"Use family={'quasipoisson' if fit.response.parameter < 1.5 else 'gamma'!r}, or give "
+            "a power."
+        )
+        yield message, BoundaryWarning
+    if fit.rho is not None and abs(fit.rho) > _UNIT_ROOT:
+        message = (
+            f"The likeliest correlation is {fit.rho:.0f}: the errors wander like a random walk, "
+            "and have no level to return to. Model the differences between rows instead."
+        )
+        yield message, BoundaryWarning
 
 
 def too_large(encoder: Encoder, n_rows: int, n_columns: int) -> DataError:

@@ -210,7 +210,7 @@ class SideBySide(Printable):
         )
         if self._stars:
             notes.append(", ".join(f"{'*' * k} p < {cut}" for k, cut in enumerate(_STARS, 1)) + ".")
-        return notes + self._warnings()
+        return [" ".join(notes), *self._warnings()]
 
     def _warnings(self) -> list[str]:
         fits, notes = [summary._fit for summary in self._summaries.values()], []

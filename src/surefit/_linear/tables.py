@@ -11,7 +11,7 @@ import numpy as np
 
 _WIDTH = 100
 _RULE = "border-top:1px solid #888"
-_TABLE = "border-collapse:collapse;border-bottom:1px solid #888;font-variant-numeric:tabular-nums"
+_TABLE = "border-collapse:collapse;border-bottom:1px solid #888;white-space:nowrap"
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
     "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "²": "$^2$",

@@ -21,6 +21,12 @@ def label_axes(ax: Any, x: str, y: str) -> None:
     ax.set_ylabel(y, parse_math=False)
 
 
+def add_legend(ax: Any, lines: Sequence[Any], labels: Sequence[str], title: str) -> None:
+    legend = ax.legend(lines, labels, title=title)
+    for text in (*legend.get_texts(), legend.get_title()):
+        text.set_parse_math(False)
+
+
 def label_levels(ax: Any, levels: Sequence[Any]) -> None:
     """Levels at 0, 1 and so on along the x axis."""
     ticks = range(0, len(levels), -(-len(levels) // _MOST_TICKS))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from surefit.errors import SurefitError
-from surefit.plot._axes import label_axes, label_levels, new_axes
+from surefit.plot._axes import add_legend, label_axes, label_levels, new_axes
 
 _MOST_SERIES = 12
 
@@ -49,33 +49,26 @@ def effect(
             f"by={by!r} gives {n_series} curves. Choose a few of its values, as in "
             f"at={{{by!r}: [...]}}."
         )
-    ax, is_measured, handles, labels = new_axes(ax), x.dtype.kind in "fM", [], []
-    for k in range(n_series):
-        series = table.iloc[k::n_series]
-        if is_measured:
-            (line,) = ax.plot(x, series["estimate"])
-            ax.fill_between(
-                x, series["lower"], series["upper"], color=line.get_color(), alpha=0.2, lw=0
-            )
-        else:
-            line = _points(
-                ax,
-                np.arange(n_points) + 0.5 * (k - (n_series - 1) / 2) / n_series,
-                series["estimate"],
-                series,
-            )
-        handles.append(line)
-        labels.append(", ".join(map(str, series.index[0][1:])) if table.index.nlevels > 1 else "")
-    if not is_measured:
+    ax, is_measured = new_axes(ax), x.dtype.kind in "fM"
+    series = [table.iloc[k::n_series] for k in range(n_series)]
+    if is_measured:
+        lines = [_curve(ax, x, each) for each in series]
+    else:
+        places = np.arange(n_points) + (np.arange(n_series)[:, None] + 0.5) / (2 * n_series) - 0.25
+        lines = [_points(ax, p, s["estimate"], s) for p, s in zip(places, series, strict=True)]
         label_levels(ax, list(x))
     if n_series > 1:
-        legend = ax.legend(handles, labels, title=", ".join(table.index.names[1:]))
-        for text in (*legend.get_texts(), legend.get_title()):
-            text.set_parse_math(False)
-    label_axes(
-        ax, column, f"{summary.response}\naverage prediction, {100 * summary.level:g}% limits"
-    )
+        labels = [", ".join(map(str, each.index[0][1:])) for each in series]
+        add_legend(ax, lines, labels, ", ".join(table.index.names[1:]))
+    limits = f", {100 * summary.level:g}% limits" * (summary.cov is not None)
+    label_axes(ax, column, f"{summary.response}\naverage prediction{limits}")
     return ax
+
+
+def _curve(ax: Any, x: Any, table: pd.DataFrame) -> Any:
+    (line,) = ax.plot(x, table["estimate"])
+    ax.fill_between(x, table["lower"], table["upper"], color=line.get_color(), alpha=0.2, lw=0)
+    return line
 
 
 def _points(ax: Any, x: Any, values: Any, limits: pd.DataFrame) -> Any:
