@@ -73,7 +73,7 @@ def solve_program(
             mu, step, move = mu * cut, step + (1 - cut) * steps[1:], move + (1 - cut) * moves[1]
         progress.report("interior point step {}, gap {:.0e}", iteration, gap)
         length = _best_length(
-            program, residuals, move, mu, float(np.sum(program.pull * step)), size
+            program, residuals, move, mu, float((program.pull * step).sum()), size
         )
         if math.isinf(length):
             break

@@ -17,7 +17,7 @@ from surefit._linear.study import Study
 from surefit._types import Array, Floats
 from surefit.errors import SurefitError
 
-_COLUMNS = ["estimate", "std_error", "statistic", "p_value", "lower", "upper"]
+_COLUMNS = pd.Index(["estimate", "std_error", "statistic", "p_value", "lower", "upper"])
 
 
 def reason_for_no_errors(fit: LinearFit) -> str:
@@ -139,4 +139,4 @@ class Estimates:
             statistic = estimate / error
         p_value, reach = 2 * scipy.special.stdtr(self.df, -abs(statistic)), self.reach * error
         values = estimate, error, statistic, p_value, estimate - reach, estimate + reach
-        return pd.DataFrame(np.column_stack(values), index, _COLUMNS)
+        return pd.DataFrame(np.column_stack(values), index, _COLUMNS.copy())
