@@ -105,6 +105,12 @@ def test_probabilities_are_exact_shares_of_the_vote():
     assert np.isin(shares, np.arange(101) / 100).all()
 
 
+def test_means_stay_within_the_responses():
+    X = np.arange(200.0)[:, None]
+    assert sf.RandomForestRegressor().fit(X, X[:, 0] > 99).predict(X).max() == 1
+    assert sf.RandomForestRegressor().fit(X, np.full(200, 0.1)).score(X, np.full(200, 0.1)) == 1
+
+
 def test_a_forest_without_chance_is_the_exact_tree():
     X, y = make_friedman1(2000, noise=1, random_state=0)
     limits = {"min_samples_leaf": 20, "ccp_alpha": 0.02}

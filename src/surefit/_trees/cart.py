@@ -174,10 +174,13 @@ class CartModel(TreeModel):
 
 
 class CartRegressor(RegressorMixin, TreeModel):  # type: ignore[misc]
+    def _means(self, totals: Floats) -> Floats:
+        return totals[:, 0]
+
     def predict(self, X: Any) -> Floats:
         """The mean response of each row."""
         rows, totals = self._totals(Arguments(X))
-        return rows.spread(totals[:, 0])
+        return rows.spread(self._means(totals))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R^2."""
@@ -186,7 +189,7 @@ class CartRegressor(RegressorMixin, TreeModel):  # type: ignore[misc]
             if len(sample.responses) != 1:
                 raise DataError(f"y has {len(sample.responses)} columns, but the model predicts 1.")
             observed = numeric_response(sample.responses[0], "This model is a regressor.")
-            means = self._predictor.totals(self._features(sample.table))[:, 0]
+            means = self._means(self._predictor.totals(self._features(sample.table)))
             return share_explained(sample, FAMILIES["gaussian"], observed, means)
 
 

@@ -39,6 +39,7 @@ _document_bagging = documenting(
 @record
 class ForestFit(TreeFit):
     oob_score: float | None
+    response_range: tuple[float, float]
 
 
 @dataclass(eq=False, repr=False)
@@ -87,7 +88,8 @@ class Forest(CartModel):
                     (lesson.training.source.n_rows, outputs.shape[1]), np.nan
                 )
                 self._out_of_bag[rows] = outputs
-        return lesson.recorded(ForestFit, trees, score)
+        y = lesson.task.y
+        return lesson.recorded(ForestFit, trees, score, (float(y.min()), float(y.max())))
 
     @property
     def oob_score_(self) -> float:
@@ -161,6 +163,10 @@ class RandomForestRegressor(Forest, CartRegressor):
 
     criterion: str = "squared_error"
     max_features: float | str | None = 1.0
+
+    def _means(self, totals: Floats) -> Floats:
+        """The errors of summing could carry a mean just beyond every response."""
+        return np.asarray(totals[:, 0].clip(*self._require_fitted().response_range))
 
     @property
     def oob_prediction_(self) -> Floats:
