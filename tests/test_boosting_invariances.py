@@ -345,3 +345,22 @@ def test_dropped_rows_are_told_of_an_option_that_trees_have():
     model = Regressor(n_estimators=1, missing="drop").fit(X[["c"]], y)
     with pytest.warns(MissingValueWarning, match='missing="route"'):
         model.predict(X)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "gamma", "huber"])
+@pytest.mark.parametrize("role", ["time", "groups"])
+def test_a_level_that_differs_among_years_does_not_hide_the_signal(role, family):
+    random = np.random.default_rng(4)
+    X = pd.DataFrame({"x": random.uniform(-1, 1, 6000), "year": np.arange(6000) // 1000})
+    y = 5 + 0.7 * X.x + 0.3 * X.year + random.normal(0, 0.3, 6000)
+    model = Regressor(family, **{role: "year"}).fit(X, y)
+    predicted = model.predict(X)
+    assert abs(np.polyfit(X.x, predicted, 1)[0] / 0.7 - 1) < 0.25
+    assert abs(predicted.mean() / y.mean() - 1) < 0.05
+
+
+def test_held_out_loss_starts_from_the_other_rows_alone():
+    y, splits = np.arange(12.0) ** 2, list(KFold(3).split(range(12)))
+    errors = np.concatenate([y[test] - y[training].mean() for training, test in splits])
+    model = Regressor(n_estimators=1, cv=splits).fit(np.zeros((12, 1)), y)
+    close(model.validation_loss_, [np.mean(errors**2)], 1e-12)

@@ -119,6 +119,7 @@ class Rows(NamedTuple):
     features: FeatureMap
     parts: list[Features]
     objective: Objective
+    family: Family | None
 
 
 class Boosted(NamedTuple):
@@ -284,16 +285,20 @@ class Boosting(TreeModel):
             splits = splitter.cross_validation(self.cv)
         elif len(rows.parts) == 1 and plan.held_out_share and n_rows > 1:
             splits = splitter.holdouts(plan.n_members, plan.held_out_share)
-        keys = splitter.keys
-        folds = [
-            Fold(
-                np.concatenate(split),
-                len(split.training),
-                None if keys is None else keys[split.training],
-            )
-            for split in splits
-        ] or [Fold(slice(None), n_rows, keys)]
+        folds = [self._fold(rows, split, splitter.keys) for split in splits]
+        folds = folds or [Fold(slice(None), n_rows, splitter.keys)]
         return table, boost(table, objective, folds, plan.settings, seed), folds, splitter
+
+    def _fold(self, rows: Rows, split: Split, keys: Integers | None) -> Fold:
+        """Rows held out by group or time may lie at another level than the rest.
+
+        From a baseline that had seen them, the first trees would lead away, and seem to do harm.
+        """
+        training, baseline = split.training, None
+        if keys is not None or self.cv is not None:
+            baseline = objectives.null_baseline(rows.objective.take(training), rows.family)
+        own_keys = None if keys is None else keys[training]
+        return Fold(np.concatenate(split), len(training), own_keys, baseline)
 
     def _seed(self) -> int:
         if isinstance(self.random_state, Integral):  # making a generator outlasts a small fit

@@ -97,7 +97,7 @@ class GradientBoostingClassifier(TreeClassifier, Boosting):
             pairs = zip(samples, labels, strict=True)
             losses = [objectives.class_objective(*pair, len(classes)) for pair in pairs]
             objective = self._started(losses, FAMILIES["binomial"], "y")
-            grown = self._boost(Rows(training, features, parts, objective))
+            grown = self._boost(Rows(training, features, parts, objective, FAMILIES["binomial"]))
         described = (
             ("binomial", "logit", 0.0) if len(classes) == 2 else ("multinomial", "softmax", 0.0)
         )

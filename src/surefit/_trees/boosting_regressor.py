@@ -169,7 +169,7 @@ class GradientBoostingRegressor(RegressorMixin, Boosting):  # type: ignore[misc]
                 losses = [self._objective(samples[0], family)]
                 with naming_validation_rows():
                     losses += [self._objective(sample, family) for sample in samples[1:]]
-                return Rows(training, features, parts, self._started(losses, family, label))
+                return Rows(training, features, parts, self._started(losses, family, label), family)
 
             if family is not None and self.family == "negative_binomial" and self.theta is None:
                 theta = self._pilot_theta(rows_for(family_named("poisson", family.link)))

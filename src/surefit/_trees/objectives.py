@@ -88,23 +88,26 @@ def started(objective: Objective, n_rows: int, family: Family | None, label: str
     if not objective.is_unitless and objective.offset is None:
         objective = _with_unit_response(objective, n_rows)
     own, parameter = objective.take(slice(n_rows)), objective.parameter
-    if own.kind == losses.SOFTMAX:
-        totals = np.bincount(own.y.astype(np.intp), own.weight)
-        baseline = np.log(totals / totals.sum())
-    elif family is None:
-        level = 0.5 if own.kind == losses.HUBER else parameter
-        baseline = np.array([weighted_quantile(own.y, own.weight, level)])
-        if own.kind == losses.HUBER:
-            sizes = np.abs(own.y - baseline)
-            weight = (sizes > 0) * (1.0 if own.weight is None else own.weight)
-            parameter = (
-                HUBER_MEDIANS * weighted_quantile(sizes, weight, 0.5) if weight.any() else 1.0
-            )
-    elif own.y[0] in family.support and own.y.min() == own.y.max():
+    if (baseline := null_baseline(own, family)) is None:
         raise DataError(f"{label} is {own.y[0]:g} in every row: no finite estimate exists.")
-    else:
-        baseline = _null_predictor(own, family)
+    if own.kind == losses.HUBER:
+        sizes = np.abs(own.y - baseline)
+        weight = np.where(sizes > 0, 1.0 if own.weight is None else own.weight, 0.0)
+        parameter = HUBER_MEDIANS * weighted_quantile(sizes, weight, 0.5) if weight.any() else 1.0
     return dataclasses.replace(objective, baseline=baseline, parameter=parameter)
+
+
+def null_baseline(own: Objective, family: Family | None) -> Floats | None:
+    """The best constant scores for these rows, if they are finite."""
+    if own.kind == losses.SOFTMAX:
+        totals = np.bincount(own.y.astype(np.intp), own.weight, len(own.baseline))
+        return np.log(totals / totals.sum()) if totals.all() else None
+    if family is None:
+        level = 0.5 if own.kind == losses.HUBER else own.parameter
+        return np.array([weighted_quantile(own.y, own.weight, level)])
+    if own.y[0] in family.support and own.y.min() == own.y.max():
+        return None
+    return _null_predictor(own, family)
 
 
 def _null_predictor(own: Objective, family: Family) -> Floats:

@@ -27,6 +27,7 @@ class Fold(NamedTuple):
     rows: Integers | slice  # the training ones first, and then any that are held out
     n_training: int
     keys: Integers | None = None  # of the training rows, if they must see each other in this order
+    baseline: Floats | None = None  # where its scores start, if not at the objective's
 
 
 def _dense_numbers(part: Features) -> Numbers:

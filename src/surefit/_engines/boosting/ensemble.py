@@ -1,5 +1,6 @@
 """Members that grow side by side, and stop together when their held-out loss stops falling."""
 
+import dataclasses
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -44,6 +45,10 @@ def boost(
     shares_outputs = is_small and by_outputs > max(0.7 * by_rows, by_members)
     size = min(n_threads, n_outputs) if shares_outputs else by_rows
     board = new_board(1 if not shares_outputs and by_members > 0.7 * by_rows else size)
+    own = [
+        part if fold.baseline is None else dataclasses.replace(part, baseline=fold.baseline)
+        for part, fold in zip(own, folds, strict=True)
+    ]
     members = [
         Member(bins[k], own[k], fold.n_training, settings, seed + k, board, shares_outputs)
         for k, fold in enumerate(folds)

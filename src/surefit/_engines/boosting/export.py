@@ -30,6 +30,8 @@ def averaged_trees(
     level_start[by_level] = lengths.cumsum() - lengths
     level_bits = nodes["bits"][by_level][np.arange(32) < lengths[:, None]]
     outputs = np.tile(np.arange(sizes.shape[2], dtype=np.int32), n_rounds * len(members))
+    shifts = [member.baseline - objective.baseline for member in members]
+    baseline = objective.baseline + np.mean(shifts, axis=0)
     with np.errstate(over="ignore"):
         gain = np.minimum(
             nodes["gain"] * objective.score_unit * (unit / len(members)), np.finfo(float).max
@@ -38,7 +40,7 @@ def averaged_trees(
         sizes.ravel(), outputs, feature, nodes["left"].copy(), threshold,
         nodes["null_left"] & (feature != LEAF), level_start,
         nodes["value"][:, None] * (unit / len(members)), nodes["cover"] * objective.weight_unit,
-        gain, level_bits, n_levels, objective.baseline * unit + objective.centre,
+        gain, level_bits, n_levels, baseline * unit + objective.centre,
     )  # fmt: skip
 
 

@@ -59,7 +59,7 @@ class Member:
             np.empty((self.most_rounds, n_outputs, n_nodes), SPLIT),
         )  # fmt: skip
         booster.tasks[:] = _addresses(booster, rounds.add_trees, rounds.close_round)
-        self.features, self.n_rounds = bins.features, 0
+        self.features, self.baseline, self.n_rounds = bins.features, objective.baseline, 0
         self.sizes: list[Integers] = []  # for each batch: (round, output)
         self.nodes: list[Array] = []
 
