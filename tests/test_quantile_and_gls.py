@@ -113,6 +113,22 @@ def test_a_level_with_no_row_near_its_median_leaves_the_other_errors():
     assert found.std_error.iloc[-1] > 100
 
 
+@pytest.mark.parametrize("wild", [1e9, -9.99e35])
+def test_only_the_side_of_a_wild_response_matters(wild):
+    model, rows = sf.QuantileRegression(0.413, formula="normal ~ x + g"), FRAME.index % 50 == 0
+    mild = model.fit(FRAME.assign(normal=FRAME.normal.mask(rows, np.sign(wild) * 100))).summary()
+    found = model.fit(FRAME.assign(normal=FRAME.normal.mask(rows, wild))).summary()
+    close(found.coefficients, mild.coefficients, 1e-9)
+    close(found.deviance, mild.deviance + 6 * (abs(wild) - 100) * (0.413 if wild > 0 else 0.587))
+
+
+def test_a_level_of_wild_responses_keeps_its_own_median():
+    frame = FRAME.assign(y=FRAME.amount * np.where(FRAME.g == "oak", 1e7, 1))
+    frame = frame.groupby("g").head(71)
+    found = sf.QuantileRegression(formula="y ~ g").fit(frame).predict(frame)
+    close(found, frame.groupby("g").y.transform("median"), 1e-7)
+
+
 def test_ties_and_exact_fits(tmp_path):
     tied = sf.QuantileRegression(formula="binary ~ h", cov="nid").fit(
         FRAME.assign(binary=FRAME.x > 1)

@@ -22,6 +22,8 @@ from surefit._types import Floats, Integers, Mask
 _LEAST_SCREENED_ROWS = 5_000
 _ROUGH_GAP = 1e-4
 _MOST_REPAIRS = 6
+_SAMPLED_RESPONSES = 2_000
+_WILD = 1e4  # times the usual distance from the median
 
 
 def check_loss(residuals: Floats, weight: Floats | None, quantile: float) -> float:
@@ -44,25 +46,60 @@ class _Screen:
 
 
 class QuantileSolver:
-    """Works in the basis of a least-squares fit, on its residuals: nothing then has a unit."""
+    """Works in the basis of a least-squares fit, on its residuals: nothing then has a unit.
+
+    A wild response would use up the digits of all the others. Only its side of the plane matters,
+    so it is pulled in, for as long as the plane stays clear of it.
+    """
 
     def __init__(self, least_squares: Optimum, targets: Floats, weight: Floats | None) -> None:
-        self._optimum, self._design = least_squares, least_squares.design
-        self._y = targets - self._design.matvec(least_squares.coef)[0]
-        self._weight = np.ones(len(targets)) if weight is None else weight / weight.mean()
+        self._optimum, self._design, self._targets = least_squares, least_squares.design, targets
+        self._mean_weight = 1.0 if weight is None else float(weight.mean())
+        self._weight = np.ones(len(targets)) if weight is None else weight / self._mean_weight
         self._screen: _Screen | None = None
+        sample = np.sort(targets[:: len(targets) // _SAMPLED_RESPONSES + 1])
+        self._middle = sample[len(sample) // 2]
+        distances = np.sort(np.abs(sample[sample != self._middle] - self._middle))
+        self._pull_in(_WILD * distances[len(distances) // 2] if len(distances) else np.inf)
+
+    def _pull_in(self, reach: float) -> None:
+        tame = np.clip(self._targets, self._middle - reach, self._middle + reach)
+        self._reach, self._wild = reach, np.flatnonzero(tame != self._targets)
+        self._excess, self._origin = (
+            self._targets[self._wild] - tame[self._wild],
+            self._optimum.coef,
+        )
+        if len(self._wild):
+            sums = self._design.rmatvec(tame * self._weight) * self._mean_weight
+            self._origin = self._optimum.inverse_root.solve(sums)
+        self.size = float(max(tame.max(), -tame.min()))  # which sets the responses' rounding
+        self._y = tame - self._design.matvec(self._origin)[0]
 
     def residuals(self, coef: Floats) -> Floats:
-        return np.asarray(self._y - self._design.matvec(coef - self._optimum.coef)[0])
+        """With wild responses pulled in."""
+        return np.asarray(self._y - self._design.matvec(coef - self._origin)[0])
+
+    def loss(self, coef: Floats, quantile: float) -> float:
+        residuals = self.residuals(coef)
+        residuals[self._wild] += self._excess
+        return check_loss(residuals, self._weight, quantile) * self._mean_weight
 
     def solve(self, quantile: float, max_iter: int) -> Vertex:
+        while True:
+            found = self._solve_tame(quantile, max_iter)
+            room = self.residuals(found.coef)[self._wild] if len(self._wild) else self._excess
+            if np.all(room * np.sign(self._excess) > self._reach / _WILD):
+                return found
+            self._pull_in(self._reach * _WILD)
+
+    def _solve_tame(self, quantile: float, max_iter: int) -> Vertex:
         n_rows, width = self._design.n_rows, self._design.n_columns
         whole = Program(self._design, self._y, self._weight, quantile, np.zeros((1, width)))
         size, found = int(((width + 1) * n_rows) ** (2 / 3)), None
         if n_rows >= _LEAST_SCREENED_ROWS and 4 * size < n_rows:
             found = self._solve_screened(whole, size, max_iter)
         found = found or solve_program(whole, np.zeros((1, width)), max_iter)
-        return found._replace(coef=found.coef + self._optimum.coef)
+        return found._replace(coef=found.coef + self._origin)
 
     def _draw(self, size: int) -> _Screen:
         variances = predictor_variances(self._design, self._optimum.inverse_root)
@@ -120,7 +157,7 @@ def fit_quantile(design: Design, loss: Loss, request: Request, quantile: float) 
     null = targets - (weighted_quantile(targets, weight, quantile) if design.has_intercept else 0)
     changes = {
         "coef": coef,
-        "totals": check_loss(solver.residuals(vertex.coef), weight, quantile) * loss.target_units,
+        "totals": solver.loss(vertex.coef, quantile) * loss.target_units,
         "null_deviance": check_loss(null, weight, quantile) * loss.target_units,
         "optimum": dataclasses.replace(ordinary.optimum, coef=vertex.coef),
         "converged": vertex.converged,

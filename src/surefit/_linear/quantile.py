@@ -129,7 +129,7 @@ class QuantileRegression(LeastSquares):
         assert isinstance(fit, QuantileFit)
         meats, residuals = meats_of(study, errors), fit.solver.residuals(fit.optimum.coef)
         weight = np.ones(len(residuals)) if fit.loss.weight is None else fit.loss.weight
-        if study.n <= fit.rank or np.abs(residuals).max() <= 1e-13:
+        if study.n <= fit.rank or np.abs(residuals).max() <= 1e-13 * fit.solver.size:
             return []
         precision = weight if self.weight_type == "precision" else np.ones(len(weight))
         if errors.cov == "nid":
