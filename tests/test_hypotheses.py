@@ -129,6 +129,15 @@ def test_profile_limits_are_where_a_refit_is_just_rejected(family, link, y):
     close(shifted.confint(level=0.9), limits, 1e-5)
 
 
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_a_row_far_out_on_its_own_side_adds_no_information(link):
+    model = sf.GLM("binomial", link, formula="binary ~ x")
+    expected = model.fit(FRAME).summary().coefficients, model.confint()
+    model.fit(pd.concat([FRAME, FRAME.head(2).assign(x=[2000, -2000], binary=[1, 0])]))
+    close(model.summary().coefficients, expected[0], 1e-7)
+    close(model.confint(), expected[1], 1e-7)
+
+
 def test_multinomial_profile_of_a_saturated_table():
     """Each class against the reference is then a logistic regression of its own."""
     found = sf.LogisticRegression(formula="label ~ h").fit(FRAME).confint("c:h[T.v]")

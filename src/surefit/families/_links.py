@@ -138,7 +138,8 @@ def _probit(xp: Any, eta: Any) -> Mean:
 
 
 def _cloglog(xp: Any, eta: Any) -> Mean:
-    hazard = xp.maximum(xp.exp(xp.minimum(eta, 300.0)), _FLOOR)
+    # The information is about hazard^2 * survival, which must stay negligible above the floor.
+    hazard = xp.maximum(xp.exp(xp.minimum(eta, 60.0)), _FLOOR)
     mu, survival = -xp.expm1(-hazard), xp.maximum(xp.exp(-hazard), _FLOOR)
     slope = hazard * survival
     log_mu = xp.where(eta < -40.0, eta, xp.log(mu))
