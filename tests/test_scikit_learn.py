@@ -27,7 +27,7 @@ import surefit as sf
         sf.LogisticRegression(missing="impute"),
         sf.LogisticRegression(firth=True),
         sf.QuantileRegression(),
-        sf.GLS(rho=0.0),
+        sf.GLS(),
     ]
 )
 def test_estimator_checks(estimator, check):
