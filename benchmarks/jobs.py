@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy.special import xlogy
 
-from benchmarks import boosting, contenders, explanations, forests, inference, tables
+from benchmarks import boosting, contenders, explanations, forests, inference, kernels, tables
 from benchmarks.measure import Job
 from benchmarks.tables import Data
 
@@ -107,4 +107,5 @@ JOBS = {
     **inference.JOBS,
     **forests.JOBS,
     **explanations.JOBS,
+    **kernels.JOBS,
 }  # fmt: skip

@@ -7,9 +7,18 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from surefit import errors as errors
     from surefit import families as families
+    from surefit import kernels as kernels
     from surefit import plot as plot
     from surefit._base.model_file import load as load
     from surefit._examples import load_example as load_example
+    from surefit._kernel_models.feature_maps import Nystroem as Nystroem
+    from surefit._kernel_models.feature_maps import RandomFourierFeatures as RandomFourierFeatures
+    from surefit._kernel_models.gaussian_process import (
+        GaussianProcessRegressor as GaussianProcessRegressor,
+    )
+    from surefit._kernel_models.linear_svc import LinearSVC as LinearSVC
+    from surefit._kernel_models.ridge import KernelRidge as KernelRidge
+    from surefit._kernel_models.svc import SVC as SVC
     from surefit._linear.comparing import anova as anova
     from surefit._linear.comparing import side_by_side as side_by_side
     from surefit._linear.glm import GLM as GLM
@@ -17,6 +26,10 @@ if TYPE_CHECKING:
     from surefit._linear.least_squares import LinearRegression as LinearRegression
     from surefit._linear.logistic import LogisticRegression as LogisticRegression
     from surefit._linear.quantile import QuantileRegression as QuantileRegression
+    from surefit._neighbors.local import LocallyWeightedRegression as LocallyWeightedRegression
+    from surefit._neighbors.predictors import KNeighborsClassifier as KNeighborsClassifier
+    from surefit._neighbors.predictors import KNeighborsRegressor as KNeighborsRegressor
+    from surefit._neighbors.search import NearestNeighbors as NearestNeighbors
     from surefit._trees.adaboost import AdaBoostClassifier as AdaBoostClassifier
     from surefit._trees.boosting_classifier import (
         GradientBoostingClassifier as GradientBoostingClassifier,
@@ -40,33 +53,53 @@ _HOMES = {
     "DecisionTreeRegressor": "surefit._trees.decision_tree",
     "GLM": "surefit._linear.glm",
     "GLS": "surefit._linear.gls",
+    "GaussianProcessRegressor": "surefit._kernel_models.gaussian_process",
     "GradientBoostingClassifier": "surefit._trees.boosting_classifier",
     "GradientBoostingRegressor": "surefit._trees.boosting_regressor",
+    "KNeighborsClassifier": "surefit._neighbors.predictors",
+    "KNeighborsRegressor": "surefit._neighbors.predictors",
+    "KernelRidge": "surefit._kernel_models.ridge",
     "LinearRegression": "surefit._linear.least_squares",
+    "LinearSVC": "surefit._kernel_models.linear_svc",
+    "LocallyWeightedRegression": "surefit._neighbors.local",
     "LogisticRegression": "surefit._linear.logistic",
+    "NearestNeighbors": "surefit._neighbors.search",
+    "Nystroem": "surefit._kernel_models.feature_maps",
     "QuantileRegression": "surefit._linear.quantile",
     "RandomForestClassifier": "surefit._trees.forest",
     "RandomForestRegressor": "surefit._trees.forest",
+    "RandomFourierFeatures": "surefit._kernel_models.feature_maps",
+    "SVC": "surefit._kernel_models.svc",
     "anova": "surefit._linear.comparing",
     "load": "surefit._base.model_file",
     "load_example": "surefit._examples",
     "side_by_side": "surefit._linear.comparing",
 }
-_SUBMODULES = ("errors", "families", "plot")
+_SUBMODULES = ("errors", "families", "kernels", "plot")
 
 __all__ = [
     "GLM",
     "GLS",
+    "SVC",
     "AdaBoostClassifier",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
+    "GaussianProcessRegressor",
     "GradientBoostingClassifier",
     "GradientBoostingRegressor",
+    "KNeighborsClassifier",
+    "KNeighborsRegressor",
+    "KernelRidge",
     "LinearRegression",
+    "LinearSVC",
+    "LocallyWeightedRegression",
     "LogisticRegression",
+    "NearestNeighbors",
+    "Nystroem",
     "QuantileRegression",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "RandomFourierFeatures",
     "anova",
     "load",
     "load_example",

@@ -115,6 +115,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     _training_arguments: Arguments | None = None
     _missing_choices: tuple[str, ...] = ("error", "impute", "drop")
     _unseen_choices: tuple[str, ...] = ("mean", "error")
+    _has_response = True
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in self.__dict__
@@ -217,7 +218,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         source = open_table(given.X)
         require_same_index(source, given)
         formula, has_formula = self._resolve_formula(source, given)
-        if given.y is None and not formula.responses:
+        if self._has_response and given.y is None and not formula.responses:
             raise self._no_response()
         names, terms = formula.feature_columns, formula.terms if has_formula else None
         table = (

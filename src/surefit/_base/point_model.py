@@ -1,0 +1,231 @@
+"""What models that see rows as points share: kernel models, neighbours and local regression."""
+
+import copy
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import check_random_state
+
+from surefit._base.docstrings import documenting
+from surefit._base.embedding import Embedding
+from surefit._base.estimator import Estimator, Inputs, NewRows, Training
+from surefit._base.responses import numeric_response
+from surefit._base.roles import Arguments
+from surefit._base.sample import Sample
+from surefit._base.scores import accuracy
+from surefit._base.splits import Split, Splitter
+from surefit._data.categories import Level
+from surefit._data.table import Table
+from surefit._engines.distances.points import Points
+from surefit._runtime.progress import Progress
+from surefit._runtime.threads import Jobs
+from surefit._saved import record
+from surefit._types import Array, Floats, Integers
+from surefit.errors import DataError
+
+document_parameters = documenting(
+    """formula : str, optional
+        Such as `"y ~ age + C(zone) + log(income)"`. Without one, every other column is a feature.
+        A factor has an indicator for each level.
+    weights : str, optional
+        The column that weighs the rows.
+    groups, time : str, optional
+        Columns that identify and order rows. Any tuning holds out whole groups, or later times.
+    standardize : "auto" or bool
+        Which columns are centred and scaled: "auto" leaves indicators and sparse input alone.
+    missing : {"error", "impute", "drop"}, default="error"
+    unseen : {"mean", "error"}, default="mean"
+        What to do at prediction about a level that training did not see.
+    random_state : int, RandomState or None, default=0
+    n_jobs : int, optional
+        Threads; all cores by default."""
+)
+
+_FOLDS = 5
+
+
+@record
+class Outcome:
+    """What a model predicts: classes, or one or several numbers."""
+
+    classes: tuple[Level, ...] = ()
+    class_dtype: str = "O"
+    target_names: tuple[str, ...] | None = None  # if y came as a table
+
+    def is_valid(self) -> bool:
+        return len(np.array(self.classes, self.class_dtype)) == len(set(self.classes)) != 1
+
+    @property
+    def n_targets(self) -> int:
+        return 1 if self.target_names is None else len(self.target_names)
+
+
+@record
+class PointFit:
+    """Each kind of model adds its own fields in a subclass."""
+
+    inputs: Inputs
+    embedding: Embedding
+    outcome: Outcome
+
+    def is_valid(self) -> bool:
+        return self.embedding.fits(self.inputs.schema)
+
+
+# Kept apart from the models, which prediction must not change, and pickles must not hold.
+_PREPARED: WeakKeyDictionary[PointFit, Any] = WeakKeyDictionary()
+
+
+def prepared(fit: PointFit, prepare: Callable[[], Any]) -> Any:
+    """What `prepare` gave the first time for this fit. It must not refer to the fit itself."""
+    if (found := _PREPARED.get(fit)) is None:
+        found = _PREPARED[fit] = prepare()
+    return found
+
+
+def weights_of(sample: Sample) -> Floats:
+    return np.ones(sample.table.n_rows) if sample.weight is None else np.array(sample.weight)
+
+
+def copies_of(weight: Floats) -> Floats:
+    """How many rows each stands for: its weight if all are whole numbers, and otherwise one."""
+    return weight if (weight == np.round(weight)).all() else np.ones(len(weight))
+
+
+def targets_of(sample: Sample) -> Floats:
+    """(row, target)."""
+    advice = "For classes, use SVC or KNeighborsClassifier."
+    return np.stack([numeric_response(vector, advice) for vector in sample.responses], axis=1)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class PointModel(Estimator):
+    """Its fields, and those of its subclasses, are the constructor's parameters."""
+
+    formula: str | None = None
+    weights: str | None = None
+    groups: str | None = None
+    time: str | None = None
+    standardize: bool | str = "auto"
+    missing: str = "error"
+    unseen: str = "mean"
+    random_state: Any = 0
+    n_jobs: int | None = None
+
+    offset = exposure = None
+
+    def _learn(self, training: Training) -> PointFit:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """`y` may be the name of a column of `X`, or be left to the formula."""
+        given = Arguments(X, y if self._has_response else None, sample_weight)
+        with Jobs(self.n_jobs), Progress(type(self).__name__):
+            self._fitted = self._learn(self._read_training(given))
+        return self
+
+    def _check_loaded(self) -> None:
+        if isinstance(self, ClassifierMixin) != bool(self._fitted.outcome.classes):
+            raise ValueError("its classes do not suit its kind of model")
+
+    def _saved_parameters(self) -> dict[str, Any]:
+        """Replacements for parameters that a model file cannot hold as they are."""
+        return {}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to a file that `surefit.load` reads.
+
+        The file holds no code. It holds the training rows that prediction needs.
+        """
+        Estimator.save(copy.copy(self).set_params(**self._saved_parameters()), path)
+
+    def _seed(self) -> int:
+        return int(check_random_state(self.random_state).randint(2**31))
+
+    def _splits(self, training: Training, cv: Any, strata: Array) -> list[Split]:
+        splitter = Splitter(training, self.groups, self.time, strata, self._seed())
+        classes = strata if isinstance(self, ClassifierMixin) else None
+        return splitter.cross_validation(_FOLDS if cv is None else cv, classes)
+
+    def _leaves_one_out(self, cv: Any) -> bool:
+        return cv is None and self.groups is None and self.time is None
+
+    def _points(self, table: Table) -> Points:
+        self._require_finite(table)
+        return self._fitted.embedding.points(table, self.unseen == "error")
+
+    @contextmanager
+    def _new_points(self, X: Any) -> Iterator[tuple[NewRows, Points]]:
+        with Jobs(self.n_jobs), Progress(type(self).__name__):
+            rows = self._read_new_rows(Arguments(X))
+            yield rows, self._points(rows.table)
+
+
+class PointClassifier(ClassifierMixin, PointModel):  # type: ignore[misc]
+    @property
+    def classes_(self) -> Array:
+        """The labels, sorted. A class whose rows all have zero weight is not among them."""
+        outcome = self._require_fitted().outcome
+        return np.array(outcome.classes, dtype=outcome.class_dtype)
+
+    def _classes_are_ranks(self) -> bool:
+        classes = self._fitted.outcome.classes
+        return bool(classes == tuple(range(len(classes))))
+
+    def _scores(self, points: Points) -> Floats:
+        """(row, class); or (row,), the second class's lead over the first."""
+        raise NotImplementedError
+
+    def _best(self, points: Points) -> Integers:
+        scores = self._scores(points)
+        return (scores > 0).astype(np.intp) if scores.ndim == 1 else np.asarray(scores.argmax(1))
+
+    def predict(self, X: Any) -> Array:
+        """The class of each row."""
+        with self._new_points(X) as (rows, points):
+            return rows.spread(self.classes_[self._best(points)], blank=None)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Accuracy."""
+        with Jobs(self.n_jobs):
+            sample = self._read_scored_rows(Arguments(X, y, sample_weight))
+            best = self._best(self._points(sample.table))
+        return accuracy(sample, self._fitted.outcome.classes, best)
+
+
+class PointRegressor(RegressorMixin, PointModel):  # type: ignore[misc]
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _target_names(self) -> tuple[str, ...]:
+        return self._require_fitted().outcome.target_names or ()
+
+    def _means(self, points: Points) -> Floats:
+        """(row, target)."""
+        raise NotImplementedError
+
+    def _shaped(self, values: Floats) -> Floats:
+        """Without the last axis, of targets, if y had none."""
+        return values[..., 0] if self._fitted.outcome.target_names is None else values
+
+    def predict(self, X: Any) -> Floats:
+        with self._new_points(X) as (rows, points):
+            return rows.spread(self._shaped(self._means(points)))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """R^2, averaged over the targets."""
+        with Jobs(self.n_jobs):
+            sample = self._read_scored_rows(Arguments(X, y, sample_weight))
+            actual, means = targets_of(sample), self._means(self._points(sample.table))
+        if actual.shape != means.shape:
+            raise DataError(f"y has {actual.shape[1]} columns, but the model has {means.shape[1]}.")
+        return float(r2_score(actual, means, sample_weight=sample.weight))

@@ -1,0 +1,1 @@
+"""Distances between rows: all pairs in tiles, and exact searches for the nearest."""

@@ -1,0 +1,175 @@
+"""Dual coordinate descent for linear support vector machines on sparse or wide rows.
+
+The free intercept is the multiplier of the constraint that both classes' alphas have one total.
+Within a pass it acts as a lightly penalised column, and each pass moves that penalty's centre.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from surefit._engines.distances.points import Rows
+from surefit._engines.kernels.hinge import Hinge, Plane
+from surefit._runtime.compiling import helper, kernel, summing_kernel
+from surefit._runtime.intrinsics import prefetch, start_of
+from surefit._runtime.pinned import Pinned
+from surefit._runtime.progress import report
+from surefit._types import Floats, Integers
+
+_ALPHA, _SIGN, _UPPER, _RIDGE, _CURVATURE = range(5)
+_BIAS_SHARE = 0.02  # the intercept's column, squared, as a share of the mean squared row
+_AHEAD = 4
+_ENTRIES_PER_CALL = 30_000_000
+
+
+@dataclass(frozen=True)
+class _Descent(Pinned):
+    rows: Rows
+    state: Floats  # (row, field)
+    coef: Floats
+    bias: float
+    scalars: Floats  # the intercept, the sum of sign * alpha, and the last pass's worst violation
+    order: Integers  # the active rows come first
+    counters: Integers  # how many are active, and the state of the shuffle
+
+
+@summing_kernel
+def _dot(rows: Rows, row: int, coef: Floats) -> float:
+    columns, values, total = rows.columns, rows.values, 0.0
+    for entry in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
+        total += values[entry] * coef[np.uint32(columns[entry])]
+    return total
+
+
+@helper
+def _add_row(rows: Rows, row: int, factor: float, coef: Floats) -> None:
+    columns, values = rows.columns, rows.values
+    for entry in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
+        coef[np.uint32(columns[entry])] += factor * values[entry]
+
+
+@helper
+def _fetch(task: _Descent, later: int, sooner: int) -> None:
+    rows = task.rows
+    prefetch(start_of(rows.starts) + 8 * later)
+    prefetch(start_of(task.state[later]))
+    start, stop = rows.starts[sooner], min(rows.starts[sooner + 1], rows.starts[sooner] + 256)
+    for entry in range(start, stop + 15, 16):
+        prefetch(start_of(rows.columns) + 4 * entry)
+        prefetch(start_of(rows.values) + 8 * entry)
+        prefetch(start_of(rows.values) + 8 * entry + 64)
+
+
+@helper
+def _shuffle(order: Integers, counters: Integers) -> None:
+    seed = np.uint64(counters[1])
+    for k in range(1, counters[0]):
+        seed = seed * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+        other = ((seed >> np.uint64(32)) * np.uint64(k + 1)) >> np.uint64(32)
+        order[k], order[other] = order[other], order[k]
+    counters[1] = seed
+
+
+@helper
+def _pass(task: _Descent) -> float:
+    """Visit the active rows. Gives their share of the duality gap, as they found it."""
+    order, count, kept = task.order, task.counters[0], 0
+    intercept, excess, settled = task.scalars[0], task.scalars[1], task.scalars[2]
+    gap, worst = 0.0, 0.0
+    for place in range(count):
+        _fetch(
+            task, order[min(place + 2 * _AHEAD, count - 1)], order[min(place + _AHEAD, count - 1)]
+        )
+        row = order[place]
+        state = task.state[row]
+        alpha, sign, upper, ridge = state[_ALPHA], state[_SIGN], state[_UPPER], state[_RIDGE]
+        slope = 1 - sign * (_dot(task.rows, row, task.coef) + intercept) - ridge * alpha
+        if (alpha == 0 and slope < -settled) or (alpha == upper and slope > settled):
+            continue
+        order[place], order[kept] = order[kept], row
+        kept += 1
+        state[_ALPHA] = min(max(alpha + slope / state[_CURVATURE], 0.0), upper)
+        if state[_ALPHA] != alpha:
+            change = sign * (state[_ALPHA] - alpha)
+            _add_row(task.rows, row, change, task.coef)
+            intercept, excess = intercept + task.bias * change, excess + change
+            worst = max(worst, abs(slope))
+            if ridge:
+                gap += slope * slope / (2 * ridge)
+            else:
+                gap += slope * (upper - alpha if slope > 0 else -alpha)
+    task.counters[0] = kept
+    task.scalars[0], task.scalars[1], task.scalars[2] = (
+        intercept + task.bias * excess,
+        excess,
+        worst,
+    )
+    return gap
+
+
+@kernel
+def _descend(task: _Descent, goal: float, most_passes: int) -> int:
+    for passes in range(1, most_passes + 1):
+        _shuffle(task.order, task.counters)
+        if _pass(task) <= goal:
+            return passes
+    return most_passes
+
+
+@summing_kernel
+def _squared_norms(rows: Rows, out: Floats) -> None:
+    for row in range(len(out)):
+        values, total = rows.values[rows.starts[row] : rows.starts[row + 1]], 0.0
+        for k in range(len(values)):
+            total += values[k] * values[k]
+        out[row] = total
+
+
+@kernel
+def _exchange(task: _Descent, changes: Floats, pull: Floats, scores: Floats) -> None:
+    """`pull += changes @ X` and `scores = X @ coef`, in one pass."""
+    for row in range(len(scores)):
+        scores[row] = _dot(task.rows, row, task.coef)
+        if changes[row]:
+            _add_row(task.rows, row, changes[row], pull)
+
+
+def _prepare(points: Any, problem: Hinge) -> _Descent:
+    rows, (count, width) = Rows.of(points), points.shape
+    state, norms = np.zeros((count, 5)), np.empty(count)
+    _squared_norms(rows, norms)
+    state[:, _SIGN], state[:, _UPPER] = problem.signs, np.inf
+    if problem.is_squared:
+        state[:, _RIDGE] = 0.5 / problem.costs
+    else:
+        state[:, _UPPER] = problem.costs
+    norms += state[:, _RIDGE]
+    bias = max(_BIAS_SHARE, 4 / count) * float(norms.mean() or 1.0) * problem.has_intercept
+    state[:, _CURVATURE] = np.maximum(norms + bias, 1e-300)
+    scalars, counters = np.array([0, 0, np.inf]), np.array([count, 0])
+    return _Descent(rows, state, np.zeros(width), bias, scalars, np.arange(count), counters)
+
+
+def solve_by_descent(points: Any, problem: Hinge, tol: float, most_passes: int) -> Plane:
+    """`points` are sparse."""
+    task, passes = _prepare(points, problem), 0
+    scores, primal, share = np.empty(len(task.order)), float(problem.costs.sum()), 1e-3
+    while True:
+        allowed = min(most_passes - passes, _ENTRIES_PER_CALL // (points.nnz + 1) + 10)
+        passes += _descend(task, max(share, tol) * primal, allowed)
+        alpha, intercept = problem.balanced(task.state[:, _ALPHA]), float(task.scalars[0])
+        pull = task.coef.copy()
+        _exchange(task, problem.signs * (alpha - task.state[:, _ALPHA]), pull, scores)
+        slack = 1 - problem.signs * (scores + intercept)
+        primal, dual = problem.primal(task.coef, slack), problem.dual(alpha, pull)
+        gap, share = max(1 - dual / primal, 0.0), tol
+        report("duality gap {:.2g}", gap)
+        if gap <= tol or passes >= most_passes:
+            return Plane(task.coef, intercept, alpha, dual, gap, passes)
+        # Rows that were set aside come back unless they are still settled.
+        own, margin = task.state[:, _ALPHA], task.scalars[2]
+        settled = ((own == 0) & (slack < -margin)) | (
+            (own == task.state[:, _UPPER]) & (slack > margin)
+        )
+        task.order[:], task.counters[0] = np.argsort(settled, kind="stable"), np.sum(~settled)

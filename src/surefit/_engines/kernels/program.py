@@ -1,0 +1,132 @@
+"""A kernel as compiled code sees it: a sum of products of simple functions of a measure."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from surefit._engines.distances.measures import TILE, measure_strip, strip_length
+from surefit._engines.distances.points import Panels, Rows, aligned
+from surefit._runtime import scalar
+from surefit._runtime.compiling import helper, inline
+from surefit._runtime.intrinsics import fma
+from surefit._types import Floats
+
+# With m the measure, and c the coefficients:
+DECAY = 0  # exp(-r) (c0 + c1 r + c2 r^2 + c3 r^3), where r = rate m
+ROOT_DECAY = 1  # the same, where r = sqrt(rate m)
+POWER = 2  # c0 (rate m + c1)^c2
+WAVE = 3  # c0 sin(rate m + pi / 4)
+
+_MEASURE, _SHAPE, _RATE, _C0, _C1, _C2, _C3, _ENDS_PRODUCT = range(8)
+_SINE_SERIES = tuple((-1) ** (k // 2) / math.factorial(k) for k in range(21, 0, -2))
+
+
+class Factor(NamedTuple):
+    measure: int
+    shape: int
+    rate: float
+    coefficients: tuple[float, float, float, float]
+
+    def times(self, scale: float) -> "Factor":
+        a, b, c, d = self.coefficients
+        rest = (b, c, d) if self.shape == POWER else (scale * b, scale * c, scale * d)
+        return self._replace(coefficients=(scale * a, *rest))
+
+
+Products = Sequence[tuple[Factor, ...]]
+
+
+def as_program(products: Products) -> Floats:
+    """A row for each factor."""
+    return np.array(
+        [
+            (*factor[:3], *factor.coefficients, k == len(product))
+            for product in products
+            for k, factor in enumerate(product, 1)
+        ],
+        np.float64,
+    )
+
+
+def diagonal(program: Floats, squared_norms: Floats) -> Floats:
+    """The kernel of each point with itself."""
+    total, product = np.zeros(len(squared_norms)), 1.0
+    for _, shape, rate, scale, offset, degree, _, ends_product in program.tolist():
+        product *= scale * (rate * squared_norms + offset) ** degree if shape == POWER else scale
+        if ends_product:
+            total, product = total + product, 1.0
+    return total
+
+
+def new_workspace(panels: Panels) -> Floats:
+    return aligned((3, TILE, panels.strip))
+
+
+@inline
+def _wave(angle: float) -> float:
+    turns = fma(angle, 0.5 / math.pi, 0.125)
+    turns -= np.rint(turns)
+    x = 2 * math.pi * scalar.maximum(scalar.minimum(turns, 0.5 - turns), -0.5 - turns)
+    total = _SINE_SERIES[0]
+    for k in range(1, len(_SINE_SERIES)):
+        total = fma(total, x * x, _SINE_SERIES[k])
+    return float(total * x)
+
+
+@helper
+def _apply(factor: Floats, values: Floats) -> None:
+    shape, rate = factor[_SHAPE], factor[_RATE]
+    c0, c1, c2, c3 = factor[_C0], factor[_C1], factor[_C2], factor[_C3]
+    if shape == WAVE:
+        for k in range(len(values)):
+            values[k] = c0 * _wave(rate * values[k])
+    elif shape == POWER:
+        for k in range(len(values)):
+            values[k] = fma(rate, values[k], c1)
+        _raise(values, int(c2), c0)
+    elif shape == DECAY and c1 == 0:
+        for k in range(len(values)):
+            values[k] = c0 * scalar.exp(-rate * values[k])
+    else:
+        for k in range(len(values)):
+            r = scalar.minimum(rate * values[k], 1e6)
+            r = math.sqrt(r) if shape == ROOT_DECAY else r
+            values[k] = fma(fma(fma(c3, r, c2), r, c1), r, c0) * scalar.exp(-r)
+
+
+@inline
+def _raise(values: Floats, degree: int, scale: float) -> None:
+    if degree > 7:
+        for k in range(len(values)):
+            values[k] = scale * values[k] ** degree
+        return
+    for k in range(len(values)):
+        x = values[k]
+        square = x * x
+        low = (x if degree & 1 else 1.0) * (square if degree & 2 else 1.0)
+        values[k] = scale * low * (square * square if degree & 4 else 1.0)
+
+
+@helper
+def evaluate_strip(
+    program: Floats, rows: Rows, first: int, height: int, panels: Panels, start: int, work: Floats
+) -> None:
+    """Leave in `work[0]` the kernel's values, laid out as by `measure_strip`."""
+    count, level, in_product = strip_length(panels, start), 0, False
+    for step in range(len(program)):
+        factor = program[step]
+        target = 2 if in_product else level
+        measure_strip(int(factor[_MEASURE]), rows, first, height, panels, start, work[target])
+        in_product = not factor[_ENDS_PRODUCT]
+        for row in range(height):
+            values, product, total = work[target, row, :count], work[level, row], work[0, row]
+            _apply(factor, values)
+            if target == 2:
+                for k in range(count):
+                    product[k] *= values[k]
+            if level and not in_product:
+                for k in range(count):
+                    total[k] += product[k]
+        level |= not in_product

@@ -1,0 +1,132 @@
+"""Ridge regression on a kernel matrix or on features, for many penalties from one factorisation.
+
+Each minimises `sum(weight * (y - f - b)^2) + penalty * |f|^2`. Targets are (row, target).
+"""
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from surefit._engines.kernels.features import Expansion
+from surefit._runtime.threads import ordered_sum
+from surefit._types import Floats
+
+_BLOCK_ROWS = 512
+
+
+def weighted_cholesky(matrix: Floats, roots: Floats, ridge: float) -> Floats | None:
+    """The lower factor of `roots * matrix * roots + ridge`, in its place; None if there is none."""
+    _weigh(matrix, roots)
+    matrix.flat[:: len(matrix) + 1] += ridge
+    factor, failed = scipy.linalg.lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+    return None if failed else np.asarray(factor)
+
+
+def _weigh(matrix: Floats, roots: Floats) -> None:
+    if (roots != 1).any():
+        matrix *= roots
+        matrix *= roots[:, None]
+
+
+def solve_once(
+    matrix: Floats, y: Floats, weight: Floats, penalty: float, has_intercept: bool
+) -> tuple[Floats, Floats] | None:
+    """The dual coefficients and intercepts, unless rounding hides the penalty. Spoils `matrix`."""
+    roots = np.sqrt(weight)
+    if penalty < 1e-13 * (matrix.diagonal() * weight).max() * len(y) ** 0.5:
+        return None
+    if (factor := weighted_cholesky(matrix, roots, penalty)) is None:
+        return None
+    right = roots[:, None] * np.c_[y, np.ones(len(y))]
+    solved = roots[:, None] * scipy.linalg.cho_solve((factor, True), right, check_finite=False)
+    totals = solved.sum(axis=0)
+    intercepts = totals[:-1] / totals[-1] * has_intercept
+    return solved[:, :-1] - solved[:, -1:] * intercepts, intercepts
+
+
+def _usable(values: Floats) -> Floats:
+    """Eigenvalues, with those that are only rounding set to zero."""
+    return np.where(values > 1e-15 * len(values) ** 0.5 * values.max(initial=0), values, 0.0)
+
+
+def _inverses(values: Floats, penalty: float) -> Floats:
+    shifted = values + penalty
+    return np.divide(1.0, shifted, np.zeros(len(values)), where=shifted > 1e-15 * shifted.max())
+
+
+def _left_out_errors(residuals: Floats, freedom: Floats, weight: Floats, share: Floats) -> Any:
+    """`freedom` is (row, penalty), one less the leverage. `share` of each row is left out."""
+    kept = 1 - share[:, None] + share[:, None] * freedom
+    with np.errstate(all="ignore"):
+        return weight @ (np.square(residuals).sum(axis=2) / np.square(kept))
+
+
+class DualRidge:
+    """By the eigenvectors of the weighted and centred kernel matrix, which it spoils."""
+
+    def __init__(self, matrix: Floats, y: Floats, weight: Floats, has_intercept: bool) -> None:
+        self._weight, self._roots = weight, np.sqrt(weight)[:, None]
+        shares = weight / weight.sum() * has_intercept
+        self._means, self._centre = matrix @ shares, shares @ y
+        matrix -= self._means - shares @ self._means
+        matrix -= self._means[:, None]
+        _weigh(matrix, self._roots[:, 0])
+        values, vectors = scipy.linalg.eigh(
+            matrix.T, overwrite_a=True, check_finite=False, driver="evd"
+        )
+        ones = np.sqrt(shares)  # rounding mixes the intercept into the small eigenvectors
+        self._vectors = scipy.linalg.blas.dger(-1.0, ones, ones @ vectors, a=vectors, overwrite_a=1)
+        self.values = _usable(values)
+        self._along = self._vectors.T @ (self._roots * (y - self._centre))
+
+    def solve(self, penalty: float) -> tuple[Floats, Floats]:
+        inverses = _inverses(self.values, penalty)[:, None]
+        coef = self._roots * (self._vectors @ (inverses * self._along))
+        return coef, self._centre - self._means @ coef
+
+    def left_out_errors(self, penalties: Floats, share: Floats) -> Floats:
+        kept = penalties / (self.values[:, None] + penalties)
+        shrunk = (kept[:, :, None] * self._along[:, None]).reshape(len(kept), -1)
+        total = np.zeros(len(penalties))
+        for start in range(0, len(kept), _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            vectors = self._vectors[rows]
+            residuals = (vectors @ shrunk / self._roots[rows]).reshape(len(vectors), len(total), -1)
+            total += _left_out_errors(residuals, vectors**2 @ kept, self._weight[rows], share[rows])
+        return total
+
+
+class PrimalRidge:
+    """By the eigenvectors of the features' Gram. Coefficients are of the kernel's columns."""
+
+    def __init__(self, features: Expansion, y: Floats, weight: Floats, has_intercept: bool) -> None:
+        self._features, self._weight, width = features, weight, features.width
+        self._leverage = has_intercept / weight.sum()
+        self._centre = weight @ y * self._leverage
+        self._y = y - self._centre
+        gram = features.gram(np.arange(len(y)), weight, self._y)
+        self._means = gram[width, :width] * self._leverage
+        centred = gram[:width, :width] - np.outer(self._means, gram[width, :width])
+        values, self.vectors = scipy.linalg.eigh(centred, check_finite=False, driver="evd")
+        self.values = _usable(values)
+        self.along = self.vectors.T @ gram[:width, width + 1 :] * (self.values > 0)[:, None]
+
+    def solve(self, penalty: float) -> tuple[Floats, Floats]:
+        coef = self.vectors @ (_inverses(self.values, penalty)[:, None] * self.along)
+        return self._features.unmixed(coef.T).T, self._centre - self._means @ coef
+
+    def left_out_errors(self, penalties: Floats, share: Floats) -> Floats:
+        inverses = 1 / (self.values[:, None] + penalties)
+        coef = (inverses[:, :, None] * self.along[:, None]).reshape(len(inverses), -1)
+
+        def errors(rows: slice) -> Any:
+            rotated, weight = (
+                (self._features.block(rows) - self._means) @ self.vectors,
+                self._weight[rows],
+            )
+            fitted = (rotated @ coef).reshape(len(rotated), len(penalties), -1)
+            freedom = 1 - weight[:, None] * (self._leverage + rotated**2 @ inverses)
+            return _left_out_errors(self._y[rows, None] - fitted, freedom, weight, share[rows])
+
+        return np.asarray(ordered_sum(errors, self._features.blocks(len(self._y))))

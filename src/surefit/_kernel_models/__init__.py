@@ -1,0 +1,1 @@
+"""Support vector machines, kernel ridge, Gaussian processes and kernel features."""

@@ -1,0 +1,200 @@
+"""Kernel ridge regression."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from surefit._base.estimator import Training
+from surefit._base.point_model import (
+    Outcome,
+    PointRegressor,
+    copies_of,
+    document_parameters,
+    targets_of,
+)
+from surefit._base.splits import Split
+from surefit._engines.distances.points import Points
+from surefit._engines.kernels.features import Expansion
+from surefit._engines.kernels.ridge import DualRidge, PrimalRidge, solve_once
+from surefit._kernel_models.base import (
+    ExpansionFit,
+    KernelModel,
+    Setting,
+    document_approximation,
+    document_kernel,
+)
+from surefit._kernel_models.basis import Basis
+from surefit._runtime.blas import blas_for_order, single_threaded_blas
+from surefit._runtime.messages import require_choice, require_number
+from surefit._saved import record
+from surefit._types import Floats
+from surefit.errors import DataError, SurefitError
+
+_GRID = np.logspace(2, -10, 61)  # as multiples of the kernel's variance
+
+
+@record
+class KernelRidgeFit(ExpansionFit):
+    alpha: float
+    candidates: Floats
+    errors: Floats
+
+    def is_valid(self) -> bool:
+        return (
+            super().is_valid() and len(self.coef) == len(self.intercepts) == self.outcome.n_targets
+        )
+
+
+@dataclass
+class _Problem:
+    setting: Setting
+    y: Floats
+    has_intercept: bool
+    basis: Basis
+    expansion: Expansion | None
+
+    def factorised(self) -> DualRidge | PrimalRidge:
+        arguments = self.y, self.setting.weight, self.has_intercept
+        if self.expansion is None:
+            return DualRidge(self.setting.matrix(), *arguments)
+        return PrimalRidge(self.expansion, *arguments)
+
+    def solve(self, alpha: float) -> tuple[Floats, Floats]:
+        weight, found = self.setting.weight, None
+        if self.expansion is None:
+            matrix = self.setting.matrix()
+            found = solve_once(matrix, self.y, weight, alpha * weight.sum(), self.has_intercept)
+            del matrix
+        return found or self.factorised().solve(alpha * weight.sum())
+
+    def held_out_errors(self, split: Split, alphas: Floats) -> Floats:
+        kept, basis = self.setting.take(split.training), self.basis
+        expansion = self.expansion and self.expansion.take(split.training)
+        if expansion is None:
+            basis = Basis.of_rows(kept.kernel, kept.points, kept.positions)
+        ridge = _Problem(
+            kept, self.y[split.training], self.has_intercept, basis, expansion
+        ).factorised()
+        coef, intercepts = zip(*map(ridge.solve, alphas * kept.weight.sum()), strict=True)
+        fitted = basis.columns().product(self.setting.points[split.held_out], np.hstack(coef).T)
+        fitted = (fitted + np.hstack(intercepts)).reshape(len(fitted), len(alphas), -1)
+        squares = np.square(fitted - self.y[split.held_out, None]).sum(axis=2)
+        return np.asarray(self.setting.weight[split.held_out] @ squares)
+
+
+@document_parameters
+@document_kernel
+@document_approximation
+@dataclass(eq=False, repr=False)
+class KernelRidge(PointRegressor, KernelModel):
+    """Minimises the mean squared error plus `alpha * |f|^2`, with a free intercept.
+
+    So `alpha` is scikit-learn's divided by the number of rows. With kernel="precomputed", `X` holds
+    each row's kernel with every training row.
+
+    Parameters
+    ----------
+    alpha : float or "cv", default="cv"
+    alphas : sequence of float, optional
+        What "cv" chooses among. By default, 61 values over twelve decades.
+    cv : int, splitter or splits, optional
+        By default each row is left out in turn, exactly and from one factorisation. With `groups`
+        or `time`, there are five folds.
+    {kernel}
+    {approximation}
+    fit_intercept : bool, default=True
+    {parameters}
+
+    Examples
+    --------
+    >>> import numpy as np, surefit as sf
+    >>> x = np.linspace(0, 6, 50)[:, None]
+    >>> sf.KernelRidge().fit(x, np.sin(x[:, 0])).predict([[np.pi / 2]]).round(3)
+    array([1.])
+    """
+
+    alpha: Any = "cv"
+    _: KW_ONLY
+    alphas: Any = None
+    cv: Any = None
+    fit_intercept: bool = True
+
+    _fitted_type = KernelRidgeFit
+
+    def _candidates(self, variance: float) -> Floats:
+        if self.alphas is None:
+            return _GRID * (variance or 1.0)
+        if not len(alphas := np.ravel(self.alphas)):
+            raise SurefitError("alphas is empty. Give some penalties, or leave it out.")
+        for alpha in alphas:
+            require_number("alphas", alpha, 0, ends="()")
+        return np.asarray(np.sort(alphas)[::-1], np.float64)
+
+    def _tune(self, training: Training, problem: _Problem) -> tuple[Any, ...]:
+        """The coefficients and intercepts, then the best alpha, those tried and their errors."""
+        weight, ridge = problem.setting.weight, problem.factorised()
+        if len(weight) < 2:
+            raise DataError(
+                "There is only one sample, so alpha cannot be chosen. Give it a number."
+            )
+        alphas = self._candidates(ridge.values.sum() / weight.sum())
+        if self._leaves_one_out(self.cv):
+            errors = ridge.left_out_errors(alphas * weight.sum(), 1 / copies_of(weight))
+            errors = np.nan_to_num(errors, nan=np.inf, posinf=np.inf) / weight.sum()
+        else:
+            splits = self._splits(training, self.cv, problem.y[:, 0])
+            errors = np.sum([problem.held_out_errors(split, alphas) for split in splits], axis=0)
+            errors /= sum(weight[split.held_out].sum() for split in splits)
+        best = float(alphas[np.argmax(errors <= errors.min() * (1 + 1e-7))])
+        return *ridge.solve(best * weight.sum()), best, alphas, errors
+
+    def _learn(self, training: Training) -> KernelRidgeFit:
+        require_choice("fit_intercept", self.fit_intercept, (True, False))
+        if not (tunes := isinstance(self.alpha, str) and self.alpha == "cv"):
+            require_number("alpha", self.alpha, 0)
+        y, expansion = targets_of(training.sample), None
+        if is_exact := self.approximation is None:
+            self._require_memory(
+                len(y), 1.1 + 2 * (tunes or not self.alpha) + (self.cv is not None)
+            )
+        setting = self._setting(training)
+        if is_exact:
+            basis = Basis.of_rows(setting.kernel, setting.points, setting.positions)
+        else:
+            basis, expansion = self._expand(setting)
+        centre = np.average(y, axis=0, weights=setting.weight) * self.fit_intercept
+        problem = _Problem(setting, y - centre, bool(self.fit_intercept), basis, expansion)
+        with blas_for_order(len(y)) if is_exact else single_threaded_blas():
+            if tunes:
+                coef, intercepts, *tuning = self._tune(training, problem)
+            else:
+                coef, intercepts = problem.solve(self.alpha)
+                tuning = [float(self.alpha), np.empty(0), np.empty(0)]
+        outcome = Outcome(target_names=training.response_names)
+        fields: Any = basis, coef.T.copy(), intercepts + centre, *tuning
+        return KernelRidgeFit(training.inputs, setting.embedding, outcome, *fields)
+
+    def _means(self, points: Points) -> Floats:
+        fit: KernelRidgeFit = self._fitted
+        return fit.columns.product(points, fit.coef) + fit.intercepts
+
+    @property
+    def alpha_(self) -> float:
+        """The penalty that was given or chosen."""
+        return float(self._require_fitted().alpha)
+
+    @property
+    def cv_errors_(self) -> dict[float, float]:
+        """The held-out mean squared error of each alpha that was tried."""
+        fit = self._require_fitted()
+        return dict(zip(fit.candidates.tolist(), fit.errors.tolist(), strict=True))
+
+    @property
+    def dual_coef_(self) -> Floats:
+        """The weight of each training row, landmark or wave in the prediction."""
+        return self._shaped(self._require_fitted().coef.T.copy())
+
+    @property
+    def intercept_(self) -> Any:
+        return self._shaped(self._require_fitted().intercepts.copy())[()]

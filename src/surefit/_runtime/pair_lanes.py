@@ -1,0 +1,96 @@
+"""Dot products of int16s, which take half the instructions of float32 ones and are exact.
+
+A *pair* is two int16s in one int32. A vector holds `PAIRS` pairs, or as many int32 sums.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.registry import cpu_target
+from numba.extending import models, register_model
+
+from surefit._runtime.intrinsics import as_intrinsic
+
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+if "+avx512bw" in _FEATURES:
+    PAIRS, _INSTRUCTION = 16, "llvm.x86.avx512.pmaddw.d.512"
+else:
+    PAIRS, _INSTRUCTION = 8, "llvm.x86.avx2.pmadd.wd" if "+avx2" in _FEATURES else ""
+
+_INT32 = ir.IntType(32)
+_WORDS, _HALVES = ir.VectorType(_INT32, PAIRS), ir.VectorType(ir.IntType(16), 2 * PAIRS)
+
+
+class _PairsType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="Pairs")
+
+
+_pairs = _PairsType()
+register_model(_PairsType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _WORDS))
+
+
+def _splat(builder: Any, word: Any) -> Any:
+    single = builder.insert_element(ir.Constant(_WORDS, ir.Undefined), word, _INT32(0))
+    return builder.shuffle_vector(single, single, ir.Constant(_WORDS, None))
+
+
+@as_intrinsic
+def read_pairs(_: Any, address: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(builder.inttoptr(args[0], _WORDS.as_pointer()), align=4)
+
+    return _pairs(types.int64), build
+
+
+@as_intrinsic
+def repeat_pair(_: Any, address: Any) -> Any:
+    """The pair at `address`, in every lane."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _splat(builder, builder.load(builder.inttoptr(args[0], _INT32.as_pointer())))
+
+    return _pairs(types.int64), build
+
+
+def _products(builder: Any, a: Any, b: Any) -> Any:
+    if _INSTRUCTION:
+        kind = ir.FunctionType(_WORDS, [_HALVES, _HALVES])
+        function = cgutils.get_or_insert_function(builder.module, kind, _INSTRUCTION)
+        return builder.call(function, [builder.bitcast(v, _HALVES) for v in (a, b)])
+    shift = ir.Constant(_WORDS, [16] * PAIRS)
+    high = [builder.ashr(v, shift) for v in (a, b)]
+    low = [builder.ashr(builder.shl(v, shift), shift) for v in (a, b)]
+    return builder.add(builder.mul(*high), builder.mul(*low))
+
+
+@as_intrinsic
+def add_products(_: Any, sums: Any, a: Any, b: Any) -> Any:
+    """`sums + a[0] * b[0] + a[1] * b[1]` in each lane."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.add(args[0], _products(builder, args[1], args[2]))
+
+    return _pairs(_pairs, _pairs, _pairs), build
+
+
+@as_intrinsic
+def lanes_from(_: Any, sums: Any, least: Any) -> Any:
+    """A bit for each lane whose sum is `least` or more."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        reached = builder.icmp_signed(">=", args[0], _splat(builder, args[1]))
+        return builder.zext(builder.bitcast(reached, ir.IntType(PAIRS)), ir.IntType(64))
+
+    return types.int64(_pairs, types.int32), build
+
+
+@as_intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), build
