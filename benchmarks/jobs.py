@@ -6,7 +6,16 @@ from functools import partial
 import numpy as np
 from scipy.special import xlogy
 
-from benchmarks import boosting, contenders, explanations, forests, inference, kernels, tables
+from benchmarks import (
+    boosting,
+    contenders,
+    explanations,
+    forests,
+    inference,
+    kernels,
+    paths,
+    tables,
+)
 from benchmarks.measure import Job
 from benchmarks.tables import Data
 
@@ -104,6 +113,7 @@ JOBS = {
     "diamonds": _real("diamonds", "price", "gaussian", _LINEAR),
     "letter": _real("letter", "letter", "multinomial", ("sklearn newton",)),
     **boosting.JOBS,
+    **paths.JOBS,
     **inference.JOBS,
     **forests.JOBS,
     **explanations.JOBS,

@@ -265,3 +265,12 @@ def test_errors_and_methods(flags, model):
 )
 def test_errors_and_methods_with_no_answer(flags, message):
     assert message in refusal("fit", write(CLEAN), "--target", "count", *flags.split())
+
+
+@pytest.mark.parametrize("alpha", ["0.05", "cv", "bic"])
+def test_lasso(alpha):
+    options = ["--model", "glm", "--target", "pay", "--l1-ratio", "1"]
+    run("fit", write(CLEAN), *options, "--alpha", alpha, "--out", "m")
+    expected = sf.Lasso(alpha if alpha.isalpha() else float(alpha)).fit(FRAME, "pay")
+    close(sf.load("m").predict(FRAME), expected.predict(FRAME), 1e-7)
+    assert "needs --alpha" in refusal("fit", "data.csv", *options)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from surefit._kernel_models.linear_svc import LinearSVC as LinearSVC
     from surefit._kernel_models.ridge import KernelRidge as KernelRidge
     from surefit._kernel_models.svc import SVC as SVC
+    from surefit._linear.bayesian import BayesianLinearRegression as BayesianLinearRegression
     from surefit._linear.comparing import anova as anova
     from surefit._linear.comparing import side_by_side as side_by_side
     from surefit._linear.glm import GLM as GLM
@@ -26,6 +27,10 @@ if TYPE_CHECKING:
     from surefit._linear.least_squares import LinearRegression as LinearRegression
     from surefit._linear.logistic import LogisticRegression as LogisticRegression
     from surefit._linear.quantile import QuantileRegression as QuantileRegression
+    from surefit._linear.shrinkage import ElasticNet as ElasticNet
+    from surefit._linear.shrinkage import Lasso as Lasso
+    from surefit._linear.shrinkage import Ridge as Ridge
+    from surefit._linear.shrinkage import regularization_path as regularization_path
     from surefit._neighbors.local import LocallyWeightedRegression as LocallyWeightedRegression
     from surefit._neighbors.predictors import KNeighborsClassifier as KNeighborsClassifier
     from surefit._neighbors.predictors import KNeighborsRegressor as KNeighborsRegressor
@@ -71,6 +76,11 @@ _HOMES = {
     "RandomFourierFeatures": "surefit._kernel_models.feature_maps",
     "SVC": "surefit._kernel_models.svc",
     "anova": "surefit._linear.comparing",
+    "BayesianLinearRegression": "surefit._linear.bayesian",
+    "ElasticNet": "surefit._linear.shrinkage",
+    "Lasso": "surefit._linear.shrinkage",
+    "Ridge": "surefit._linear.shrinkage",
+    "regularization_path": "surefit._linear.shrinkage",
     "load": "surefit._base.model_file",
     "load_example": "surefit._examples",
     "side_by_side": "surefit._linear.comparing",
@@ -82,14 +92,17 @@ __all__ = [
     "GLS",
     "SVC",
     "AdaBoostClassifier",
+    "BayesianLinearRegression",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
+    "ElasticNet",
     "GaussianProcessRegressor",
     "GradientBoostingClassifier",
     "GradientBoostingRegressor",
     "KNeighborsClassifier",
     "KNeighborsRegressor",
     "KernelRidge",
+    "Lasso",
     "LinearRegression",
     "LinearSVC",
     "LocallyWeightedRegression",
@@ -100,9 +113,11 @@ __all__ = [
     "RandomForestClassifier",
     "RandomForestRegressor",
     "RandomFourierFeatures",
+    "Ridge",
     "anova",
     "load",
     "load_example",
+    "regularization_path",
     "side_by_side",
 ]
 

@@ -117,6 +117,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     _unseen_choices: tuple[str, ...] = ("mean", "error")
     _has_response = True
 
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's arguments under their own names."""
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
+
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in self.__dict__
 

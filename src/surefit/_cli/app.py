@@ -42,7 +42,7 @@ DateFormat = Annotated[str | None, typer.Option(help="For dates that are not ISO
 # The library's messages speak Python; here they name flags, and count data rows from 1.
 _FLAGS = "missing|unseen|family|link|alpha|power|theta|weights|weight_type|cov|max_iter|n_jobs"
 _FLAGS += "|n_estimators|learning_rate|max_depth|max_leaves|min_samples_leaf|max_features|quantile"
-_FLAGS += "|ccp_alpha|random_state|groups|time|cluster|lags"
+_FLAGS += "|ccp_alpha|random_state|groups|time|cluster|lags|l1_ratio"
 _REWORDINGS = (
     (r"pass exposure= \(use exposure=1 for a rate\)", "pass --rate"),
     (r", or pass offset= \(use offset=0 for none\)", ""),
@@ -154,7 +154,12 @@ def fit(
     ] = None,
     groups: Annotated[str | None, typer.Option(help="A column whose rows stay together.")] = None,
     time: Annotated[str | None, typer.Option(help="A column that orders the rows.")] = None,
-    alpha: Annotated[float | None, typer.Option(help="Ridge penalty. [default: 0]")] = None,
+    alpha: Annotated[
+        str | None, typer.Option(help="The penalty: a number, or cv, aic or bic. [default: 0]")
+    ] = None,
+    l1_ratio: Annotated[
+        float | None, typer.Option(help="Its L1 share: 0 is ridge, and 1 the lasso. [default: 0]")
+    ] = None,
     cov: Annotated[
         str | None,
         typer.Option(help="Standard errors: classical, HC0 to HC3, cluster or newey_west."),
@@ -188,7 +193,9 @@ def fit(
     ccp_alpha: Annotated[
         str | None, typer.Option(help="The price of a leaf in pruning, or for one tree, cv.")
     ] = None,
-    random_state: Annotated[int | None, typer.Option(help="Of trees. [default: 0]")] = None,
+    random_state: Annotated[
+        int | None, typer.Option(help="Of trees and folds. [default: 0]")
+    ] = None,
     categorical: Annotated[
         list[str] | None, typer.Option(help="A column of codes to read as text. Repeatable.")
     ] = None,
@@ -206,7 +213,8 @@ def fit(
     """Fit a model to DATA, print its summary, and save it."""
     given = {
         "formula": formula, "link": link, "theta": theta, "exposure": exposure,
-        "offset": offset, "weights": weights, "weight_type": weight_type, "alpha": alpha,
+        "offset": offset, "weights": weights, "weight_type": weight_type,
+        "alpha": _number_or_word(alpha), "l1_ratio": l1_ratio,
         "cov": cov, "missing": missing, "unseen": unseen, "max_iter": max_iter, "n_jobs": n_jobs,
         "groups": groups, "time": time, "n_estimators": n_estimators, "quantile": quantile,
         "learning_rate": learning_rate, "max_depth": max_depth, "max_leaves": max_leaves,

@@ -45,6 +45,8 @@ def fit(
     losses = {"boosting": ROBUST_LOSSES, "glm": ("quantile",)}.get(kind, ())
     if family is None and losses and "quantile" in parameters:
         family = "quantile"
+    if parameters.get("l1_ratio") and "alpha" not in parameters:
+        raise SurefitError("--l1-ratio needs --alpha: a number, or cv, aic or bic.")
     if family is not None:
         require_choice("family", family, [*FAMILIES, "multinomial", *losses])
     if out is not None:
@@ -131,7 +133,7 @@ def _choose_model(
         model = surefit.LogisticRegression()
     elif family == "quantile":
         model = surefit.QuantileRegression()
-    elif family == "gaussian" and plain:
+    elif family == "gaussian" and plain and parameters.keys().isdisjoint({"alpha", "l1_ratio"}):
         model = surefit.LinearRegression()
     else:
         model = surefit.GLM(family)

@@ -280,11 +280,21 @@ class Design:
         first = self._blocks.affine.shape[1] + self._blocks.recipes.shape[1]
         parts = [_indicators(factor) for factor in sorted(self.factors, key=_size)]
         if self.sparse is not None:
-            parts.insert(0, self.sparse @ scipy.sparse.diags_array(self._blocks.sparse_factor))
+            indptr, indices, data, factor = self._blocks[4:8]
+            parts.insert(
+                0,
+                scipy.sparse.csr_array(
+                    (data * factor[indices], indices, indptr), self.sparse.shape
+                ),
+            )
         coded = self.slots >= first
-        return coded, scipy.sparse.hstack(parts, "csr")[
-            :, self.slots[coded] - first
-        ] if parts else None
+        if not parts:
+            return coded, None
+        matrix = scipy.sparse.hstack(parts, "csr") if len(parts) > 1 else parts[0]
+        chosen = self.slots[coded] - first
+        return coded, matrix if np.array_equal(chosen, np.arange(matrix.shape[1])) else matrix[
+            :, chosen
+        ]
 
     def given_columns(self, columns: slice) -> Floats:
         """Some columns as a dense matrix, in the user's units."""

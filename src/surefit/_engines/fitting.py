@@ -153,7 +153,7 @@ def _suits_row_space(design: Design, request: Request) -> bool:
     return n_rows * (design.n_columns + 4 * n_rows) / 16 < 300 * design.row_work(1, 0)
 
 
-def _spreads(design: Design, scaling: Scaling, loss: Loss, request: Request) -> Floats:
+def spreads_of(design: Design, scaling: Scaling, loss: Loss, request: Request) -> Floats:
     """What each coefficient is multiplied by in a penalty: a standard deviation, or 1."""
     if request.standardised is None or not request.standardised.any():
         return np.ones(design.n_columns)
@@ -166,7 +166,7 @@ def _spreads(design: Design, scaling: Scaling, loss: Loss, request: Request) -> 
 
 
 def _fit_in_row_space(design: Design, scaling: Scaling, loss: Loss, request: Request) -> Fit:
-    space = row_space(design, scaling, _spreads(design, scaling, loss, request))
+    space = row_space(design, scaling, spreads_of(design, scaling, loss, request))
     reduced = Design.of_matrix(space.coordinates, design.has_intercept)
     plain = dataclasses.replace(request, standardised=None, start=None)
     fit = _Fitter(reduced, reduced.normalise(), loss, plain).run()
@@ -204,7 +204,7 @@ class _Fitter:
         objective, scaling = self.objective, self._scaling
         design, loss = objective.design, objective.loss
         total = design.n_rows if loss.weight is None else loss.weight.sum()
-        spreads = _spreads(design, scaling, loss, self._request)
+        spreads = spreads_of(design, scaling, loss, self._request)
         strength = self._request.alpha * total * (spreads * scaling.factor) ** 2
         strength[: design.has_intercept] = 0
         objective.ridge = Ridge(

@@ -7,14 +7,13 @@ import numpy as np
 from surefit._runtime import progress
 from surefit._types import Floats
 
-_MOST_STEPS = 2_000
-
 
 def conjugate_gradients(
     times: Callable[[Floats], Floats],
     precondition: Callable[[Floats], Floats],
     right_side: Floats,
     accuracy: float,
+    most_steps: int = 2_000,
 ) -> Floats:
     """Solve `times(x) = right_side`, until the residual has shrunk by the factor `accuracy`.
 
@@ -24,7 +23,7 @@ def conjugate_gradients(
     solution, residual = np.zeros(right_side.shape), right_side.copy()
     direction = precondition(residual)
     size = first_size = _dot(residual, direction)
-    for step in range(_MOST_STEPS):
+    for step in range(most_steps):
         if size <= accuracy**2 * first_size:
             break
         progress.report("conjugate gradient step {}", step + 1)
@@ -40,4 +39,4 @@ def conjugate_gradients(
 
 
 def _dot(a: Floats, b: Floats) -> float:
-    return float(np.einsum("kj,kj->", a, b))
+    return float(np.einsum("i,i->", a.ravel(), b.ravel()))

@@ -15,6 +15,7 @@ from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
 from surefit._data.sources import Source
 from surefit._data.table import Table
+from surefit._design.design import Design
 from surefit._engines.covariance import Sandwich
 from surefit._engines.fitting import Request, Standing, fit_linear, is_solvable
 from surefit._formula.encoder import Encoder, learn_encoder
@@ -85,7 +86,8 @@ class LinearEstimator(Estimator):
     _fitted_type = LinearFit
     _covariances: tuple[str, ...] = KINDS  # the default comes first
     # For subclasses whose constructors do not offer them.
-    alpha, firth, max_iter, weight_type = 0.0, False, 100, "precision"
+    alpha: float | str = 0.0
+    firth, max_iter, weight_type = False, 100, "precision"
     standardize: bool | str = "auto"
     exposure = None
 
@@ -141,7 +143,7 @@ class LinearEstimator(Estimator):
         """Those that the constructor left to the fit, as it found them."""
         return {}
 
-    def _solver(self, training: Training) -> Solver:
+    def _solver(self, training: Training, encoder: Encoder, design: Design) -> Solver:
         return fit_linear
 
     def _role_columns(self, source: Source, given: Arguments) -> set[str]:
@@ -186,17 +188,24 @@ class LinearEstimator(Estimator):
             warn(message, category)
         return self
 
-    def _check_parameters(self) -> None:
-        alpha, max_iter = self.alpha, self.max_iter
-        if not (type(alpha) is float or isinstance(alpha, Real)) or not 0 <= alpha < math.inf:
+    def _check_alpha(self) -> None:
+        alpha = self.alpha
+        if (
+            not (type(alpha) is float or isinstance(alpha, Real))
+            or not 0 <= float(alpha) < math.inf
+        ):
             raise SurefitError(f"alpha={alpha!r} must be a number, zero or more.")
+
+    def _check_parameters(self) -> None:
+        self._check_alpha()
+        max_iter = self.max_iter
         if not (type(max_iter) is int or isinstance(max_iter, Integral)) or max_iter < 1:
             raise SurefitError(f"max_iter={max_iter!r} must be a whole number, 1 or more.")
         require_choice("weight_type", self.weight_type, ("precision", "frequency", "sampling"))
         require_choice("standardize", self.standardize, ("auto", True, False))
         require_choice("fit_intercept", self.fit_intercept, (True, False))
         require_choice("firth", self.firth, (True, False))
-        if self.firth and alpha:
+        if self.firth and self.alpha:
             raise SurefitError("firth=True and alpha > 0 are two penalties. Choose one.")
 
     def _errors(self, cov: Any = None, cluster: Any = None, lags: Any = None) -> Errors:
@@ -225,20 +234,24 @@ class LinearEstimator(Estimator):
                 study.encoder.average_only_over(study.training.sample.table, ~fit.separated_rows)
             return self._record(study, covariance)
 
-    def _study(self, training: Training, earlier: LinearFit | None = None) -> Study:
-        """Given an `earlier` fit to these rows, it starts at that one's optimum."""
+    def _encode(self, training: Training, full_rank: bool) -> tuple[Problem, Encoder, Design]:
         training.intercept = training.intercept and bool(self.fit_intercept)
         sample, problem = training.sample, self._problem(training)
         encoder, design = learn_encoder(
             sample.table,
             training.terms,
             intercept=training.intercept,
-            full_rank=not self.alpha,
+            full_rank=full_rank,
             weight=sample.weight,
             importance=_importance(sample),
         )
         if not design.n_columns:
             raise SurefitError("The model has no columns. Add a term, or keep the intercept.")
+        return problem, encoder, design
+
+    def _study(self, training: Training, earlier: LinearFit | None = None) -> Study:
+        """Given an `earlier` fit to these rows, it starts at that one's optimum."""
+        sample, (problem, encoder, design) = training.sample, self._encode(training, not self.alpha)
         request = self._request(sample, encoder, design.n_columns)
         if not is_solvable(design, problem.loss, request):
             raise too_large(encoder, design.n_rows, design.n_columns)
@@ -247,18 +260,26 @@ class LinearEstimator(Estimator):
             is_same = start.shape == (problem.loss.n_outputs, design.n_columns)
             is_inside = earlier.kind != "boundary" and Standing.SEPARATED not in earlier.standing
             request.start, request.needs_hessian = start if is_same and is_inside else None, True
-        solve = self._solver(training)
+        solve = self._solver(training, encoder, design)
         fit = solve(design, problem.loss, request)
         return Study(training, problem, encoder, design, request, solve, fit, self.time)
 
+    def _settled(self) -> Any:
+        """An unfitted copy, which is given whatever the fit estimated."""
+        return clone(self).set_params(**self._estimated_parameters())
+
+    def _training_again(self, settled: Any, data: Any) -> Training:
+        """From `data`, or from the table that `fit` was given."""
+        given = training_arguments(self._fitted, self._training_arguments, data)
+        training: Training = settled._read_training(given)
+        require_same_data(self._fitted, training)
+        return training
+
     def _revisit(self, data: Any) -> Study:
-        """The fit and its rows again, from `data` or from the table that `fit` was given."""
-        fit = self._fitted
-        settled = clone(self).set_params(**self._estimated_parameters())
-        training = settled._read_training(training_arguments(fit, self._training_arguments, data))
-        require_same_data(fit, training)
-        study: Study = settled._study(training, fit)
-        require_same_model(fit, study)
+        """The fit and its rows again."""
+        settled = self._settled()
+        study: Study = settled._study(self._training_again(settled, data), self._fitted)
+        require_same_model(self._fitted, study)
         return study
 
     def _sandwiches(self, errors: Errors, study: Study) -> list[Sandwich]:
@@ -286,7 +307,7 @@ class LinearEstimator(Estimator):
                 "'precision' or 'sampling'."
             )
         return Request(
-            float(self.alpha),
+            1.0 if isinstance(self.alpha, str) else float(self.alpha),
             standardised,
             repeats,
             self._estimates_parameter(),

@@ -16,7 +16,7 @@ from surefit._base.responses import (
 )
 from surefit._base.sample import Sample
 from surefit._data.categories import Categories, Level, categories_from_codes
-from surefit._linear.base import document_parameters
+from surefit._linear.penalised import Penalised, document_penalty
 from surefit._linear.regressor import LinearRegressor
 from surefit._runtime.messages import listed
 from surefit._types import Floats
@@ -24,8 +24,8 @@ from surefit.errors import DataError, SurefitError
 from surefit.families import FAMILIES, Family, Link, family_named
 
 
-@document_parameters
-class GLM(LinearRegressor):
+@document_penalty
+class GLM(Penalised, LinearRegressor):
     """A generalised linear model, fitted by Newton's method with no need for starting values.
 
     Parameters
@@ -44,6 +44,8 @@ class GLM(LinearRegressor):
     firth : bool, default=False
         Firth's penalty, which gives finite estimates under separation. For the binomial and
         Poisson families, and the negative binomial with a given theta.
+    l1_ratio : float, default=0
+        0 is ridge, and 1 the lasso. There is no penalty unless `alpha` is set.
     {parameters}
 
     Examples
@@ -65,7 +67,15 @@ class GLM(LinearRegressor):
         power: float | str | None = None,
         theta: float | None = None,
         firth: bool = False,
-        alpha: float = 0.0,
+        alpha: float | str = 0.0,
+        l1_ratio: float = 0.0,
+        alphas: Any = None,
+        cv: Any = None,
+        rule: str = "min",
+        penalty_factor: Any = None,
+        bounds: Any = None,
+        group_penalty: bool = False,
+        relax: float = 0.0,
         formula: str | None = None,
         exposure: str | None = None,
         offset: str | None = None,
@@ -81,19 +91,15 @@ class GLM(LinearRegressor):
         standardize: bool | str = "auto",
         fit_intercept: bool = True,
         max_iter: int = 100,
+        random_state: Any = 0,
         n_jobs: int | None = None,
     ) -> None:
-        super().__init__(
-            alpha=alpha, formula=formula, exposure=exposure, offset=offset, weights=weights,
-            groups=groups, time=time, weight_type=weight_type, cov=cov, cluster=cluster, lags=lags,
-            missing=missing, unseen=unseen, standardize=standardize, fit_intercept=fit_intercept,
-            max_iter=max_iter, n_jobs=n_jobs,
-        )  # fmt: skip
-        self.family = family
-        self.link = link
-        self.power = power
-        self.theta = theta
-        self.firth = firth
+        self._keep(locals())
+
+    family: str | Family
+    link: str | Link | None
+    power: float | str | None
+    theta: float | None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -12,6 +12,7 @@ from surefit._design.design import Design
 from surefit._engines.fitting import Fit, Request, fit_linear
 from surefit._engines.losses import Loss, SquaredLoss
 from surefit._engines.whitening import Series, Whitener, fit_whitened, of_covariance
+from surefit._formula.encoder import Encoder
 from surefit._linear.inference.covariances import groups_of, role_column
 from surefit._linear.least_squares import LeastSquares, refuse_exposure
 from surefit._linear.results import Covariance, LinearFit
@@ -109,7 +110,7 @@ class GLS(LeastSquares):
         refuse_exposure(training, "GLS")
         return super()._problem(training)
 
-    def _solver(self, training: Training) -> Solver:
+    def _solver(self, training: Training, encoder: Encoder, design: Design) -> Solver:
         if self.sigma is not None:
             return _Whitened(_given_whitener(self.sigma, training), None, None, False)
         series = _series(training, self.groups, self.time)

@@ -12,17 +12,16 @@ from surefit._base.responses import Problem, family_problem, read_classes
 from surefit._base.roles import Arguments
 from surefit._base.scores import accuracy
 from surefit._engines.softmax import SoftmaxLoss
-from surefit._linear.base import document_parameters
 from surefit._linear.inference.predictions import Predictors
-from surefit._linear.model import LinearModel
+from surefit._linear.penalised import Penalised, document_penalty
 from surefit._runtime.threads import Jobs
 from surefit._types import Array, Floats, Integers
 from surefit.errors import SurefitError
 from surefit.families import FAMILIES
 
 
-@document_parameters
-class LogisticRegression(ClassifierMixin, LinearModel):  # type: ignore[misc]
+@document_penalty
+class LogisticRegression(ClassifierMixin, Penalised):  # type: ignore[misc]
     """Logistic regression for two classes or more, by maximum likelihood unless `alpha` is set.
 
     With more than two classes, `coef_` has a row for each. Unpenalised, the first class is the
@@ -32,6 +31,8 @@ class LogisticRegression(ClassifierMixin, LinearModel):  # type: ignore[misc]
     ----------
     firth : bool, default=False
         Firth's penalty, which gives finite estimates under separation, and less bias.
+    l1_ratio : float, default=0
+        0 is ridge, and 1 the lasso. There is no penalty unless `alpha` is set.
     {parameters}
 
     Examples
@@ -47,7 +48,15 @@ class LogisticRegression(ClassifierMixin, LinearModel):  # type: ignore[misc]
         self,
         *,
         firth: bool = False,
-        alpha: float = 0.0,
+        alpha: float | str = 0.0,
+        l1_ratio: float = 0.0,
+        alphas: Any = None,
+        cv: Any = None,
+        rule: str = "min",
+        penalty_factor: Any = None,
+        bounds: Any = None,
+        group_penalty: bool = False,
+        relax: float = 0.0,
         formula: str | None = None,
         exposure: str | None = None,
         offset: str | None = None,
@@ -63,15 +72,10 @@ class LogisticRegression(ClassifierMixin, LinearModel):  # type: ignore[misc]
         standardize: bool | str = "auto",
         fit_intercept: bool = True,
         max_iter: int = 100,
+        random_state: Any = 0,
         n_jobs: int | None = None,
     ) -> None:
-        super().__init__(
-            alpha=alpha, formula=formula, exposure=exposure, offset=offset, weights=weights,
-            groups=groups, time=time, weight_type=weight_type, cov=cov, cluster=cluster, lags=lags,
-            missing=missing, unseen=unseen, standardize=standardize, fit_intercept=fit_intercept,
-            max_iter=max_iter, n_jobs=n_jobs,
-        )  # fmt: skip
-        self.firth = firth
+        self._keep(locals())
 
     @property
     def classes_(self) -> Array:

@@ -11,9 +11,11 @@ import numpy as np
 from surefit._base.estimator import Training
 from surefit._base.responses import Problem, only_response
 from surefit._base.sample import Sample
+from surefit._design.design import Design
 from surefit._engines import sparsity
 from surefit._engines.covariance import Sandwich
 from surefit._engines.quantile import QuantileFit, check_loss, fit_quantile, weighted_quantile
+from surefit._formula.encoder import Encoder
 from surefit._linalg.cholesky import factorise
 from surefit._linear.inference.covariances import Errors, meats_of, sandwich_covariance
 from surefit._linear.least_squares import LeastSquares, refuse_exposure
@@ -108,7 +110,7 @@ class QuantileRegression(LeastSquares):
         refuse_exposure(training, "QuantileRegression")
         return super()._problem(training)
 
-    def _solver(self, training: Training) -> Solver:
+    def _solver(self, training: Training, encoder: Encoder, design: Design) -> Solver:
         return partial(fit_quantile, quantile=float(self.quantile))
 
     def _record(self, study: Study, covariance: Covariance | None) -> LinearFit:

@@ -20,7 +20,7 @@ def record_fit(study: Study, covariance: Covariance | None, is_survey: bool) -> 
     coef, standing = fit.coef, fit.standing
     if isinstance(fit.loss, FamilyLoss):
         family = fit.loss.family
-    elif family is None:
+    elif family is None and len(coef) < len(study.problem.classes):
         coef, standing = _with_reference_class(fit)
     statistics = _statistics(study, family)
     if is_survey:

@@ -7,6 +7,7 @@ import numpy as np
 from surefit._base.estimator import Inputs
 from surefit._data.categories import Level
 from surefit._engines.covariance import Factors
+from surefit._engines.evidence import Posterior
 from surefit._engines.fitting import Kind, Standing
 from surefit._formula.encoder import Encoder
 from surefit._formula.variables import variable
@@ -28,7 +29,8 @@ class Certificate:
     converged : bool
     decrement : float
         The Newton decrement over the root of the null deviance. It has no unit, and its square
-        estimates the share of the null deviance that a better fit could still remove.
+        estimates the share of the null deviance that a better fit could still remove. With an L1
+        term or bounds, it is the worst miss of the KKT conditions, as a share of the penalty.
     iterations : int
     """
 
@@ -108,6 +110,26 @@ class Covariance:
 
 
 @record
+class Tuning:
+    """A penalty, and how its strength was chosen."""
+
+    alpha: float
+    l1_ratio: float
+    method: str  # "cv", "loo", "aic" or "bic"; empty if alpha was given
+    alphas: Floats
+    scores: Floats
+    errors: Floats  # of cross-validated scores
+
+    def is_valid(self) -> bool:
+        shape = (self.alphas.size,)
+        return (
+            self.method in ("", "cv", "loo", "aic", "bic")
+            and self.alphas.shape == self.scores.shape == shape
+            and self.errors.shape in (shape, (0,))
+        )
+
+
+@record
 class LinearFit:
     inputs: Inputs
     encoder: Encoder
@@ -122,6 +144,8 @@ class LinearFit:
     method: Literal["", "firth", "gls", "ar1"] = ""
     rho: float | None = None
     is_weighted: bool = False
+    tuning: Tuning | None = None
+    posterior: Posterior | None = None
 
     @property
     def free_coef(self) -> Floats:

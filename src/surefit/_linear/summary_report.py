@@ -74,6 +74,9 @@ def _measures(summary: "Summary") -> list[tuple[str, str]]:
         measures.append(("Theta", _with_error(summary.theta, summary.theta_std_error)))
     if summary.power_std_error > 0:
         measures.append(("Power", _with_error(fit.response.parameter, summary.power_std_error)))
+    if (tuning := fit.tuning) is not None:
+        how = f", by {tuning.method.upper()}" * bool(tuning.method)
+        measures.append(("Alpha", f"{number(tuning.alpha)}{how} (l1_ratio {tuning.l1_ratio:g})"))
     if fit.rho is not None:
         measures.append(("Rho", number(fit.rho)))
     measures += _overall_test(summary)

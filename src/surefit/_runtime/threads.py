@@ -27,6 +27,8 @@ _MOST_CHUNK_WORK = 400_000_000
 _PREFERRED_CHUNKS = 64
 
 _n_jobs: ContextVar[int | None] = ContextVar("n_jobs", default=None)
+# Counting cores reads several files, so a block of `Jobs` does it once.
+_cores: ContextVar[list[int] | None] = ContextVar("cores", default=None)
 
 
 class Jobs:
@@ -38,12 +40,13 @@ class Jobs:
         self._n_jobs = n_jobs
 
     def __enter__(self) -> None:
-        self._token = _n_jobs.set(self._n_jobs)
+        self._tokens = _n_jobs.set(self._n_jobs), _cores.set([])
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        _n_jobs.reset(self._token)
+        _n_jobs.reset(self._tokens[0])
+        _cores.reset(self._tokens[1])
 
 
 def thread_count() -> int:
@@ -51,7 +54,10 @@ def thread_count() -> int:
     n_jobs = _n_jobs.get()
     if n_jobs == 1:
         return 1
-    cores = int(joblib.cpu_count())
+    known = _cores.get()
+    cores = known[0] if known else int(joblib.cpu_count())
+    if known == []:
+        known.append(cores)
     if n_jobs is None:
         # joblib and Dask set this in their workers, to share the cores out among them.
         shared = os.environ.get("OMP_NUM_THREADS", "")

@@ -169,12 +169,6 @@ class Boosting(TreeModel):
     _fitted: BoostedFit
     _fitted_type = BoostedFit
 
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Store a constructor's arguments under their own names."""
-        for name, value in arguments.items():
-            if name != "self":
-                setattr(self, name, value)
-
     @property
     def n_estimators_(self) -> int:
         """The number of rounds that the model kept."""

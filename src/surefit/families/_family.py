@@ -94,6 +94,13 @@ class Family:
         functions = (self.link.mean, self.deviance, self.variance, self.variance_slope)
         return _terms_function(*functions, float(low), float(high))
 
+    @property
+    def is_convex(self) -> bool:
+        """Whether the observed information is known never to be negative."""
+        if self.link.name == "log":
+            return self.name == "negative_binomial" or 1 <= (self.power or 0) <= 2
+        return self.name == "binomial" and self.link.name in ("logit", "probit", "cloglog")
+
     def allows(self, y: Any) -> Any:
         low, high = self.support
         return (y >= low) & (y <= high) if self.closed else (y > low) & (y < high)

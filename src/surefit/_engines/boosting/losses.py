@@ -74,15 +74,9 @@ class Objective:
 
 
 def family_terms(family: Family) -> TermsKernel:
-    build = _observed_terms if _is_convex(family) else _expected_terms
+    build = _observed_terms if family.is_convex else _expected_terms
     terms: TermsKernel = family_kernel(build, family, lambda built: address_of(built, *_EXAMPLES))
     return terms
-
-
-def _is_convex(family: Family) -> bool:
-    if family.link.name == "log":
-        return family.name == "negative_binomial" or 1 <= (family.power or 0) <= 2
-    return family.name == "binomial" and family.link.name in ("logit", "probit", "cloglog")
 
 
 def _family_terms(is_observed: bool, name: str) -> Callable[[TermsFunction], TermsKernel]:

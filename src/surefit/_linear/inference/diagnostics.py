@@ -41,8 +41,8 @@ class Diagnostics:
         fit, n, repeats = study.fit, study.n, study.request.repeats
         if fit.optimum.root is None or fit.kind == "boundary" or not fit.converged:
             raise SurefitError(
-                "Leverages need a converged fit inside the family's range, with at most 12,000 "
-                "coefficients if it is penalised."
+                "Leverages need a converged fit inside the family's range. Any penalty must be "
+                "plain ridge, on at most 12,000 coefficients."
             )
         counts = np.ones(study.design.n_rows) if repeats is None else repeats
         deletion = deletions(fit.optimum, repeats)

@@ -24,7 +24,8 @@ def reason_for_no_errors(fit: LinearFit) -> str:
     if fit.kind == "regular" and fit.certificate.converged and fit.statistics.rank:
         return "the residuals are all the same, so their density cannot be estimated."
     return {
-        "penalised": "a penalty biases the coefficients. Fit with alpha=0 for inference.",
+        "penalised": "a penalty, prior or bound biases the coefficients. Fit with alpha=0 and no "
+        "bounds for inference.",
         "minimum_norm": "there are more columns than distinct rows, so the coefficients are only "
         "the solution of minimum norm.",
         "boundary": "the optimum is on the boundary of the family's range.",

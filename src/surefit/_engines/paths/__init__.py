@@ -1,0 +1,1 @@
+"""Penalised paths: proximal Newton steps, each solved by coordinate descent."""

@@ -1,0 +1,145 @@
+"""Choosing alpha: by cross-validation, or by an information criterion."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from surefit._engines.losses import Loss
+from surefit._engines.paths.columns import add_columns
+from surefit._engines.paths.problem import PathProblem
+from surefit._engines.paths.rules import response_factor
+from surefit._engines.paths.tall import Squares
+from surefit._engines.paths.walker import RowTerms, Solution, Walker
+from surefit._runtime.blas import single_threaded_blas
+from surefit._runtime.intrinsics import LANES
+from surefit._runtime.progress import report
+from surefit._runtime.threads import parallel_map
+from surefit._types import Floats, Integers
+
+_FOLD_TOL = 1e-2  # it changes a held-out deviance by far less than its standard error
+_CLEAR_RISE = 3.0  # in standard errors of the folds' differences from their best
+
+
+class Curve(NamedTuple):
+    alphas: Floats  # falling; those tried before the scores had clearly turned up
+    scores: Floats
+    errors: Floats  # standard errors; empty for a criterion
+
+    def best(self, within_one_error: bool) -> int:
+        best = int(self.scores.argmin())
+        reach = self.errors[best] if within_one_error and len(self.errors) else 0.0
+        return int(np.argmax(self.scores <= self.scores[best] + reach))
+
+
+def loss_of_rows(loss: Loss, rows: Integers) -> Loss:
+    weight, offset = (None if part is None else part[rows] for part in (loss.weight, loss.offset))
+    return dataclasses.replace(loss, values=loss.values[..., rows], weight=weight, offset=offset)
+
+
+class _Fold:
+    def __init__(self, problem: PathProblem, training: Integers, held_out: Integers) -> None:
+        self._problem, self._held_out = problem, held_out
+        design, loss = problem.design, loss_of_rows(problem.loss, held_out)
+        self.weight = float(len(held_out) if loss.weight is None else loss.weight.sum())
+        counts = np.bincount(training, minlength=design.n_rows).astype(np.float64)
+        self._design = design.take(held_out) if problem.columns is None else None
+        self._squares: Squares | None = None
+        if self._design is not None and loss.is_quadratic:
+            self._squares, self._design = Squares.of(self._design, loss), None
+            is_rest = (counts + np.bincount(held_out, minlength=design.n_rows) == 1).all()
+            self.walker = problem.walker(
+                problem.squares.without(self._squares) if is_rest else counts
+            )
+        else:
+            self._terms, self.walker = RowTerms(loss, len(held_out)), problem.walker(counts)
+
+    def deviances(self, alphas: Sequence[float]) -> Floats:
+        problem = self._problem
+        solutions = problem.follow(self.walker, alphas, 1e-6 if self._squares else _FOLD_TOL)
+        if self._squares is None:
+            return np.array([self._deviance(solution) for solution in solutions])
+        with single_threaded_blas():
+            return self._squares.deviances(problem.matrix(solutions).toarray())
+
+    def _deviance(self, solution: Solution) -> float:
+        problem = self._problem
+        columns, outputs = np.divmod(solution.variables, problem.n_outputs)
+        if self._design is not None:
+            coef = np.zeros((problem.n_outputs, problem.design.n_columns))
+            coef[outputs, columns] = solution.coef
+            self._terms.eta[:] = self._design.matvec(coef)
+        else:
+            assert problem.columns is not None
+            eta = np.zeros((problem.n_outputs, problem.design.n_rows))
+            add_columns(problem.columns, columns, outputs, solution.coef, eta)
+            self._terms.eta[:] = eta[:, self._held_out]
+        return self._terms.evaluate()[0]
+
+
+def cross_validate(
+    problem: PathProblem,
+    alphas: Floats,
+    splits: Sequence[tuple[Integers, Integers]],
+    may_stop: bool,
+) -> Curve:
+    """The mean held-out deviance. Each fold learns its own scaling."""
+    if problem.has_squares:
+        problem.squares  # noqa: B018  (before the threads ask for it)
+    folds = parallel_map(lambda split: _Fold(problem, *split), splits)
+    weights = np.array([fold.weight for fold in folds])
+    means = np.empty((len(folds), 0))
+    step = len(alphas) if problem.has_squares or not may_stop else LANES
+    for first in range(0, len(alphas), step):
+        batch = alphas[first : first + step].tolist()
+        found = parallel_map(lambda fold, own=batch: fold.deviances(own), folds)  # type: ignore[misc]
+        means = np.hstack([means, np.array(found) / weights[:, None]])
+        report("cross-validating, at alpha {:.3g}", batch[-1])
+        best = int((weights @ means).argmin())
+        with np.errstate(invalid="ignore"):
+            rise, error = _mean_and_error(means[:, -1:] - means[:, best, None], weights)
+        if best < means.shape[1] - LANES and rise[0] > _CLEAR_RISE * error[0]:
+            break
+    with np.errstate(invalid="ignore"):
+        scores, errors = _mean_and_error(means / response_factor(problem.loss) ** 2, weights)
+    return Curve(alphas[: len(scores)], scores, errors)
+
+
+def _mean_and_error(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    mean = np.average(values, 0, weights)
+    variance = np.average((values - mean) ** 2, 0, weights)
+    return mean, np.nan_to_num(np.sqrt(variance / max(len(weights) - 1, 1)))
+
+
+def criterion(
+    deviance: Floats, df: Floats, n: float, price: float, fixed_dispersion: bool
+) -> Floats:
+    """Up to a constant. With a dispersion to estimate, a fit near every row means nothing."""
+    if fixed_dispersion:
+        return deviance + price * df
+    fit = n * np.log(np.maximum(deviance, 1e-300) / n)
+    return np.where(df <= max(n / 2, df.min()), fit + price * df, np.inf)
+
+
+def by_criterion(
+    problem: PathProblem,
+    walker: Walker,
+    alphas: Floats,
+    n: float,
+    price: float,
+    fixed_dispersion: bool,
+) -> Curve:
+    deviances: list[float] = []
+    df: list[float] = []
+    for first in range(0, len(alphas), LANES):
+        batch = alphas[first : first + LANES].tolist()
+        for alpha, solution in zip(batch, problem.follow(walker, batch, 1e-5), strict=True):
+            deviances.append(solution.deviance / response_factor(problem.loss) ** 2)
+            df.append(problem.degrees_of_freedom(walker, alpha, solution))
+        scores = criterion(np.array(deviances), np.array(df), n, price, fixed_dispersion)
+        if math.isinf(scores[-1]) or (fixed_dispersion and price * df[-1] > scores.min()):
+            break
+    scores = scores[: np.flatnonzero(np.isfinite(scores))[-1] + 1]
+    return Curve(alphas[: len(scores)], scores, np.empty(0))

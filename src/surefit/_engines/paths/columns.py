@@ -1,0 +1,266 @@
+"""A design by column, for problems in which few of many columns matter."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from surefit._data.memory import SPAN, read_column
+from surefit._design.design import Design
+from surefit._design.scaling import Scaling
+from surefit._engines.paths.penalty import entry_alpha, threshold
+from surefit._engines.paths.support import dot
+from surefit._runtime.compiling import helper, inline, kernel, summing_kernel
+from surefit._runtime.intrinsics import LANES, broadcast, fma, load, store
+from surefit._runtime.pinned import Pinned
+from surefit._runtime.threads import for_each, row_chunks
+from surefit._types import Floats, Integers
+
+_NO_ENTRIES: tuple[Any, ...] = np.zeros(1, np.int64), np.empty(0, np.uint32), np.empty(0)
+
+
+@dataclass(frozen=True)
+class Columns(Pinned):
+    places: Integers  # of each column: its row of `dense`, or the complement of its sparse number
+    dense: Floats
+    starts: Integers  # these three are CSC
+    rows: Integers
+    values: Floats
+    # The same entries as CSR, in a whole design.
+    row_starts: Integers
+    row_numbers: Integers
+    row_values: Floats
+
+    @property
+    def work(self) -> float:
+        """The cycles that reading a typical column takes."""
+        return (self.dense.size / 2 + 2 * len(self.values)) / max(len(self.places), 1) + 10
+
+    def subset(self, chosen: Integers) -> "Columns":
+        """These columns, with their sparse entries side by side."""
+        places = self.places[chosen]
+        (coded,) = np.nonzero(places < 0)
+        numbers = ~places[coded]
+        starts = np.append(0, (self.starts[numbers + 1] - self.starts[numbers]).cumsum())
+        places[coded] = ~np.arange(len(coded))
+        found = Columns(
+            places,
+            self.dense,
+            starts,
+            np.empty(starts[-1], np.uint32),
+            np.empty(starts[-1]),
+            *_NO_ENTRIES,
+        )
+        _copy_entries(self, numbers, found)
+        return found
+
+    def dense_block(self, chosen: Integers) -> Floats:
+        """(column, row)."""
+        block = np.zeros((len(chosen), self.dense.shape[1]))
+        add_columns(self, chosen, np.arange(len(chosen)), np.ones(len(chosen)), block)
+        return block
+
+    def dots(self, chosen: Integers, outputs: Integers, scores: Floats) -> Floats:
+        """Each chosen column's product with that row of `scores`."""
+        found, chunks = np.empty(len(chosen)), row_chunks(len(chosen), self.work)
+
+        def task(start: int) -> None:
+            own = slice(start, start + chunks.step)
+            _dots(self, chosen[own], outputs[own], scores, found[own])
+
+        for_each(task, chunks)
+        return found
+
+    def moments(self, weight: Floats | None) -> tuple[Floats, Floats]:
+        """The weighted mean and mean square of each column."""
+        weight = np.ones(self.dense.shape[1]) if weight is None else np.array(weight)
+        found, chunks = np.empty((2, len(self.places))), row_chunks(len(self.places), self.work)
+        for_each(lambda start: _moments(self, weight, start, start + chunks.step, found), chunks)
+        return found[0] / weight.sum(), found[1] / weight.sum()
+
+
+def columns_of(design: Design, scaling: Scaling) -> tuple[Columns, Scaling]:
+    """A copy of a normalised design, and its scaling. Any intercept centres dense columns."""
+    is_coded, matrix = design.coded_columns()
+    places = np.where(is_coded, ~(is_coded.cumsum() - 1), (~is_coded).cumsum() - 1)
+    (plain,) = np.nonzero(~is_coded)
+    dense, centre = np.empty((len(plain), design.n_rows)), scaling.centre.copy()
+    chunks = row_chunks(len(plain), 4 * design.n_rows, multiple=LANES)
+
+    def fill(start: int) -> None:
+        own, rows = plain[start : start + chunks.step], dense[start : start + chunks.step]
+        _fill(
+            design.dense.layout,
+            design.cells,
+            own,
+            design.has_intercept,
+            centre,
+            scaling.factor,
+            rows,
+        )
+
+    for_each(fill, chunks)
+    entries = _NO_ENTRIES * 2 if matrix is None else _entries(matrix.tocsc()) + _entries(matrix)
+    return Columns(places, dense, *entries), Scaling(centre, scaling.factor)
+
+
+def _entries(matrix: Any) -> tuple[Any, ...]:
+    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32), matrix.data
+
+
+@kernel
+def _fill(
+    layout: Integers,
+    cells: Integers,
+    columns: Integers,
+    centres: bool,
+    centre: Floats,
+    factor: Floats,
+    out: Floats,
+) -> None:
+    n_rows = out.shape[1]
+    for group in range(0, len(columns), LANES):  # neighbours share the cache lines of a C array
+        for first in range(0, n_rows, SPAN):
+            for k in range(group, min(group + LANES, len(columns))):
+                if cells[columns[k]] < len(layout):
+                    read_column(
+                        layout, cells[columns[k]], first, min(SPAN, n_rows - first), out[k, first:]
+                    )
+        for k in range(group, min(group + LANES, len(columns))):
+            j, values = columns[k], out[k]
+            is_ones, shift, scale = cells[j] == len(layout), centre[j], factor[j]
+            for row in range(n_rows):
+                values[row] = 1.0 if is_ones else (values[row] - shift) * scale
+            if centres and not is_ones and scale > 0:
+                mean = sum_of(values) / n_rows
+                centre[j] += mean / scale
+                for row in range(n_rows):
+                    values[row] -= mean
+
+
+@summing_kernel
+def sum_of(values: Floats) -> float:
+    total = 0.0
+    for k in range(len(values)):
+        total += values[k]
+    return total
+
+
+@inline
+def entries_of(columns: Columns, place: int) -> range:
+    return range(np.uint64(columns.starts[~place]), np.uint64(columns.starts[~place + 1]))
+
+
+@kernel
+def _copy_entries(source: Columns, numbers: Integers, target: Columns) -> None:
+    count = np.uint64(0)
+    for number in numbers:
+        for entry in entries_of(source, ~number):
+            target.rows[count], target.values[count] = source.rows[entry], source.values[entry]
+            count += np.uint64(1)
+
+
+@inline
+def column_dot(columns: Columns, column: int, vector: Floats) -> float:
+    place, total = columns.places[column], 0.0
+    if place >= 0:
+        return dot(columns.dense[place], vector)
+    for entry in entries_of(columns, place):
+        total += columns.values[entry] * vector[columns.rows[entry]]
+    return total
+
+
+@kernel
+def _dots(
+    columns: Columns, chosen: Integers, outputs: Integers, scores: Floats, out: Floats
+) -> None:
+    for k in range(len(chosen)):
+        out[k] = column_dot(columns, chosen[k], scores[outputs[k]])
+
+
+@kernel
+def add_columns(
+    columns: Columns, chosen: Integers, outputs: Integers, coef: Floats, eta: Floats
+) -> None:
+    """Add each chosen column, times its coefficient, to that row of `eta`."""
+    for k in range(len(chosen)):
+        place, times, target = columns.places[chosen[k]], coef[k], eta[outputs[k]]
+        if times != 0 and place >= 0:
+            values = columns.dense[place]
+            for row in range(len(values)):
+                target[row] += times * values[row]
+        elif times != 0:
+            for entry in entries_of(columns, place):
+                target[columns.rows[entry]] += times * columns.values[entry]
+
+
+@summing_kernel
+def weighted_sums(columns: Columns, column: int, weight: Floats) -> tuple[float, float]:
+    """Of a column's values, and of their squares."""
+    place, total, squares = columns.places[column], 0.0, 0.0
+    if place >= 0:
+        values = columns.dense[place]
+        for row in range(len(values)):
+            total += weight[row] * values[row]
+            squares += weight[row] * values[row] * values[row]
+    else:
+        for entry in entries_of(columns, place):
+            term = weight[columns.rows[entry]] * columns.values[entry]
+            total, squares = total + term, squares + term * columns.values[entry]
+    return total, squares
+
+
+@kernel
+def _moments(columns: Columns, weight: Floats, start: int, stop: int, out: Floats) -> None:
+    for column in range(start, min(stop, len(columns.places))):
+        out[0, column], out[1, column] = weighted_sums(columns, column, weight)
+
+
+@helper
+def _eight_dots(columns: Columns, column: int, scores: Floats, out: Floats) -> None:
+    place = columns.places[column]
+    a = b = c = d = broadcast(0.0)
+    if place >= 0:
+        x = columns.dense[place]
+        for row in range(0, len(x) - 3, 4):
+            a = fma(broadcast(x[np.uint64(row)]), load(scores, (row, 0)), a)
+            b = fma(broadcast(x[np.uint64(row + 1)]), load(scores, (row + 1, 0)), b)
+            c = fma(broadcast(x[np.uint64(row + 2)]), load(scores, (row + 2, 0)), c)
+            d = fma(broadcast(x[np.uint64(row + 3)]), load(scores, (row + 3, 0)), d)
+        for row in range(len(x) - len(x) % 4, len(x)):
+            a = fma(broadcast(x[row]), load(scores, (row, 0)), a)
+    else:
+        for entry in entries_of(columns, place):
+            a = fma(broadcast(columns.values[entry]), load(scores, (columns.rows[entry], 0)), a)
+    store(out, (0,), (a + b) + (c + d))
+
+
+@kernel
+def screen(
+    columns: Columns,
+    rules: Floats,
+    scores: Floats,
+    alphas: Floats,
+    start: int,
+    stop: int,
+    spare: Floats,
+    entries: Floats,
+    breaches: Integers,
+) -> None:
+    """Check every variable of these columns against up to eight solutions, in one pass.
+
+    `scores` is (output, row, solution). It gives each variable's entry alpha at the last solution,
+    and the first solution at which it should not have been zero.
+    """
+    for column in range(start, min(stop, len(columns.places))):
+        for output in range(len(scores)):
+            _eight_dots(columns, column, scores[output], spare)
+            v = column * len(scores) + output
+            breaches[v] = LANES
+            largest = 0.0
+            for k in range(LANES):
+                largest = max(largest, abs(spare[k]))
+            is_suspect = largest > threshold(rules[v], alphas[-1])
+            for k in range(len(alphas) - 1 if is_suspect else -1, -1, -1):
+                breaches[v] = k if entry_alpha(rules[v], spare[k]) > alphas[k] else breaches[v]
+            entries[v] = entry_alpha(rules[v], spare[len(alphas) - 1])

@@ -1,0 +1,44 @@
+"""A fit at one alpha, in the form that the other solvers give."""
+
+import dataclasses
+
+import numpy as np
+
+from surefit._engines.fitting import Fit
+from surefit._engines.losses import SquaredLoss
+from surefit._engines.objective import Objective
+from surefit._engines.optimum import Optimum
+from surefit._engines.paths.problem import FIT_TOL, PathProblem
+from surefit._engines.paths.rules import Penalty, response_factor
+from surefit._engines.paths.walker import Walker, from_classes
+
+
+def without_strength(penalty: Penalty) -> Penalty:
+    """Only the bounds, which is what alpha=0 leaves."""
+    sizes, factors = np.ones_like(penalty.group_sizes), np.zeros_like(penalty.factors)
+    return dataclasses.replace(penalty, factors=factors, group_sizes=sizes, relax=0.0)
+
+
+def fit_at(problem: PathProblem, walker: Walker, alpha: float) -> Fit:
+    (solution,) = problem.follow(walker, [alpha], FIT_TOL)
+    design, loss = problem.design, problem.loss
+    intercepts, slopes = problem.to_user([solution])
+    coef = slopes.toarray().reshape(-1, problem.n_outputs).T
+    coef = np.hstack([intercepts.T, coef]) if design.has_intercept else np.ascontiguousarray(coef)
+    unit = response_factor(loss)
+    totals = np.array([solution.deviance / unit / unit])
+    if not isinstance(loss, SquaredLoss):
+        totals = walker.totals(solution)
+    return Fit(
+        coef=coef,
+        standing=np.zeros(coef.shape, np.int8),
+        kind="penalised",
+        rank=int(coef.any(axis=0).sum()),
+        loss=loss,
+        totals=totals,
+        null_deviance=np.array([walker.spread.null_deviance / unit / unit]),
+        optimum=Optimum(Objective(design, loss), from_classes(coef), None, np.asarray),
+        converged=solution.converged,
+        decrement=solution.violation,
+        iterations=max(walker.n_steps, 1),
+    )

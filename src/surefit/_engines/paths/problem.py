@@ -1,0 +1,209 @@
+"""A design, a loss and a penalty, made ready for paths on any weighting of the rows."""
+
+import dataclasses
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from surefit._design.design import Design
+from surefit._engines.fitting import MOST_COEFFICIENTS
+from surefit._engines.losses import Loss, SquaredLoss
+from surefit._engines.paths.columns import Columns, columns_of
+from surefit._engines.paths.penalty import GROUP, L1, L2, SPREAD, UNIT
+from surefit._engines.paths.rules import Penalty, Spread, n_outputs_of, response_factor, rules_for
+from surefit._engines.paths.tall import RidgeWalker, Squares, SquaresWalker, TallWalker
+from surefit._engines.paths.walker import Solution, Walker
+from surefit._engines.paths.wide import WideWalker
+from surefit._runtime.blas import single_threaded_blas
+from surefit._runtime.intrinsics import LANES
+from surefit._runtime.progress import report
+from surefit._types import Floats
+from surefit.errors import DataError
+
+FIT_TOL = 1e-10
+_SMALL_PATH_TOL, _LARGE_SQUARES_TOL, _LARGE_PATH_TOL = 1e-7, 1e-4, 1e-3
+_MOST_EXACT_ALPHAS, _MOST_SMALL_CELLS = 10, 1_000_000
+_APPROACH_TOL, _APPROACH_RATIO = 0.02, 0.6
+_MOST_TALL_ORDER, _ALWAYS_TALL_ORDER = 2500, 120
+_MOST_EXACT_DF_ORDER = 2000
+_TRACE_WEIGHT = 1e-6
+
+
+class PathProblem:
+    def __init__(self, design: Design, loss: Loss, penalty: Penalty, max_iter: int = 100) -> None:
+        """The design is left normalised."""
+        self.design, self.loss, self.penalty, self._max_iter = design, loss, penalty, max_iter
+        self.scaling, self.n_outputs = design.normalise(), n_outputs_of(loss)
+        order = design.n_columns * self.n_outputs
+        if penalty.has_groups and order > MOST_COEFFICIENTS:
+            raise DataError(
+                f"The group penalty takes at most {MOST_COEFFICIENTS:,} coefficients, but this "
+                f"model has {order:,}. Merge rare levels, or leave out group_penalty=."
+            )
+        is_tall = order <= _ALWAYS_TALL_ORDER or (
+            order <= _MOST_TALL_ORDER and 2 * order <= design.n_rows
+        )
+        self.columns: Columns | None = None
+        if not (is_tall or penalty.has_groups):
+            self.columns, self.scaling = columns_of(design, self.scaling)
+
+    @property
+    def has_squares(self) -> bool:
+        return self.columns is None and self.loss.is_quadratic
+
+    @cached_property
+    def squares(self) -> Squares:
+        return Squares.of(self.design, self.loss)
+
+    def _rules(self, rows: Spread) -> Floats:
+        return rules_for(self.penalty, self.scaling, self.loss, self.design.has_intercept, rows)
+
+    def walker(self, rows: Floats | Squares | None = None) -> Walker:
+        """`rows` multiplies the weights, or has the sums of the rows to fit."""
+        loss, has_intercept = self.loss, self.design.has_intercept
+        if isinstance(rows, np.ndarray):
+            rows = rows if loss.is_quadratic else _with_every_outcome(loss, rows)
+            loss = dataclasses.replace(
+                loss, weight=rows if loss.weight is None else rows * loss.weight
+            )
+        walker: Walker
+        with single_threaded_blas():
+            if self.columns is not None:
+                walker = WideWalker(self.columns, loss, has_intercept, self._rules)
+            elif not loss.is_quadratic:
+                walker = TallWalker(self.design, loss, self._rules)
+            else:
+                own = (
+                    self.squares
+                    if rows is None
+                    else rows
+                    if isinstance(rows, Squares)
+                    else Squares.of(self.design, loss)
+                )
+                kind = RidgeWalker if self.penalty.is_plain_ridge else SquaresWalker
+                walker = kind(own, has_intercept, self._rules)
+        walker.max_iter = self._max_iter
+        return walker
+
+    def default_tol(self, n_alphas: int) -> float:
+        """Tight, unless each further digit would cost passes over a large table at many alphas."""
+        if n_alphas <= _MOST_EXACT_ALPHAS:
+            return FIT_TOL
+        is_small = self.design.n_rows * self.design.n_columns <= _MOST_SMALL_CELLS
+        if is_small or self.has_squares:
+            return _SMALL_PATH_TOL
+        return _LARGE_SQUARES_TOL if self.loss.is_quadratic else _LARGE_PATH_TOL
+
+    def grid(self, walker: Walker, count: int, least_share: float | None = None) -> Floats:
+        """Geometric, from the alpha that leaves nothing, or for ridge next to nothing."""
+        if self.penalty.l1_ratio > 0:
+            is_wide = self.design.n_rows < self.design.n_columns
+            top, share = walker.top * (1 + 1e-9), 1e-2 if is_wide else 1e-4
+        else:
+            rules = walker.rules[walker.rules[:, L2] > 0]
+            curvatures = rules[:, UNIT] ** 2 / (walker.spread.null_deviance or 1)
+            top, share = 10 * float((curvatures / rules[:, L2] / rules[:, SPREAD] ** 2).sum()), 1e-8
+        return (top or 1.0) * (least_share or share) ** np.linspace(0, 1, count)
+
+    def follow(self, walker: Walker, alphas: Sequence[float], tol: float) -> list[Solution]:
+        """The solutions at falling alphas. Long leaps go by way of rough solutions between."""
+        found: list[Solution] = []
+        with single_threaded_blas():
+            while len(found) < len(alphas):
+                first = alphas[len(found)]
+                walker.advance(_approach(min(walker.alpha, walker.top), first), _APPROACH_TOL, 0.0)
+                batch = [first]
+                for alpha in alphas[len(found) + 1 : len(found) + LANES]:
+                    if alpha < _APPROACH_RATIO * batch[-1]:
+                        break
+                    batch.append(alpha)
+                found += walker.advance(batch, tol, self.penalty.relax)
+                report("alpha {:.3g}, with {:,} coefficients", batch[-1], len(found[-1].coef))
+        return found
+
+    def matrix(self, solutions: Sequence[Solution]) -> Any:
+        """(solution, variable), as CSR."""
+        starts = np.cumsum([0, *(len(solution.coef) for solution in solutions)])
+        variables = np.concatenate([solution.variables for solution in solutions])
+        values = np.concatenate([solution.coef for solution in solutions])
+        shape = len(solutions), self.design.n_columns * self.n_outputs
+        return scipy.sparse.csr_array((values, variables, starts), shape)
+
+    def to_user(self, solutions: Sequence[Solution]) -> tuple[Floats, Any]:
+        """The intercepts, as (solution, output), and the slopes, as CSR (solution, variable)."""
+        matrix, n_outputs = self.matrix(solutions), self.n_outputs
+        columns, outputs = np.divmod(matrix.indices, n_outputs)
+        matrix.data *= self.scaling.factor[columns] / response_factor(self.loss)
+        if not self.design.has_intercept:
+            return np.zeros((len(solutions), n_outputs)), matrix
+        cells = np.repeat(np.arange(len(solutions)), np.diff(matrix.indptr)) * n_outputs + outputs
+        parts = matrix.data * np.where(columns == 0, 1.0, -self.scaling.centre[columns])
+        intercepts: Any = np.bincount(cells, parts, len(solutions) * n_outputs).reshape(
+            -1, n_outputs
+        )
+        if isinstance(self.loss, SquaredLoss):
+            intercepts = intercepts + self.loss.centre[0]
+        elif n_outputs > 1:
+            intercepts = intercepts - intercepts.mean(1, keepdims=True)
+        return intercepts, matrix[:, n_outputs:]
+
+    def deviations(self, walker: Walker) -> Floats:
+        """The standard deviation of each slope's column, in the user's units."""
+        rows, factor = walker.spread, self.scaling.factor
+        own = np.sqrt(np.maximum(rows.square - rows.mean**2, 0)) / np.where(factor > 0, factor, 1)
+        return np.asarray(own.repeat(self.n_outputs)[walker.n_intercepts :])
+
+    def degrees_of_freedom(self, walker: Walker, alpha: float, solution: Solution) -> float:
+        """The trace of the hat matrix: for the lasso, the number of free coefficients."""
+        n_intercepts, coef = walker.n_intercepts, solution.coef
+        rules = walker.all_rules[solution.variables]
+        redundant = n_intercepts > 1  # adding to every class's intercept changes nothing
+        if self.penalty.relax == 1 or (self.penalty.l1_ratio == 1 and not self.penalty.has_groups):
+            return float(
+                np.count_nonzero(solution.variables >= n_intercepts) + n_intercepts - redundant
+            )
+        if len(coef) > _MOST_EXACT_DF_ORDER:
+            raise DataError(
+                f"AIC and BIC need the hat matrix of {len(coef):,} coefficients; the limit is "
+                f"{_MOST_EXACT_DF_ORDER:,}. Use alpha='cv'."
+            )
+        alpha, spread = alpha * (1 - self.penalty.relax), rules[:, SPREAD]
+        bend = np.diag(alpha * rules[:, L2] * spread**2)
+        starts = _group_starts(walker.all_rules)[solution.variables]
+        for start in np.unique(starts[rules[:, GROUP] > 1]):
+            (own,) = np.nonzero(starts == start)
+            z = coef[own] * spread[own]
+            across = (np.eye(len(z)) - np.outer(z, z) / (z @ z)) * np.outer(
+                spread[own], spread[own]
+            )
+            bend[np.ix_(own, own)] += alpha * rules[own[0], L1] / np.sqrt(z @ z) * across
+        with single_threaded_blas():
+            hessian = walker.hessian(solution)
+            total = hessian + bend + np.diag(1e-10 * hessian.diagonal() + 1e-300)
+            return float(np.linalg.solve(total, hessian).trace())
+
+
+def _with_every_outcome(loss: Loss, counts: Floats) -> Floats:
+    """Rows that lack a class, or have only zeros, would have an infinite intercept."""
+    y = loss.values.ravel()
+    if n_outputs_of(loss) > 1:
+        is_absent = (np.bincount(y.astype(np.intp), counts) == 0)[y.astype(np.intp)]
+    else:
+        is_absent = (y != y[counts.argmax()]) & (np.ptp(y[counts > 0]) == 0)
+    return np.where(is_absent, _TRACE_WEIGHT, counts)
+
+
+def _approach(start: float, end: float) -> list[float]:
+    count = int(np.log(end / start) / np.log(_APPROACH_RATIO)) if 0 < end < start else 0
+    return [start * _APPROACH_RATIO**k for k in range(1, min(count, 30) + 1)]
+
+
+def _group_starts(rules: Floats) -> Any:
+    starts, v = np.empty(len(rules), np.intp), 0
+    while v < len(rules):
+        starts[v : v + int(rules[v, GROUP])] = v
+        v += int(rules[v, GROUP])
+    return starts

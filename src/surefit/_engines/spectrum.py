@@ -1,0 +1,131 @@
+"""Ridge regression at every alpha, from one eigendecomposition.
+
+It serves leave-one-out error, information criteria, and the Bayesian evidence.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.linalg
+
+from surefit._design.design import Design
+from surefit._design.sweep import Plan
+from surefit._engines.fitting import Request, spreads_of
+from surefit._engines.losses import SquaredLoss
+from surefit._engines.row_space import row_space
+from surefit._runtime.blas import blas_for_order, single_threaded_blas
+from surefit._runtime.threads import ordered_sum
+from surefit._types import Floats, Integers, Mask
+
+MOST_ORDER = 4000  # of the matrix that is decomposed
+_TILE_CELLS = 2**19
+
+
+def has_spectrum(design: Design) -> bool:
+    if design.n_rows >= design.n_columns:
+        return design.n_columns <= MOST_ORDER
+    return design.n_rows <= MOST_ORDER and design.n_rows**2 * design.n_columns < 4e11
+
+
+class Spectrum:
+    """`values` are the eigenvalues of the centred, scaled Gram matrix, in the loss's own units.
+
+    At a penalty `k` on the sum of squares, the fit's coordinates are `products / (values + k)`.
+    """
+
+    def __init__(self, design: Design, loss: SquaredLoss, standardised: Mask | None) -> None:
+        scaling, first = design.normalise(), int(design.has_intercept)
+        self.spreads = spreads = spreads_of(
+            design, scaling, loss, Request(standardised=standardised)
+        )
+        self.scaling = scaling
+        self._lift: Callable[[Floats], Floats] = np.asarray
+        if design.n_rows < design.n_columns:
+            space = row_space(design, scaling, spreads)
+            design, self._lift = Design.of_matrix(space.coordinates, bool(first)), space.lift
+            scaling, spreads = design.normalise(), np.ones(design.n_columns)
+        self._design, self._loss, self._scaling = design, loss, scaling
+        self.weight = float(design.n_rows if loss.weight is None else loss.weight.sum())
+        zeros, n_targets = np.zeros((loss.n_outputs, design.n_columns)), loss.n_outputs
+        products, (gram,), totals = design.sweep(
+            loss.function, loss.rows(), zeros, Plan(n_targets, 1, n_targets)
+        )
+        means = gram[0] / self.weight * first
+        self._levels = products[:, 0] / self.weight * first  # the targets' means
+        self.null_deviances = np.maximum(totals - self._levels**2 * self.weight, 0)
+        sizes = (spreads * scaling.factor)[first:]
+        scale = np.divide(1, sizes, np.zeros(len(sizes)), where=sizes > 0)
+        with blas_for_order(len(gram)):
+            centred = (gram - np.outer(means, gram[0]))[first:, first:] * scale * scale[:, None]
+            values, vectors = scipy.linalg.eigh(centred, driver="evd", check_finite=False)
+            is_real = values > 1e-14 * values.max(initial=0)
+            self.values, slopes = values[is_real], vectors.T[is_real] * scale
+            # Each coordinate's coefficients, on the normalised columns.
+            self._axes = np.hstack([-slopes @ means[first:, None], slopes])[:, 1 - first :]
+            self.products = products @ self._axes.T
+
+    def grid(self, count: int) -> Floats:
+        """Alphas from nearly no fit to nearly no penalty."""
+        values = self.values if len(self.values) else np.ones(1)
+        high = 100 * values.max()
+        low = max(1e-4 * values.min(), 1e-13 * high)
+        return np.asarray(np.geomspace(high, low, count) / self.weight)
+
+    def _inverses(self, alphas: Floats) -> Floats:
+        return np.asarray(1 / (self.values + self.weight * alphas[:, None]))
+
+    def degrees_of_freedom(self, alphas: Floats) -> Floats:
+        return np.asarray(
+            (self.values * self._inverses(alphas)).sum(1) + self._design.has_intercept
+        )
+
+    def deviances(self, alphas: Floats) -> Floats:
+        """(alpha, target), in the user's units."""
+        inverses = self._inverses(alphas)
+        explained = np.einsum(
+            "ak,tk->at", inverses * (2 - self.values * inverses), self.products**2
+        )
+        return np.asarray(
+            np.maximum(self.null_deviances - explained, 0) / np.square(self._loss.factor)
+        )
+
+    def to_user(self, coordinates: Floats) -> Floats:
+        """The columns' coefficients for rows of coordinates."""
+        with blas_for_order(len(self.values)):
+            coef = coordinates @ self._axes
+        return np.asarray(self._lift(self._scaling.to_user(coef)))
+
+    def _coordinates(self, rows: Integers) -> Floats:
+        part, (centre, factor) = self._design.take(rows), self._scaling
+        is_coded, coded = part.coded_columns()
+        dense = part.select(~is_coded).given_columns(slice(None))
+        dense -= centre[~is_coded]
+        found: Floats = dense @ (self._axes[:, ~is_coded] * factor[~is_coded]).T
+        return found if coded is None else found + coded @ self._axes[:, is_coded].T
+
+    def leave_one_out(self, alphas: Floats, repeats: Floats | None) -> tuple[Floats, Floats]:
+        """The mean squared error over all targets, and its standard error, at this scaling."""
+        design, loss, inverses = self._design, self._loss, self._inverses(alphas).T
+        weight = np.ones(design.n_rows) if loss.weight is None else loss.weight
+        left_out = weight if repeats is None else np.ones(design.n_rows)
+        y = np.atleast_2d(loss.values)
+        size = max(_TILE_CELLS // max(design.n_columns, len(alphas)), 64)
+
+        def sums(start: int) -> Floats:
+            rows = slice(start, min(start + size, design.n_rows))
+            with single_threaded_blas():
+                z = self._coordinates(np.arange(rows.start, rows.stop))
+                leverage = left_out[rows, None] * (
+                    z * z @ inverses + design.has_intercept / self.weight
+                )
+                stretch, squares = 1 / np.maximum(1 - leverage, 1e-12), np.zeros(leverage.shape)
+                for t, products in enumerate(self.products):
+                    target = (y[t, rows] - loss.centre[t]) * loss.factor[t] - self._levels[t]
+                    residual = (target[:, None] - z @ (products[:, None] * inverses)) * stretch
+                    squares += (residual / loss.factor[t]) ** 2 / len(y)
+                return np.array([weight[rows] @ squares, weight[rows] @ (squares * squares)])
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean, square = ordered_sum(sums, range(0, design.n_rows, size)) / self.weight
+            n = design.n_rows if repeats is None else self.weight
+            return mean, np.nan_to_num(np.sqrt(np.maximum(square - mean * mean, 0) / max(n - 1, 1)))

@@ -1,0 +1,149 @@
+"""The solver of penalised models: it chooses alpha if asked to, and then fits."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from surefit._base.splits import Split
+from surefit._design.design import Design
+from surefit._engines.fitting import Fit, Request, fit_linear
+from surefit._engines.losses import FamilyLoss, Loss, SquaredLoss
+from surefit._engines.paths.choosing import Curve, by_criterion, criterion, cross_validate
+from surefit._engines.paths.fitting import fit_at, without_strength
+from surefit._engines.paths.problem import PathProblem
+from surefit._engines.paths.rules import Penalty
+from surefit._engines.paths.walker import Walker
+from surefit._engines.spectrum import Spectrum, has_spectrum
+from surefit._engines.theta import best_theta
+from surefit._linear.results import Tuning
+from surefit._runtime.messages import require_count
+from surefit._types import Floats
+from surefit.errors import DataError, SurefitError
+from surefit.families import family_named
+
+METHODS = ("cv", "aic", "bic")
+_N_ALPHAS = 100
+_N_COSTLY_ALPHAS = 40  # where each one takes passes over the rows
+_MOST_THETA_STEPS = 50
+_NO_CURVE = Curve(np.empty(0), np.empty(0), np.empty(0))
+
+
+def given_alphas(alphas: Any) -> Floats | None:
+    """None if `alphas` is only a count, or nothing."""
+    if alphas is None or isinstance(alphas, Integral):
+        require_count("alphas", 1 if alphas is None else alphas, 1, 100_000)
+        return None
+    try:
+        values = np.array(alphas, np.float64)
+    except (TypeError, ValueError):
+        values = np.empty(0)
+    if values.ndim != 1 or not len(values) or not ((values >= 0) & (values < np.inf)).all():
+        raise SurefitError("alphas= must be a count, or a list of numbers that are zero or more.")
+    return values
+
+
+@dataclass
+class Tuner:
+    penalty: Penalty
+    alpha: float | str
+    alphas: Any
+    within_one_error: bool
+    make_splits: Callable[[], Sequence[Split]]
+    may_leave_one_out: bool
+    tuning: Tuning | None = None  # of the last fit
+
+    def __call__(self, design: Design, loss: Loss, request: Request) -> Fit:
+        if request.estimate_parameter:
+            return self._with_theta(
+                design, loss, dataclasses.replace(request, estimate_parameter=False)
+            )
+        penalty, alpha, curve = self.penalty, self.alpha, _NO_CURVE
+        method = alpha if isinstance(alpha, str) else ""
+        is_spectral = (
+            penalty.is_plain_ridge and isinstance(loss, SquaredLoss) and has_spectrum(design)
+        )
+        problem = walker = None
+        if method and is_spectral and (method != "cv" or self.may_leave_one_out):
+            method, curve = (
+                "loo" if method == "cv" else method,
+                self._ridge_curve(design, loss, request),
+            )
+        elif method or not penalty.is_plain_ridge:
+            if loss.is_quadratic and loss.n_outputs > 1:
+                raise DataError(
+                    f"y has {loss.n_outputs} columns, but these options fit one. Fit each alone."
+                )
+            problem = PathProblem(
+                design, loss, penalty if alpha else without_strength(penalty), request.max_iter
+            )
+            walker = problem.walker()
+            curve = self._curve(problem, walker, request) if method else curve
+        alpha = float(curve.alphas[curve.best(self.within_one_error)] if method else alpha)
+        self.tuning = Tuning(alpha, penalty.l1_ratio, method, *curve)
+        if penalty.is_plain_ridge and alpha:
+            return fit_linear(design, loss, dataclasses.replace(request, alpha=alpha))
+        if problem is None or walker is None:
+            problem = PathProblem(design, loss, without_strength(penalty), request.max_iter)
+        if walker is None or walker.alpha < alpha:
+            walker = problem.walker()
+        return fit_at(problem, walker, alpha if self.alpha else 1.0)
+
+    def _falling(self) -> Floats | None:
+        values = given_alphas(self.alphas)
+        return None if values is None else np.unique(values)[::-1].copy()
+
+    def _price(self, design: Design, request: Request) -> tuple[float, float]:
+        """The number of observations, and what the criterion charges for a degree of freedom."""
+        n = float(design.n_rows if request.repeats is None else request.repeats.sum())
+        return n, 2.0 if self.alpha == "aic" else math.log(n)
+
+    def _ridge_curve(self, design: Design, loss: Any, request: Request) -> Curve:
+        spectrum, alphas = Spectrum(design, loss, request.standardised), self._falling()
+        alphas = spectrum.grid(self.alphas or _N_ALPHAS) if alphas is None else alphas
+        if self.alpha == "cv":
+            return Curve(alphas, *spectrum.leave_one_out(alphas, request.repeats))
+        df, (n, price) = spectrum.degrees_of_freedom(alphas), self._price(design, request)
+        scores = sum(criterion(own, df, n, price, False) for own in spectrum.deviances(alphas).T)
+        return Curve(
+            alphas[np.isfinite(scores)], np.asarray(scores)[np.isfinite(scores)], np.empty(0)
+        )
+
+    def _curve(self, problem: PathProblem, walker: Walker, request: Request) -> Curve:
+        loss, given = problem.loss, self._falling()
+        count = (
+            self.alphas or (_N_ALPHAS if loss.is_quadratic else _N_COSTLY_ALPHAS)
+            if given is None
+            else 0
+        )
+        alphas = problem.grid(walker, count) if given is None else given
+        if self.alpha == "cv":
+            return cross_validate(problem, alphas, self.make_splits(), given is None)
+        is_fixed = (
+            loss.family.fixed_dispersion if isinstance(loss, FamilyLoss) else not loss.is_quadratic
+        )
+        return by_criterion(
+            problem, walker, alphas, *self._price(problem.design, request), is_fixed
+        )
+
+    def _with_theta(self, design: Design, loss: Loss, request: Request) -> Fit:
+        """Theta and the fit in turn. Alpha is chosen under Poisson's variance, and once again."""
+        assert isinstance(loss, FamilyLoss)
+        if loss.family.name != "negative_binomial":
+            raise SurefitError("power='profile' needs a fixed ridge alpha, or none. Give a power.")
+        theta, link, tuner = math.inf, loss.family.link, self
+        given = design.take(np.arange(design.n_rows))  # in the user's units, as the fits' are
+        for step in range(_MOST_THETA_STEPS):
+            family = family_named("negative_binomial", link, theta=theta)
+            fit = tuner(design, dataclasses.replace(loss, family=family), request)
+            if step == 1 and self.tuning is not None:
+                tuner = dataclasses.replace(self, alpha=self.tuning.alpha)
+            mean = link.inverse(given.matvec(fit.coef, loss.offset)[0])
+            before, theta = theta, best_theta(loss.values, loss.weight, mean)
+            if abs(1 / theta - 1 / before) <= 1e-8 / theta:
+                return fit
+        return dataclasses.replace(fit, converged=False)
