@@ -3,6 +3,7 @@
 adelie needs NumPy 1, so run it in an environment of its own, which needs no surefit.
 """
 
+import os
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -104,16 +105,23 @@ def surefit(problem: Problem) -> Any:
     return lambda: (path.sparse_coefs, path.intercepts)
 
 
-def adelie(problem: Problem) -> Any:
+def adelie(problem: Problem, n_threads: int = 1) -> Any:
     import adelie as ad
 
     X = problem.matrix()
-    X = ad.matrix.sparse(X.tocsc()) if scipy.sparse.issparse(X) else np.asfortranarray(X)
+    if scipy.sparse.issparse(X):
+        X = ad.matrix.sparse(X.tocsc(), n_threads=n_threads)
+    else:
+        X = np.asfortranarray(X)
     state = ad.grpnet(
         X, getattr(ad.glm, problem.family)(problem.y), lmda_path=problem.alphas, early_exit=False,
-        progress_bar=False,
+        progress_bar=False, n_threads=n_threads,
     )  # fmt: skip
     return lambda: (state.betas, state.intercepts)
+
+
+def adelie_threaded(problem: Problem) -> Any:
+    return adelie(problem, os.cpu_count())
 
 
 def scikit_learn(problem: Problem) -> Any:
@@ -197,7 +205,7 @@ def _path(text: str, make: Any, *peers: Any) -> Job:
         text,
         2,
         make,
-        {f.__name__: f for f in (surefit, adelie, *peers)},
+        {f.__name__: f for f in (surefit, adelie, adelie_threaded, *peers)},
         Problem.objective,
         "mean objective",
     )
