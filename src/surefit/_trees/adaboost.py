@@ -94,12 +94,7 @@ class AdaBoostClassifier(CartModel, TreeClassifier):
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """The predicted classes after each tree."""
-        rows, predictor = self._read_new_rows(Arguments(X)), self._predictor
-        features = self._features(rows.table)
-        totals = np.zeros((rows.table.n_rows, len(predictor.trees.baseline)))
-        for tree in range(len(predictor.trees)):
-            with Jobs(self.n_jobs):
-                predictor.add(features, range(tree, tree + 1), totals)
+        for rows, totals in self._staged_totals(Arguments(X)):
             yield rows.spread(self.classes_[best_class(totals)], blank=None)
 
     def margins(self, X: Any, y: Any = None, *, n_estimators: int | None = None) -> Floats:

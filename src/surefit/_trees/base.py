@@ -1,6 +1,7 @@
 """What trees, forests and boosted models share: input, prediction and explanations."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -52,6 +53,10 @@ class TreeFit:
     trees: Trees
     classes: tuple[Level, ...]  # none for a regressor
     class_dtype: str
+
+    @property
+    def trees_a_round(self) -> int:
+        return 1
 
     def is_valid(self) -> bool:
         return (
@@ -112,6 +117,18 @@ class TreeModel(Estimator):
         with Jobs(self.n_jobs):
             rows = self._read_new_rows(given)
             return rows, predictor.totals(self._features(rows.table))
+
+    def _staged_totals(self, given: Arguments) -> Iterator[tuple[NewRows, Floats]]:
+        """As `_totals`, after each round."""
+        with Jobs(self.n_jobs):
+            rows = self._read_new_rows(given)
+            features = self._features(rows.table)
+        fit, predictor = self._fitted, self._predictor
+        totals = np.tile(fit.trees.baseline, (features.numbers.n_rows, 1))
+        for first in range(0, len(fit.trees), fit.trees_a_round):
+            with Jobs(self.n_jobs):
+                predictor.add(features, range(first, first + fit.trees_a_round), totals)
+            yield rows, totals.copy()
 
     def apply(self, X: Any) -> Integers:
         """(row, tree): the number of the leaf that each row reaches."""

@@ -3,15 +3,13 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import check_random_state
 
 from surefit._base.docstrings import documenting
-from surefit._base.estimator import NewRows, Training
+from surefit._base.estimator import Training
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
 from surefit._base.splits import Split, Splitter
@@ -24,7 +22,7 @@ from surefit._engines.boosting.settings import MOST_LEAVES
 from surefit._engines.trees.codes import MOST_BINS
 from surefit._engines.trees.layout import Features, Trees
 from surefit._runtime.messages import require_choice, require_count, require_number, suggestion
-from surefit._runtime.threads import Jobs
+from surefit._runtime.seeds import seed_of
 from surefit._saved import record
 from surefit._trees import boosting_defaults, objectives
 from surefit._trees.base import TreeFit, TreeModel
@@ -271,7 +269,7 @@ class Boosting(TreeModel):
 
     def _grow(self, rows: Rows, plan: Plan) -> tuple[CodedTable, Ensemble, list[Fold], Splitter]:
         objective, n_rows = rows.objective, rows.parts[0].numbers.n_rows
-        seed = self._seed()
+        seed = seed_of(self.random_state)
         table = CodedTable(rows.parts, objective, plan.settings, self._signs(rows))
         splitter = Splitter(rows.training, self.groups, self.time, objective.y[:n_rows], seed)
         splits: list[Split] = []
@@ -294,11 +292,6 @@ class Boosting(TreeModel):
         own_keys = None if keys is None else keys[training]
         return Fold(np.concatenate(split), len(training), own_keys, baseline)
 
-    def _seed(self) -> int:
-        if isinstance(self.random_state, Integral):  # making a generator outlasts a small fit
-            return int(self.random_state) % 2**31
-        return int(check_random_state(self.random_state).randint(2**31))
-
     def _boost(self, rows: Rows) -> Boosted:
         plan, objective = self._plan(rows), rows.objective
         table, ensemble, folds, splitter = self._grow(rows, plan)
@@ -309,7 +302,7 @@ class Boosting(TreeModel):
         if not isinstance(folds[0].rows, slice) and not (self.cv is self.time is None):
             settings = dataclasses.replace(plan.settings, n_rounds=ensemble.n_rounds)
             whole = Fold(slice(None), len(objective.y), splitter.keys)
-            ensemble = boost(table, objective, [whole], settings, self._seed())
+            ensemble = boost(table, objective, [whole], settings, seed_of(self.random_state))
         members, n_rounds = ensemble.members, ensemble.n_rounds
         trees = averaged_trees(members, n_rounds, table.edges, table.n_levels, objective)
         lookups = tuple(Lookup(*lookup) for lookup in table.lookups())
@@ -334,14 +327,3 @@ class Boosting(TreeModel):
             samples.append(sample := self._read_scored_rows(given, training.inputs))
             self._require_finite(sample.table)
             parts.append(features.read(sample.table, features.n_levels(), self.unseen == "error"))
-
-    def _staged_totals(self, given: Arguments) -> Iterator[tuple[NewRows, Floats]]:
-        with Jobs(self.n_jobs):
-            rows = self._read_new_rows(given)
-            features = self._features(rows.table)
-        fit, predictor = self._fitted, self._predictor
-        totals = np.tile(fit.trees.baseline, (features.numbers.n_rows, 1))
-        for first in range(0, len(fit.trees), fit.trees_a_round):
-            with Jobs(self.n_jobs):
-                predictor.add(features, range(first, first + fit.trees_a_round), totals)
-            yield rows, totals.copy()

@@ -8,7 +8,6 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils import check_random_state
 
 from surefit._base.docstrings import documenting
 from surefit._base.estimator import Training
@@ -22,12 +21,13 @@ from surefit._engines.cart.search import EVERY_RANK, Limits
 from surefit._engines.trees.layout import Trees
 from surefit._runtime.messages import require_choice, require_count, require_number
 from surefit._runtime.progress import Progress
+from surefit._runtime.seeds import generator_of
 from surefit._runtime.threads import Jobs
 from surefit._trees.base import TreeFit, TreeModel
 from surefit._trees.features import FeatureMap
 from surefit._trees.level_means import with_level_means
 from surefit._types import Floats
-from surefit.errors import DataError, SurefitError
+from surefit.errors import DataError
 from surefit.families import FAMILIES
 
 Fit = TypeVar("Fit", bound=TreeFit)
@@ -130,7 +130,7 @@ class CartModel(TreeModel):
         has_classes, name = isinstance(self, ClassifierMixin), type(self).__name__
         criteria = ("gini", "entropy", "log_loss") if has_classes else ("squared_error",)
         require_choice("criterion", self.criterion, criteria)
-        training, rng = self._read_training(given), _generator(self.random_state)
+        training, rng = self._read_training(given), generator_of(self.random_state)
         classes: tuple[Level, ...] = ()
         if has_classes:
             (codes, classes), dtype = read_classes(training, name)
@@ -222,14 +222,3 @@ def _scaled(weight: Floats | None, n_rows: int) -> tuple[Floats, float, bool]:
         return weight.copy(), 1.0, True
     unit = largest * float((weight / largest).mean())
     return np.maximum(weight / unit, 1e-100), unit, False
-
-
-def _generator(random_state: Any) -> np.random.RandomState:
-    try:
-        rng: np.random.RandomState = check_random_state(random_state)
-    except ValueError:
-        raise SurefitError(
-            f"random_state={random_state!r} must be None, a RandomState, or a whole number from 0 "
-            "to 2**32 - 1."
-        ) from None
-    return rng
