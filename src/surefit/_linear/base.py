@@ -237,6 +237,9 @@ class LinearEstimator(Estimator):
     def _encode(self, training: Training, full_rank: bool) -> tuple[Problem, Encoder, Design]:
         training.intercept = training.intercept and bool(self.fit_intercept)
         sample, problem = training.sample, self._problem(training)
+        if self.weight_type == "sampling" and sample.weight is not None:  # only their ratios count
+            rows = np.arange(len(sample.weight))
+            problem.loss = problem.loss.take(rows, np.full(len(rows), 1 / sample.weight.mean()))
         encoder, design = learn_encoder(
             sample.table,
             training.terms,

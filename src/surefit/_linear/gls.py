@@ -13,7 +13,7 @@ from surefit._engines.fitting import Fit, Request, fit_linear
 from surefit._engines.losses import Loss, SquaredLoss
 from surefit._engines.whitening import Series, Whitener, fit_whitened, of_covariance
 from surefit._formula.encoder import Encoder
-from surefit._linear.inference.covariances import groups_of, role_column
+from surefit._linear.inference.covariances import groups_of, ranks_of, role_column
 from surefit._linear.least_squares import LeastSquares, refuse_exposure
 from surefit._linear.results import Covariance, LinearFit
 from surefit._linear.study import Solver, Study
@@ -188,7 +188,7 @@ def _steps(training: Training, time: str) -> Integers:
     ):
         steps = values.astype(np.int64) - int(values.min())
         return np.asarray(steps // (np.gcd.reduce(steps) or 1))
-    return groups_of(column, in_order=True).codes.astype(np.int64)
+    return ranks_of(column, time).codes.astype(np.int64)
 
 
 def _series(training: Training, groups: str | None, time: str | None) -> Series:

@@ -9,19 +9,24 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.linalg
 
-from surefit._engines.fitting import Request, fit_linear
+from surefit._base.responses import exposure_is_offset
+from surefit._engines.fitting import Request, Standing, fit_linear
 from surefit._engines.losses import SquaredLoss
 from surefit._formula.terms import Term, terms_of
 from surefit._linear.inference.estimates import Estimates, reason_for_no_errors
 from surefit._linear.inference.hypotheses import Test, wald_of_zeros
 from surefit._linear.study import Study
 from surefit._runtime import progress
+from surefit._runtime.blas import blas_for_order
 from surefit._runtime.messages import require_choice, warn
 from surefit._types import Floats, Mask
 from surefit.errors import ConvergenceWarning, SurefitError
 
 _TITLES = {"lr": "LR test", "f": "F test", "wald": "Wald test"}
+_MOST_MIXED = 2_000  # columns of one hypothesis that aliased columns may stand in for
+_NOISE = 1e-7  # of a normalised column's part in another
 
 # From a set of terms, to what is lost by dropping them and their degrees of freedom.
 Cost = Callable[[frozenset[Term]], tuple[float, int]]
@@ -89,12 +94,37 @@ def _by_refitting(estimates: Estimates) -> Cost:
 
 def _by_wald(estimates: Estimates) -> Cost:
     estimates.require_errors("Wald tests")
+    fit, revisit = estimates.fit, functools.cache(estimates.revisit)
+    aliased = fit.standing[-1] == Standing.ALIASED
 
     def cost(dropped: frozenset[Term]) -> tuple[float, int]:
         columns = _columns(dropped, estimates.fit.coef.shape[1])
-        return wald_of_zeros(estimates, np.flatnonzero(np.tile(columns, estimates.n_equations)))
+        positions = np.flatnonzero(np.tile(columns, estimates.n_equations))
+        tested, spare = columns & ~aliased, aliased & ~columns
+        if fit.probes is None or not (spare.any() and fit.probes[0, tested].any()):
+            return wald_of_zeros(estimates, positions)
+        if np.count_nonzero(tested) > _MOST_MIXED:
+            return math.nan, int(np.count_nonzero(tested)) * estimates.n_equations
+        blocks = [_irreplaceable(revisit(), tested, spare)] * estimates.n_equations
+        return wald_of_zeros(estimates, positions, scipy.linalg.block_diag(*blocks))
 
     return cost
+
+
+def _irreplaceable(study: Study, tested: Mask, spare: Mask) -> Floats:
+    """The combinations of the `tested` coefficients that are lost with their columns.
+
+    The `spare` aliased columns would take over the others, as districts do a region's.
+    """
+    design, kept = study.design, study.fit.standing[0] != Standing.ALIASED
+    order = int(min(np.count_nonzero(tested), np.count_nonzero(spare)))
+    mixtures = np.random.default_rng(0).normal(size=(order, design.n_columns)) * spare
+    loss = SquaredLoss(design.matvec(mixtures), None, None, [0.0] * order, [1.0] * order)
+    units = design.normalise().factor[tested]
+    parts = fit_linear(design.select(kept), loss, Request()).coef[:, tested[kept]] / units
+    with blas_for_order(len(units)):
+        _, sizes, directions = np.linalg.svd(parts)
+    return np.asarray(directions[np.count_nonzero(sizes > _NOISE) :] / units)
 
 
 def by_term(estimates: Estimates, kind: str, test: str | None) -> Any:
@@ -172,16 +202,35 @@ def _require_nested(ordered: Sequence[tuple[str, Estimates]]) -> None:
                 f"{both} differ in family, link, power, theta or rho, so neither is a special case "
                 "of the other. Give them the same ones, or compare their AIC."
             )
-        if not _spans(large, small):
+        if (first.fit.method or second.fit.method) and not _correlated_alike(large, small):
             raise SurefitError(
-                f"{both} are not nested: the first has a term or offset that the second cannot "
-                "reproduce. Compare their AIC."
+                f"{both} assume different correlations between rows, so their deviances cannot be "
+                "compared. Give them the same sigma, groups and time, or compare their AIC."
+            )
+        if not (_exposed_alike(first, large, small) and _spans(large, small)):
+            raise SurefitError(
+                f"{both} are not nested: the first has a term, offset or exposure that the second "
+                "cannot reproduce. Compare their AIC."
             )
 
 
 def _outcomes(study: Study) -> Floats:
     weight = study.training.sample.weight
     return np.vstack([study.problem.y, np.ones(study.design.n_rows) if weight is None else weight])
+
+
+def _correlated_alike(large: Study, small: Study) -> bool:
+    """Whether the larger model's solver gives the smaller one its own deviance."""
+    found = large.solve(small.design, small.problem.loss, small.request).totals[0]
+    return math.isclose(found, small.fit.totals[0], rel_tol=1e-8)
+
+
+def _exposed_alike(estimates: Estimates, large: Study, small: Study) -> bool:
+    """An exposure that is no offset multiplies the whole mean, so no column can stand in for it."""
+    first, second = (study.training.sample.exposure for study in (large, small))
+    ratio = np.divide(1 if first is None else first, 1 if second is None else second)
+    is_constant = bool(np.ptp(ratio) <= 1e-12 * ratio.max())
+    return is_constant or exposure_is_offset(estimates.fit.response.link_function)
 
 
 def _offset(study: Study) -> Floats:

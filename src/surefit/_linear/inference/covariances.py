@@ -1,6 +1,7 @@
 """From a request for errors, in the user's words, to the covariance that a model keeps."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -75,6 +76,20 @@ def groups_of(column: Column, in_order: bool = False) -> Grouping:
     return Grouping(codes, len(distinct))
 
 
+def ranks_of(times: Column, name: str) -> Grouping:
+    """Text is refused unless it has an order of its own, or sorts as time does, like 2024-03."""
+    levels = times.values.levels if isinstance(times.values, Categories) else ()
+    texts = [level for level in levels if isinstance(level, str)]
+    if texts and texts == sorted(texts):
+        shape, *others = {re.sub(r"\d", "0", text) for text in texts}
+        if others or not re.match(r"\D*(0+\D*$|0000)", shape):
+            raise DataError(
+                f"The time column {name!r} holds text, such as {texts[-1]!r}, whose alphabetical "
+                "order need not be that of time. Convert it to dates or numbers."
+            )
+    return groups_of(times, in_order=True)
+
+
 def role_column(training: Training, given: Any, role: str) -> Column:
     """The training rows' values, from a column's name or a vector."""
     source, table = training.source, training.sample.table
@@ -113,7 +128,7 @@ def periods_of(study: Study, errors: Errors) -> Grouping:
     """Rows in order of the time column if there is one. Equal times make one period."""
     n_rows = study.design.n_rows
     if study.time is not None:
-        codes, n_periods, _ = groups_of(role_column(study.training, study.time, "time"), True)
+        codes, n_periods, _ = ranks_of(role_column(study.training, study.time, "time"), study.time)
     elif study.request.repeats is None:
         codes, n_periods = np.arange(n_rows), n_rows
     else:

@@ -219,13 +219,19 @@ def wald_statistic(estimates: Estimates, weights: Floats, values: Floats) -> flo
     return float(np.sum(values * root.solve(values[None])))
 
 
-def wald_of_zeros(estimates: Estimates, positions: Integers) -> tuple[float, int]:
-    """The statistic that these coefficients are all zero, or NaN; and how many are not aliased."""
+def wald_of_zeros(
+    estimates: Estimates, positions: Integers, mixing: Floats | None = None
+) -> tuple[float, int]:
+    """The statistic that these coefficients are all zero, or NaN; and how many are not aliased.
+
+    With `mixing`, it is of just those combinations of the ones that are not aliased.
+    """
     standing = estimates.standing[positions]
     positions = positions[standing != Standing.ALIASED]
-    if not len(positions):
+    if not (df := len(positions if mixing is None else mixing)):
         return 0.0, 0
     if (standing == Standing.SEPARATED).any() or len(positions) * len(estimates.coef) > _MOST_CELLS:
-        return math.nan, len(positions)
+        return math.nan, df
     weights = unit_rows(positions, len(estimates.coef))
-    return wald_statistic(estimates, weights, estimates.coef[positions]), len(positions)
+    weights = weights if mixing is None else mixing @ weights
+    return wald_statistic(estimates, weights, np.sum(weights * estimates.coef, axis=1)), df

@@ -43,6 +43,7 @@ class _Scene:
         fit, self._settings = margins.estimates.fit, margins.settings
         self._fit, self._coef, self._shares = fit, fit.free_coef, margins.shares
         self.table, offset, exposure = margins.settings.apply(at)
+        self._exposure = exposure
         self._encoded = fit.encoder.encode(self.table, refuse_unseen=True)
         self._design = fit.encoder.design(self.table, self._encoded)
         if exposure is not None and exposure_is_offset(fit.response.link_function):
@@ -75,9 +76,10 @@ class _Scene:
     def slope(self, name: str) -> Average | None:
         """None if the column enters only through steps."""
         moved = DesignSlope(self._fit.encoder, self.table, self._encoded, name)
-        if moved.is_flat:
+        shift, growth = self._through_roles(name)
+        if moved.is_flat and not (np.any(shift) or growth is not None):
             return None
-        rises, values, gradients = moved.matvec(self._coef), [], []
+        rises, values, gradients = moved.matvec(self._coef) + shift, [], []
         if (steep := ~np.isfinite(rises.sum(axis=0))).any():
             found = self.table.locate(steep, "infinite slope", "as sqrt has at zero")
             raise DataError(f"{name!r} has {found}. Use predicted_contrast between two values.")
@@ -85,8 +87,22 @@ class _Scene:
             values.append(np.sum(slopes * rises * self._shares))
             direct = moved.rmatvec(slopes * self._shares)
             gradients.append((direct + self._design.rmatvec(bends * self._shares)).ravel())
+        if growth is not None:
+            means, slopes, _ = self._link_derivatives
+            values[0] += np.sum(means * growth)
+            gradients[0] += self._design.rmatvec(slopes * growth).ravel()
         probed = self._probed(moved) * (np.ptp(self._settings.numbers(name)) or 1)
         return Average(np.array(values), np.array(gradients), probed)
+
+    def _through_roles(self, name: str) -> tuple[Floats | float, Floats | None]:
+        """If the column is also the offset or exposure: the predictor's slope, and the shares'."""
+        roles, link = self._fit.inputs.roles, self._fit.response.link_function
+        shift = float(name == roles.offset)
+        if name != roles.exposure or self._exposure is None:
+            return shift, None
+        if exposure_is_offset(link):
+            return shift + 1 / self._exposure, None
+        return shift, self._shares / self._exposure
 
     def _derivatives(self, rises: Floats) -> Any:
         """For each mean: its slopes in the predictors, and their change along `rises`."""

@@ -1,5 +1,6 @@
 """Intervals for the mean of a new row, and for its response."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ import scipy.stats
 from surefit._base.estimator import NewRows
 from surefit._base.responses import exposure_is_offset, with_exposure, with_log_exposure
 from surefit._data.table import Table
+from surefit._formula.factors import CategoricalVariable
 from surefit._formula.gaps import is_undetermined
 from surefit._linear.inference.estimates import Estimates
 from surefit._types import Floats
@@ -35,11 +37,24 @@ class Predictors:
         found = self._encoder.multiply(self._table, self._encoded, by_output, None)
         return found.reshape(len(vectors), len(found) // len(vectors), self._table.n_rows)
 
+    def _own_variances(self, own: Floats) -> Floats:
+        """Absorbed levels' part. An unseen level is their average, so its shares are squared."""
+        variables = [
+            dataclasses.replace(v, shares=v.shares**2) if isinstance(v, CategoricalVariable) else v
+            for v in self._encoder.variables
+        ]
+        squaring = dataclasses.replace(self._encoder, variables=tuple(variables))
+        found = squaring.multiply(self._table, self._encoded, own[None], None)
+        covariance = self._estimates.covariance
+        if covariance is not None and covariance.n_groups:  # covariances of levels are not kept
+            found[found != self._times(own[None])[0]] = np.nan
+        return found
+
     def errors(self, combine: Callable[[Floats], Floats] = np.asarray) -> Floats:
         """Of linear combinations of each row's outputs. NaN where training leaves them open."""
         left, right, own = self._estimates.factors()
         step = max(_BLOCK_CELLS // (self.eta.size + 1), 1)
-        variances: Any = 0.0 if own is None else self._times(own[None])[0]
+        variances: Any = 0.0 if own is None else self._own_variances(own)
         for start in range(0, len(left), step):
             first, second = (combine(self._times(f[start : start + step])) for f in (left, right))
             variances = variances + np.einsum("k...,k...->...", first, second)

@@ -8,9 +8,10 @@ import pandas as pd
 
 from surefit._design.design import Factor
 from surefit._engines.fitting import Standing
-from surefit._formula.encoder import Product
+from surefit._formula.encoder import Encoder, Product
 from surefit._formula.factors import CategoricalVariable
 from surefit._formula.terms import pieces_of, terms_of
+from surefit._formula.variables import variable
 from surefit._linear.inference.estimates import Estimates
 from surefit._linear.inference.hypotheses import unit_rows
 from surefit._linear.study import Study
@@ -25,7 +26,7 @@ def relativities(estimates: Estimates, wanted: Sequence[str]) -> Any:
         raise SurefitError("Relativities are for factors, and this model has none. See `ratios`.")
     if len(fit.coef) > 1:
         raise SurefitError("Relativities are for one target, or two classes. See `ratios`.")
-    crossed = {v for term in terms_of(encoder) if len(term.variables) > 1 for v in term.variables}
+    crossed = _crossed(encoder)
     factors = {
         learned.column or learned.label: (v, learned, columns)
         for piece, columns in pieces_of(encoder)
@@ -54,6 +55,17 @@ def relativities(estimates: Estimates, wanted: Sequence[str]) -> Any:
         found = _ratios(estimates, learned, columns, study) | _experience(study, codes)
         tables[name] = pd.DataFrame(found, pd.Index(levels, dtype=object))
     return pd.concat(tables, names=["factor", "level"])
+
+
+def _crossed(encoder: Encoder) -> set[str]:
+    """Variables that are in an interaction, if only through their column: `C(age) + age:x`."""
+    reads = {v.label: set(variable(v.label, v.is_column).columns) for v in encoder.variables}
+    crossed: set[str] = set()
+    for term in terms_of(encoder):
+        used = {column for label in term.variables for column in reads.get(label, ())}
+        crossed |= {label for label, own in reads.items() if own & used and used - own}
+        crossed |= term.variables if len(term.variables) > 1 else set()
+    return crossed
 
 
 def _ratios(
