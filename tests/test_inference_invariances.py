@@ -148,3 +148,12 @@ def test_times_in_text_are_put_in_order_or_refused(model):
     for times in (FRAME.t.astype(str), *map(days.dt.strftime, ("%d/%m/%Y", "%Y %b %d"))):
         with pytest.raises(DataError, match="'t' holds text"):
             errors(times)
+
+
+@pytest.mark.parametrize("formula", ["normal ~ x + g", None])
+def test_a_column_that_is_set_is_no_longer_missing(formula):
+    frame = FRAME[["x", "g"]].assign(x=FRAME.x.where(FRAME.t > 60))
+    frame = frame.assign(normal=FRAME.normal) if formula else frame
+    model = sf.LinearRegression(formula=formula, missing="impute").fit(frame, FRAME.normal)
+    found = model.summary().average_predictions(at={"x": [1]}).estimate
+    close(found, [model.predict(frame.assign(x=1.0)).mean()])

@@ -117,3 +117,9 @@ def test_a_long_tables_plots_keep_its_extremes(ax):
     assert len(points) < 5000 and points[:, 1].max() == found.rows.standardized.max()
     trend = sf.plot.residuals(found, "binned", ax=Figure().subplots()).lines[-1]
     close(trend.get_ydata().mean(), 0, atol=1e-9)
+
+
+def test_a_null_level_is_drawn_as_missing(ax):
+    frame = mixed_frame().assign(g=["a", "b", None] * 100)
+    sf.plot.effect(sf.LinearRegression(formula="normal ~ x + g").fit(frame), "x", by="g", ax=ax)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["a", "b", "(missing)"]

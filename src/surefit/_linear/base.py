@@ -237,9 +237,6 @@ class LinearEstimator(Estimator):
     def _encode(self, training: Training, full_rank: bool) -> tuple[Problem, Encoder, Design]:
         training.intercept = training.intercept and bool(self.fit_intercept)
         sample, problem = training.sample, self._problem(training)
-        if self.weight_type == "sampling" and sample.weight is not None:  # only their ratios count
-            rows = np.arange(len(sample.weight))
-            problem.loss = problem.loss.take(rows, np.full(len(rows), 1 / sample.weight.mean()))
         encoder, design = learn_encoder(
             sample.table,
             training.terms,
@@ -255,6 +252,9 @@ class LinearEstimator(Estimator):
     def _study(self, training: Training, earlier: LinearFit | None = None) -> Study:
         """Given an `earlier` fit to these rows, it starts at that one's optimum."""
         sample, (problem, encoder, design) = training.sample, self._encode(training, not self.alpha)
+        if self.weight_type == "sampling" and sample.weight is not None:  # only their ratios count
+            rows = np.arange(len(sample.weight))
+            problem.loss = problem.loss.take(rows, np.full(len(rows), 1 / sample.weight.mean()))
         request = self._request(sample, encoder, design.n_columns)
         if not is_solvable(design, problem.loss, request):
             raise too_large(encoder, design.n_rows, design.n_columns)

@@ -56,13 +56,17 @@ def effect(
     else:
         places = np.arange(n_points) + (np.arange(n_series)[:, None] + 0.5) / (2 * n_series) - 0.25
         lines = [_points(ax, p, s["estimate"], s) for p, s in zip(places, series, strict=True)]
-        label_levels(ax, list(x))
+        label_levels(ax, list(map(_named, x)))
     if n_series > 1:
-        labels = [", ".join(map(str, each.index[0][1:])) for each in series]
+        labels = [", ".join(map(_named, each.index[0][1:])) for each in series]
         add_legend(ax, lines, labels, ", ".join(table.index.names[1:]))
     limits = f", {100 * summary.level:g}% limits" * (summary.cov is not None)
     label_axes(ax, column, f"{summary.response}\naverage prediction{limits}")
     return ax
+
+
+def _named(level: Any) -> str:
+    return "(missing)" if pd.isna(level) else str(level)
 
 
 def _curve(ax: Any, x: Any, table: pd.DataFrame) -> Any:

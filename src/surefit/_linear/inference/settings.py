@@ -22,7 +22,8 @@ _MOST_LISTED_VALUES = 12
 class Settings:
     def __init__(self, inputs: Inputs, sample: Sample) -> None:
         self._roles, self._sample, self._table = inputs.roles, sample, sample.table
-        self.names = inputs.schema.names
+        self.names, imputation = inputs.schema.names, inputs.schema.imputation
+        self._indicators = {} if imputation is None else imputation.indicators
         self._kinds = dict(zip(self.names, inputs.schema.kinds, strict=True))
 
     def _kind(self, name: str) -> str:
@@ -88,6 +89,9 @@ class Settings:
         if changed := {name: self._constant(name, at[name]) for name in names}:
             if table.sparse is not None:
                 raise SurefitError("Columns of a sparse matrix cannot be set. Use a data frame.")
+            for flag in filter(None, map(self._indicators.get, names)):  # no row is null now
+                kind, values = table.columns[flag]
+                changed[flag] = Column(kind, np.zeros_like(values))
             table = Table.of_columns(table.n_rows, table.columns | changed, table.origin)
             table.unimputed = self._table.unimputed and self._table.unimputed | changed
         return table, roles[0], roles[1]
