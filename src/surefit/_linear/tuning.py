@@ -28,7 +28,8 @@ from surefit.families import family_named
 
 METHODS = ("cv", "aic", "bic")
 _N_ALPHAS = 100
-_N_COSTLY_ALPHAS = 40  # where each one takes passes over the rows
+# Where each alpha takes passes over the rows. Ridge's scores change slowly with it.
+_N_COSTLY_ALPHAS, _N_COSTLY_RIDGE_ALPHAS = 40, 16
 _MOST_THETA_STEPS = 50
 _NO_CURVE = Curve(np.empty(0), np.empty(0), np.empty(0))
 
@@ -115,12 +116,9 @@ class Tuner:
 
     def _curve(self, problem: PathProblem, walker: Walker, request: Request) -> Curve:
         loss, given = problem.loss, self._falling()
-        count = (
-            self.alphas or (_N_ALPHAS if loss.is_quadratic else _N_COSTLY_ALPHAS)
-            if given is None
-            else 0
-        )
-        alphas = problem.grid(walker, count) if given is None else given
+        costly = _N_COSTLY_ALPHAS if self.penalty.l1_ratio else _N_COSTLY_RIDGE_ALPHAS
+        usual = _N_ALPHAS if loss.is_quadratic else costly
+        alphas = problem.grid(walker, self.alphas or usual) if given is None else given
         if self.alpha == "cv":
             return cross_validate(problem, alphas, self.make_splits(), given is None)
         is_fixed = (

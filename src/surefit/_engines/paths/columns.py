@@ -222,13 +222,15 @@ def _eight_dots(columns: Columns, column: int, scores: Floats, out: Floats) -> N
     a = b = c = d = broadcast(0.0)
     if place >= 0:
         x = columns.dense[place]
-        for row in range(0, len(x) - 3, 4):
-            a = fma(broadcast(x[np.uint64(row)]), load(scores, (row, 0)), a)
-            b = fma(broadcast(x[np.uint64(row + 1)]), load(scores, (row + 1, 0)), b)
-            c = fma(broadcast(x[np.uint64(row + 2)]), load(scores, (row + 2, 0)), c)
-            d = fma(broadcast(x[np.uint64(row + 3)]), load(scores, (row + 3, 0)), d)
-        for row in range(len(x) - len(x) % 4, len(x)):
+        one, two, three = np.uint64(1), np.uint64(2), np.uint64(3)
+        for four in range(len(x) // 4):
+            row = np.uint64(4 * four)
             a = fma(broadcast(x[row]), load(scores, (row, 0)), a)
+            b = fma(broadcast(x[row + one]), load(scores, (row + one, 0)), b)
+            c = fma(broadcast(x[row + two]), load(scores, (row + two, 0)), c)
+            d = fma(broadcast(x[row + three]), load(scores, (row + three, 0)), d)
+        for last in range(len(x) - len(x) % 4, len(x)):
+            a = fma(broadcast(x[last]), load(scores, (last, 0)), a)
     else:
         for entry in entries_of(columns, place):
             a = fma(broadcast(columns.values[entry]), load(scores, (columns.rows[entry], 0)), a)

@@ -10,6 +10,8 @@ from surefit._runtime.compiling import kernel
 from surefit._runtime.threads import for_each, row_chunks
 from surefit._types import Floats, Integers
 
+_SPARES = 16  # places for the products of other columns; with one, each would wait for the last
+
 
 def dense_rows(
     block: Floats, outputs: Integers, first: int, curvature: Floats, probability: Floats
@@ -36,10 +38,10 @@ def sparse_rows(
     probability: Floats,
 ) -> Floats:
     """As `dense_rows`, with at most one column made dense at a time."""
-    rows, places = np.zeros((len(chosen) - first, len(chosen) + 1)), columns.places[chosen]
+    rows, places = np.zeros((len(chosen) - first, len(chosen) + _SPARES)), columns.places[chosen]
     is_alone = (places >= 0) | (len(probability) > 0)
     if not is_alone[first:].all():
-        positions = np.full(len(columns.starts), len(chosen), np.uint32)  # the rest share a spare
+        positions = np.arange(len(columns.starts), dtype=np.uint32) % _SPARES + len(chosen)
         positions[~places[places < 0]] = np.flatnonzero(places < 0)
         work = (
             np.diff(columns.starts)[~places[first:][~is_alone[first:]]].sum()
@@ -62,8 +64,8 @@ def sparse_rows(
         products = columns.dots(chosen[start:], outputs[start:], scores)
         rows[:, v] = products[first - start :]
         if v >= first:
-            rows[v - first, :-1] = products
-    return rows[:, :-1]
+            rows[v - first, :-_SPARES] = products
+    return rows[:, :-_SPARES]
 
 
 @kernel

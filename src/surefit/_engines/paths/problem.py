@@ -105,7 +105,8 @@ class PathProblem:
         else:
             rules = walker.rules[walker.rules[:, L2] > 0]
             curvatures = rules[:, UNIT] ** 2 / (walker.spread.null_deviance or 1)
-            top, share = 10 * float((curvatures / rules[:, L2] / rules[:, SPREAD] ** 2).sum()), 1e-8
+            halving = curvatures / rules[:, L2] / rules[:, SPREAD] ** 2  # each coefficient alone
+            top, share = float(halving.sum() * (1 + 100 / max(len(halving), 1))), 1e-7
         return (top or 1.0) * (least_share or share) ** np.linspace(0, 1, count)
 
     def follow(self, walker: Walker, alphas: Sequence[float], tol: float) -> list[Solution]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from surefit._data.memory import aligned_zeros
 from surefit._engines.losses import Loss
 from surefit._engines.paths.columns import Columns, add_columns, screen
 from surefit._engines.paths.gram_model import GramModel
@@ -22,7 +23,7 @@ from surefit._runtime.intrinsics import LANES
 from surefit._runtime.threads import for_each, row_chunks
 from surefit._types import Floats, Integers
 
-_CANDIDATE_SHARE = 0.8  # of a batch's last alpha: a variable that enters above it is a candidate
+_CANDIDATE_SHARE = 0.9  # of a batch's last alpha: a variable that enters above it is a candidate
 _JOINING_SHARE = 0.97  # of the next alpha; it makes joining rarer
 _LEAST_JOINERS = 64
 _MOST_GRAM_ORDER = 5000
@@ -172,7 +173,7 @@ class WideWalker(Walker):
                 return worst
 
     def _screen(self, scores: list[Floats], alphas: Sequence[float]) -> tuple[Floats, Integers]:
-        stacked = np.zeros((*scores[0].shape, LANES))
+        stacked = aligned_zeros(scores[0].size * LANES).reshape(*scores[0].shape, LANES)
         for k, own in enumerate(scores):
             stacked[..., k] = own
         entries, breaches = np.empty(len(self._all_rules)), np.empty(len(self._all_rules), np.int8)
