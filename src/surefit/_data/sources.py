@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import scipy.sparse
 
+from surefit._data.canonical import canonical
 from surefit._data.columns import Column, Kind, as_categories, from_arrow, from_numpy, from_pandas
 from surefit._data.numbers import Numbers
 from surefit._data.table import Table
@@ -112,8 +113,7 @@ class _SparseSource(Source):
         matrix = scipy.sparse.csr_array(matrix, dtype=np.float64)
         matrix.check_format(full_check=True)  # kernels trust the indices
         if not matrix.has_canonical_format:
-            matrix = matrix.copy()
-            matrix.sum_duplicates()
+            matrix = canonical(matrix)
         self._matrix = matrix
         self.n_rows, self.names = matrix.shape[0], _positional_names(matrix.shape[1])
 

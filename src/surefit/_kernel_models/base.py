@@ -10,7 +10,7 @@ from surefit._base.docstrings import documenting
 from surefit._base.embedding import Centring, Embedding
 from surefit._base.estimator import Training
 from surefit._base.point_model import PointFit, PointModel, prepared, weights_of
-from surefit._engines.distances.points import Points
+from surefit._engines.distances.points import Points, is_sparse
 from surefit._engines.distances.scales import moments
 from surefit._engines.kernels.features import Expansion
 from surefit._engines.kernels.matrices import Columns, Similarity
@@ -83,11 +83,13 @@ class Setting:
         return similarity_of(self.kernel)
 
     def take(self, rows: Integers) -> "Setting":
-        parts = self.points[rows], self.positions[rows], self.weight[rows]
+        points = self.points[rows] if is_sparse(self.points) else self.points.take(rows, axis=0)
+        parts = points, self.positions[rows], self.weight[rows]
         return Setting(self.embedding, *parts, self.kernel)
 
     def matrix(self) -> Floats:
-        matrix = self.similarity.at(self.points, self.positions).matrix(self.points)
+        matrix = np.empty((len(self.weight),) * 2)
+        self.similarity.at(self.points, self.positions).fill_square(matrix)
         if not np.isfinite(matrix.diagonal()).all():
             raise DataError("The kernel overflows on these rows. Lower its gamma or its degree.")
         return matrix

@@ -15,6 +15,7 @@ from surefit._engines.kernels.platt import fit_sigmoid
 from surefit._kernel_models.base import Setting
 from surefit._types import Floats, Integers
 from surefit.errors import DataError
+from surefit.kernels import Kernel
 
 
 class Pair(NamedTuple):
@@ -36,6 +37,10 @@ class Machine(Protocol):
 class Exact:
     setting: Setting
     limits: Limits
+
+    @property
+    def is_compiled(self) -> bool:
+        return isinstance(self.setting.kernel, Kernel)
 
     def solve(self, pair: Pair) -> Dual:
         is_all = len(pair.rows) == len(self.setting.weight)

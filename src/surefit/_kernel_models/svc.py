@@ -1,6 +1,7 @@
 """The kernel support vector classifier."""
 
 import itertools
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -28,6 +29,7 @@ from surefit._kernel_models.pairs import Approximate, Exact, Machine, Pair, held
 from surefit._runtime.blas import single_threaded_blas
 from surefit._runtime.messages import listed, require_choice, require_count, require_number
 from surefit._runtime.threads import parallel_map
+from surefit._runtime.turns import taking_turn
 from surefit._saved import record
 from surefit._types import Floats, Integers
 from surefit.errors import SurefitError
@@ -201,7 +203,15 @@ class SVC(MarginClassifier, KernelModel):
                 solution = solution._replace(coef=np.empty(0))
             return solution, support, sigmoid
 
-        found = parallel_map(solve, list(itertools.combinations(range(len(classes)), 2)))
+        def solve_in_turn(sides: tuple[int, int]) -> tuple[Dual, Any, Any]:
+            with taking_turn(turn):
+                return solve(sides)
+
+        turn, is_compiled = threading.Lock(), isinstance(machine, Exact) and machine.is_compiled
+        found = parallel_map(
+            solve_in_turn if is_compiled else solve,
+            list(itertools.combinations(range(len(classes)), 2)),
+        )
         solutions, supports, sigmoids = map(list, zip(*found, strict=True))
         return solutions, supports, np.array(sigmoids).T.copy() if splits else None
 

@@ -1,9 +1,11 @@
 """Squared distances, Manhattan distances and dot products of a few rows with a strip of points.
 
-Dense distances are sums over the differences themselves, so they lose nothing far from the origin.
+Dense distances are sums over the differences themselves, and lose nothing far from the origin.
 """
 
 from typing import Any
+
+import numpy as np
 
 from surefit._engines.distances.points import PANEL, STEP, Panels, Rows
 from surefit._runtime.compiling import helper, inline
@@ -14,12 +16,18 @@ from surefit._runtime.intrinsics import (
     broadcast,
     fma,
     greater,
+    lane_sum,
     load,
+    read_lanes,
+    start_of,
     store,
 )
 from surefit._types import Floats
 
 SQUARED, MANHATTAN, DOT = range(3)
+# The squared distance of dense points as |a|^2 + |b|^2 - 2 a.b. That is half the work, but it errs
+# by the rounding of those terms.
+EXPANDED = 3
 TILE = 4  # rows measured together
 
 
@@ -131,6 +139,29 @@ def _dense(
 
 
 @inline
+def lanes_of(row: Floats, column: int) -> Lanes:
+    """Eight values of a row, or zeros past its end."""
+    return read_lanes(start_of(row), 8 * column, np.float64, len(row) - column)
+
+
+@inline
+def separation(measure: int, a: Floats, b: Floats) -> float:
+    """The measure of one pair of dense points."""
+    total = broadcast(0.0)
+    for column in range(0, len(a), LANES):
+        total = accumulate(measure, total, lanes_of(a, column), lanes_of(b, column))
+    return float(lane_sum(total))
+
+
+@inline
+def _expand(row: Floats, sizes: Floats, dots: Floats) -> None:
+    own, zero = broadcast(separation(DOT, row, row)), broadcast(0.0)
+    for k in range(0, len(dots), LANES):
+        squared = fma(broadcast(-2.0), load(dots, (k,)), own + load(sizes, (k,)))
+        store(dots, (k,), greater(squared, zero))
+
+
+@inline
 def strip_length(panels: Panels, start: int) -> int:
     """The points in the strip from `start`, with padding."""
     return min(panels.strip, (panels.count - start + STEP - 1) // STEP * STEP)
@@ -154,3 +185,5 @@ def measure_strip(
         _dense(MANHATTAN, rows.dense, first, height, panels.dense, start, count, out)
     else:
         _dense(DOT, rows.dense, first, height, panels.dense, start, count, out)
+        for row in range(height if measure == EXPANDED else 0):
+            _expand(rows.dense[first + row], panels.sizes[SQUARED, start:], out[row, :count])

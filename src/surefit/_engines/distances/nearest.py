@@ -1,16 +1,15 @@
-"""What every search shares: the distance that decides, and a query's best points so far.
+"""A query's best points so far.
 
-Searches differ only in which points they can rule out. So all give the same answer, to the bit.
+Searches differ only in which points they can rule out, and leave the rest to `separation`. So all
+give the same answer, to the bit.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from surefit._engines.distances.measures import accumulate
 from surefit._engines.distances.points import Rows
 from surefit._runtime.compiling import helper, inline, kernel
-from surefit._runtime.intrinsics import LANES, broadcast, lane_sum, read_lanes, start_of
 from surefit._runtime.pinned import Pinned
 from surefit._types import Floats, Integers
 
@@ -30,21 +29,6 @@ class Found(Pinned):
     def empty(cls, queries: Rows, measure: int, k: int) -> "Found":
         shape = len(queries.dense), k
         return cls(queries, measure, np.full(shape, np.inf), np.full(shape, NOBODY))
-
-
-@inline
-def lanes_of(row: Floats, column: int) -> Floats:
-    """Eight values of a row, or zeros past its end."""
-    lanes: Floats = read_lanes(start_of(row), 8 * column, np.float64, len(row) - column)
-    return lanes
-
-
-@inline
-def separation(measure: int, a: Floats, b: Floats) -> float:
-    total = broadcast(0.0)
-    for column in range(0, len(a), LANES):
-        total = accumulate(measure, total, lanes_of(a, column), lanes_of(b, column))
-    return float(lane_sum(total))
 
 
 @inline

@@ -8,8 +8,9 @@ import numpy as np
 import scipy.sparse
 
 from surefit._data.memory import CACHE_LINE
-from surefit._runtime.compiling import kernel
+from surefit._runtime.compiling import frozen, kernel
 from surefit._runtime.pinned import Pinned
+from surefit._runtime.threads import row_chunks, thread_count
 from surefit._types import Array, Floats, Integers
 
 Points = Any  # a C-ordered float64 matrix, or a canonical CSR array; a point is a row
@@ -17,6 +18,7 @@ Points = Any  # a C-ordered float64 matrix, or a canonical CSR array; a point is
 PANEL = 16  # points that lie side by side
 STEP = 2 * PANEL  # strips of points start and end at multiples of this
 
+_LEAST_MERGED_WORK = 10_000_000
 _NO_ENTRIES = np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0)
 
 
@@ -45,6 +47,13 @@ def aligned(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
     memory = np.empty(size + CACHE_LINE, np.uint8)
     skip = -memory.ctypes.data % CACHE_LINE
     return np.ndarray(shape, dtype, memory, skip)
+
+
+def few_chunks(count: int, row_work: float, multiple: int = 1) -> range:
+    """As `row_chunks`, for rows whose results do not depend on each other: four for each thread."""
+    total = count * row_work
+    setup = min(total / (48 * thread_count()), 3e7) if total > _LEAST_MERGED_WORK else 0
+    return row_chunks(count, row_work, setup, multiple)
 
 
 def whole_steps(count: int) -> int:
@@ -89,7 +98,7 @@ class Panels(Pinned):
     starts: Integers
     points: Integers
     values: Floats
-    sizes: Floats  # of sparse points: (measure, point), the measure against the origin
+    sizes: Floats  # (measure, point), against the origin; of dense points only the squared one
 
     @classmethod
     def of(cls, points: Points) -> "Panels":
@@ -100,9 +109,10 @@ class Panels(Pinned):
             by_column = _entries(points.tocsc())
             return cls(count, whole_steps(count), np.empty((0, 0, PANEL)), *by_column, sizes)
         dense = aligned((whole_steps(count) // PANEL, width, PANEL))
-        _interleave(Rows.of(points), dense)
+        sizes = np.zeros((1, whole_steps(count)))
+        _interleave(frozen(points), dense, sizes[0])
         strip = min(max(whole_steps(4096 // (width + 1)), 2 * STEP), 8 * STEP)
-        return cls(count, strip, dense, *_NO_ENTRIES, np.empty((3, 0)))
+        return cls(count, strip, dense, *_NO_ENTRIES, sizes)
 
     @property
     def work(self) -> float:
@@ -113,9 +123,12 @@ class Panels(Pinned):
 
 
 @kernel
-def _interleave(rows: Rows, panels: Floats) -> None:
-    points = rows.dense
+def _interleave(points: Floats, panels: Floats, sizes: Floats) -> None:
     for point in range(len(panels) * PANEL):
         for column in range(points.shape[1]):
             value = points[point, column] if point < len(points) else 0.0
             panels[point // PANEL, column, point % PANEL] = value
+    for panel in range(len(panels)):
+        for column in range(points.shape[1]):
+            for lane in range(PANEL):
+                sizes[panel * PANEL + lane] += panels[panel, column, lane] ** 2

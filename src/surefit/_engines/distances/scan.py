@@ -10,10 +10,11 @@ from surefit._engines.distances.measures import (
     SQUARED,
     TILE,
     measure_strip,
+    separation,
     sparse_size,
     strip_length,
 )
-from surefit._engines.distances.nearest import Found, offer, separation
+from surefit._engines.distances.nearest import Found, offer
 from surefit._engines.distances.points import Panels, Points, Rows, aligned
 from surefit._runtime.compiling import helper, kernel
 from surefit._runtime.intrinsics import LANES, count_below, load

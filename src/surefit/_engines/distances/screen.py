@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from surefit._engines.distances.measures import SQUARED, TILE
-from surefit._engines.distances.nearest import Found, offer, separation
+from surefit._engines.distances.measures import SQUARED, TILE, separation
+from surefit._engines.distances.nearest import Found, offer
 from surefit._engines.distances.points import aligned, squared_norms
 from surefit._runtime.compiling import helper, inline, kernel, summing_kernel
 from surefit._runtime.intrinsics import MANY_REGISTERS, start_of

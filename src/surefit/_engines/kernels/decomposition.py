@@ -27,8 +27,11 @@ from surefit.errors import DataError
 _WORKING_ROWS = 1024
 _MOST_WHOLE_ROWS = 2048  # up to here, one working set of every row is quicker
 _MOST_POLISHED_ROWS = 100  # up to here, the last digits cost next to nothing
-_ROUND_PROGRESS = 0.1  # a round cuts its own violation to this share
+_ROUND_PROGRESS = 0.3  # a round cuts its own violation to this share
 _LEAST_SHRUNK_SHARE = 0.2
+_LEAST_SHRUNK_ROWS = 300
+_MOST_VISITS = 50  # to each row, before a problem counts as hard and gets the whole cache
+_STEPS_PER_ROW = 4  # in one round
 
 
 class Limits(NamedTuple):
@@ -125,8 +128,8 @@ class _Solver:
     def run(self) -> None:
         tol, whole = self.limits.tol, min(_MOST_WHOLE_ROWS, self.most_rows)
         size, visited, rows = min(_WORKING_ROWS, whole), 0, self.active[:0]
-        if not computes_lazily(self.similarity, self.points):
-            whole = min(2 * whole, self.most_rows)
+        if not (is_cheap := computes_lazily(self.similarity, self.points)):
+            whole = self.most_rows
         while self.steps < self.limits.most_steps:
             rising, falling = _pulls(self.fields[:, self.active] if self.shrunk else self.fields)
             top, bottom = rising.max(), falling.max()
@@ -140,14 +143,20 @@ class _Solver:
             if self.limits.shrinking and visited and keep.mean() < 1 - _LEAST_SHRUNK_SHARE:
                 self._shrink(keep)
                 rising, falling = rising[keep], falling[keep]
-            if visited > 3 * len(self.positions):  # a hard problem, which needs the whole cache
-                whole, size = self.most_rows, min(2 * _WORKING_ROWS, self.most_rows)
+            if visited > _MOST_VISITS * len(self.positions):
+                whole = self.most_rows
             if len(self.active) <= whole:
-                moved = self._optimise(self.active, tol, math.inf)
+                # Pause now and then, if a smaller working set would repay computing its rows again.
+                pauses = (
+                    self.limits.shrinking and is_cheap and len(self.active) > _LEAST_SHRUNK_ROWS
+                )
+                moved = self._optimise(
+                    self.active, tol, _STEPS_PER_ROW * len(self.active) if pauses else math.inf
+                )
             else:
                 rows = self._choose(rising, falling, rows, size)
                 goal = max(tol / 2, _ROUND_PROGRESS * (top + bottom))
-                moved = self._optimise(rows, goal, 100 * size)
+                moved = self._optimise(rows, goal, _STEPS_PER_ROW * size)
             visited += size
             if not moved:
                 break

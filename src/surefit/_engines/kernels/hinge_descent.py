@@ -11,15 +11,17 @@ import numpy as np
 
 from surefit._engines.distances.points import Rows
 from surefit._engines.kernels.hinge import Hinge, Plane
-from surefit._runtime.compiling import helper, kernel, summing_kernel
+from surefit._runtime.compiling import helper, inline, kernel, summing_kernel
 from surefit._runtime.intrinsics import prefetch, start_of
 from surefit._runtime.pinned import Pinned
 from surefit._runtime.progress import report
 from surefit._types import Floats, Integers
 
 _ALPHA, _SIGN, _UPPER, _RIDGE, _CURVATURE = range(5)
-_BIAS_SHARE = 0.02  # the intercept's column, squared, as a share of the mean squared row
+_BIAS_SHARE = 0.01  # the intercept's column, squared, as a share of the mean squared row
 _AHEAD = 4
+_CACHED_ENTRIES = 100_000
+_OVERSHOOT = 1.5
 _ENTRIES_PER_CALL = 30_000_000
 
 
@@ -29,12 +31,12 @@ class _Descent(Pinned):
     state: Floats  # (row, field)
     coef: Floats
     bias: float
-    scalars: Floats  # the intercept, the sum of sign * alpha, and the last pass's worst violation
+    scalars: Floats  # the intercept, the sum of sign * alpha, the worst violation, the objective
     order: Integers  # the active rows come first
     counters: Integers  # how many are active, and the state of the shuffle
 
 
-@summing_kernel
+@inline
 def _dot(rows: Rows, row: int, coef: Floats) -> float:
     columns, values, total = rows.columns, rows.values, 0.0
     for entry in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
@@ -42,14 +44,14 @@ def _dot(rows: Rows, row: int, coef: Floats) -> float:
     return total
 
 
-@helper
+@inline
 def _add_row(rows: Rows, row: int, factor: float, coef: Floats) -> None:
     columns, values = rows.columns, rows.values
     for entry in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
         coef[np.uint32(columns[entry])] += factor * values[entry]
 
 
-@helper
+@inline
 def _fetch(task: _Descent, later: int, sooner: int) -> None:
     rows = task.rows
     prefetch(start_of(rows.starts) + 8 * later)
@@ -76,11 +78,10 @@ def _pass(task: _Descent) -> float:
     """Visit the active rows. Gives their share of the duality gap, as they found it."""
     order, count, kept = task.order, task.counters[0], 0
     intercept, excess, settled = task.scalars[0], task.scalars[1], task.scalars[2]
-    gap, worst = 0.0, 0.0
+    gap, worst, gain = 0.0, 0.0, 0.0
     for place in range(count):
-        _fetch(
-            task, order[min(place + 2 * _AHEAD, count - 1)], order[min(place + _AHEAD, count - 1)]
-        )
+        if len(task.rows.values) > _CACHED_ENTRIES and place + 2 * _AHEAD < count:
+            _fetch(task, order[place + 2 * _AHEAD], order[place + _AHEAD])
         row = order[place]
         state = task.state[row]
         alpha, sign, upper, ridge = state[_ALPHA], state[_SIGN], state[_UPPER], state[_RIDGE]
@@ -89,12 +90,13 @@ def _pass(task: _Descent) -> float:
             continue
         order[place], order[kept] = order[kept], row
         kept += 1
-        state[_ALPHA] = min(max(alpha + slope / state[_CURVATURE], 0.0), upper)
+        state[_ALPHA] = min(max(alpha + _OVERSHOOT * slope / state[_CURVATURE], 0.0), upper)
         if state[_ALPHA] != alpha:
             change = sign * (state[_ALPHA] - alpha)
             _add_row(task.rows, row, change, task.coef)
             intercept, excess = intercept + task.bias * change, excess + change
             worst = max(worst, abs(slope))
+            gain += change * (sign * slope - change * state[_CURVATURE] / 2)
             if ridge:
                 gap += slope * slope / (2 * ridge)
             else:
@@ -105,14 +107,15 @@ def _pass(task: _Descent) -> float:
         excess,
         worst,
     )
+    task.scalars[3] += gain - task.bias * excess * excess
     return gap
 
 
 @kernel
-def _descend(task: _Descent, goal: float, most_passes: int) -> int:
+def _descend(task: _Descent, tol: float, most_passes: int) -> int:
     for passes in range(1, most_passes + 1):
         _shuffle(task.order, task.counters)
-        if _pass(task) <= goal:
+        if _pass(task) <= tol * task.scalars[3]:
             return passes
     return most_passes
 
@@ -147,23 +150,23 @@ def _prepare(points: Any, problem: Hinge) -> _Descent:
     norms += state[:, _RIDGE]
     bias = max(_BIAS_SHARE, 4 / count) * float(norms.mean() or 1.0) * problem.has_intercept
     state[:, _CURVATURE] = np.maximum(norms + bias, 1e-300)
-    scalars, counters = np.array([0, 0, np.inf]), np.array([count, 0])
+    scalars, counters = np.array([0, 0, np.inf, 0]), np.array([count, 0])
     return _Descent(rows, state, np.zeros(width), bias, scalars, np.arange(count), counters)
 
 
 def solve_by_descent(points: Any, problem: Hinge, tol: float, most_passes: int) -> Plane:
     """`points` are sparse."""
     task, passes = _prepare(points, problem), 0
-    scores, primal, share = np.empty(len(task.order)), float(problem.costs.sum()), 1e-3
+    scores = np.empty(len(task.order))
     while True:
         allowed = min(most_passes - passes, _ENTRIES_PER_CALL // (points.nnz + 1) + 10)
-        passes += _descend(task, max(share, tol) * primal, allowed)
+        passes += _descend(task, tol, allowed)
         alpha, intercept = problem.balanced(task.state[:, _ALPHA]), float(task.scalars[0])
         pull = task.coef.copy()
         _exchange(task, problem.signs * (alpha - task.state[:, _ALPHA]), pull, scores)
         slack = 1 - problem.signs * (scores + intercept)
         primal, dual = problem.primal(task.coef, slack), problem.dual(alpha, pull)
-        gap, share = max(1 - dual / primal, 0.0), tol
+        gap = max(1 - dual / primal, 0.0)
         report("duality gap {:.2g}", gap)
         if gap <= tol or passes >= most_passes:
             return Plane(task.coef, intercept, alpha, dual, gap, passes)

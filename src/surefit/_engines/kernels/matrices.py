@@ -12,26 +12,32 @@ from surefit._engines.distances.points import (
     Rows,
     aligned,
     as_dense,
+    few_chunks,
     like,
     squared_norms,
     whole_steps,
 )
-from surefit._engines.kernels.program import diagonal, evaluate_strip, new_workspace
+from surefit._engines.kernels.program import diagonal, evaluate_strip, new_workspace, quickest
 from surefit._runtime.blas import single_threaded_blas
-from surefit._runtime.compiling import frozen, kernel
+from surefit._runtime.compiling import frozen, helper, kernel
 from surefit._runtime.intrinsics import LANES, broadcast, fma, lane_sum, load
-from surefit._runtime.threads import for_each, row_chunks
+from surefit._runtime.threads import for_each
+from surefit._runtime.turns import stepping_aside
 from surefit._types import Floats, Integers
 from surefit.errors import DataError
 
 _BLOCK_ENTRIES = 2**21
-_BATCH = 256  # rows that pass over the points together
+_BATCH = 128  # rows that pass over the points together
+_LEAST_MIRRORED_COLUMNS = 40
 
 
 class Columns(Protocol):
     """A kernel with its second argument fixed at some points."""
 
     def matrix(self, rows: Points) -> Floats: ...
+
+    def fill_square(self, out: Floats) -> None:
+        """Put the points' matrix with themselves in the first columns of `out`."""
 
     def product(self, rows: Points, coef: Floats) -> Floats:
         """`matrix(rows) @ coef.T`, in little memory."""
@@ -59,30 +65,30 @@ class Compiled:
 
 class CompiledColumns:
     def __init__(self, program: Floats, points: Points) -> None:
-        self.program, self.panels, self._example = program, Panels.of(points), points
+        self.panels, self._points = Panels.of(points), points
+        self.program = quickest(program, self.panels)
 
-    def _run(self, task: Any, points: Points, argument: Floats, out: Floats) -> Floats:
-        if points.shape[1] != self._example.shape[1]:
-            raise DataError(
-                f"The rows have {points.shape[1]} columns, not {self._example.shape[1]}."
-            )
-        rows, panels = Rows.of(like(points, self._example)), self.panels
-        work = len(self.program) * (panels.work + 2 * panels.count) + argument.size / 8
-        chunks = row_chunks(len(out), work, 0, TILE)
+    def _run(self, task: Any, points: Points, argument: Any, out: Floats) -> Floats:
+        if points.shape[1] != (width := self._points.shape[1]):
+            raise DataError(f"The rows have {points.shape[1]} columns, not {width}.")
+        rows, panels = Rows.of(like(points, self._points)), self.panels
+        work = len(self.program) * (panels.work + 2 * panels.count) + np.size(argument) / 8
+        chunks = few_chunks(len(out), work, TILE)
 
         def run(first: int) -> None:
-            workspace, last = new_workspace(panels), min(first + chunks.step, len(out))
-            workspace.fill(0.0)
-            for start in range(first, last, _BATCH):
-                stop = min(start + _BATCH, last)
-                task(self.program, rows, start, stop, panels, workspace, argument, out)
+            last = min(first + chunks.step, len(out))
+            task(self.program, rows, first, last, panels, new_workspace(panels), argument, out)
 
-        for_each(run, chunks)
+        with stepping_aside():
+            for_each(run, chunks)
         return out
 
     def matrix(self, rows: Points) -> Floats:
-        out = np.empty((rows.shape[0], self.panels.count))
-        return self._run(_fill_matrix, rows, np.empty((0, 0)), out)
+        return self._run(_fill_matrix, rows, False, np.empty((rows.shape[0], self.panels.count)))
+
+    def fill_square(self, out: Floats) -> None:
+        is_dear = self.panels.dense.shape[1] >= _LEAST_MIRRORED_COLUMNS
+        self._run(_fill_matrix, self._points, is_dear, out)
 
     def product(self, rows: Points, coef: Floats) -> Floats:
         padded = aligned((len(coef), whole_steps(self.panels.count)))
@@ -90,51 +96,71 @@ class CompiledColumns:
         return self._run(_add_products, rows, padded, np.zeros((rows.shape[0], len(coef))))
 
 
+@helper
+def _copy_row(values: Floats, row: int, start: int, stop: int, mirrors: bool, out: Floats) -> None:
+    """`values` are of the columns from `start`."""
+    first = max(start, row) if mirrors else start
+    source, target = values[first - start :], out[row, first:stop]
+    for k in range(len(target)):
+        target[k] = source[k]
+    for k in range(len(target) if mirrors else 0):
+        out[first + k, row] = source[k]
+
+
 @kernel
 def _fill_matrix(
-    program: Floats, rows: Rows, first: int, stop: int, panels: Panels, work: Floats, _: Floats,
-    out: Floats,
+    program: Floats, rows: Rows, first: int, last: int, panels: Panels, work: Floats,
+    mirrors: bool, out: Floats,
 ) -> None:  # fmt: skip
-    for start in range(0, panels.count, panels.strip):
-        for row in range(first, stop, TILE):
-            height = min(TILE, stop - row)
-            evaluate_strip(program, rows, row, height, panels, start, work)
-            for k in range(height):
-                target, values = out[row + k, start : start + panels.strip], work[0, k]
-                for column in range(len(target)):
-                    target[column] = values[column]
+    for batch in range(first, last, _BATCH):
+        for start in range(0, panels.count, panels.strip):
+            stop = min(start + panels.strip, panels.count)
+            for row in range(batch, min(batch + _BATCH, last, stop if mirrors else last), TILE):
+                height = min(TILE, last - row)
+                evaluate_strip(program, rows, row, height, panels, start, work)
+                for k in range(height):
+                    _copy_row(work[0, k], row + k, start, stop, mirrors, out)
+
+
+@helper
+def _add_tile(values: Floats, coef: Floats, start: int, count: int, out: Floats) -> None:
+    last = len(out) - 1
+    tile = values[0], values[min(1, last)], values[min(2, last)], values[last]
+    for output in range(len(coef)):
+        a = b = c = d = broadcast(0.0)
+        for k in range(0, count, LANES):
+            weights = load(coef, (output, start + k))
+            a, b = fma(load(tile[0], (k,)), weights, a), fma(load(tile[1], (k,)), weights, b)
+            c, d = fma(load(tile[2], (k,)), weights, c), fma(load(tile[3], (k,)), weights, d)
+        sums = lane_sum(a), lane_sum(b), lane_sum(c), lane_sum(d)
+        for k in range(len(out)):
+            out[k, output] += sums[k]
 
 
 @kernel
 def _add_products(
-    program: Floats, rows: Rows, first: int, stop: int, panels: Panels, work: Floats, coef: Floats,
+    program: Floats, rows: Rows, first: int, last: int, panels: Panels, work: Floats, coef: Floats,
     out: Floats,
 ) -> None:  # fmt: skip
-    values = work[0]
-    for start in range(0, panels.count, panels.strip):
-        for row in range(first, stop, TILE):
-            height = min(TILE, stop - row)
-            evaluate_strip(program, rows, row, height, panels, start, work)
-            for output in range(len(coef)):
-                a = b = c = d = broadcast(0.0)
-                for k in range(0, strip_length(panels, start), LANES):
-                    weights = load(coef, (output, start + k))
-                    a, b = (
-                        fma(load(values, (0, k)), weights, a),
-                        fma(load(values, (1, k)), weights, b),
-                    )
-                    c, d = (
-                        fma(load(values, (2, k)), weights, c),
-                        fma(load(values, (3, k)), weights, d),
-                    )
-                sums = lane_sum(a), lane_sum(b), lane_sum(c), lane_sum(d)
-                for k in range(height):
-                    out[row + k, output] += sums[k]
+    for batch in range(first, last, _BATCH):
+        for start in range(0, panels.count, panels.strip):
+            for row in range(batch, min(batch + _BATCH, last), TILE):
+                height = min(TILE, last - row)
+                evaluate_strip(program, rows, row, height, panels, start, work)
+                _add_tile(
+                    work[0], coef, start, strip_length(panels, start), out[row : row + height]
+                )
 
 
 class _PlainColumns:
-    def __init__(self, matrix: Callable[[Points], Floats], count: int) -> None:
-        self.matrix, self._count = matrix, count
+    def __init__(self, matrix: Callable[[Points], Floats], points: Points) -> None:
+        self.matrix, self._points, self._count = matrix, points, points.shape[0]
+
+    def fill_square(self, out: Floats) -> None:
+        step = _BLOCK_ENTRIES // (self._count + 1) + 1
+        for start in range(0, self._count, step):
+            rows = slice(start, start + step)
+            out[rows, : self._count] = self.matrix(self._points[rows])
 
     def product(self, rows: Points, coef: Floats) -> Floats:
         out, step = np.empty((rows.shape[0], len(coef))), _BLOCK_ENTRIES // (self._count + 1) + 1
@@ -148,7 +174,7 @@ class Precomputed:
     """A point is its row of the kernel matrix."""
 
     def at(self, points: Points, positions: Integers) -> Any:
-        return _PlainColumns(lambda rows: as_dense(rows[:, positions]), len(positions))
+        return _PlainColumns(lambda rows: as_dense(rows[:, positions]), points)
 
     def diagonal(self, points: Points, positions: Integers) -> Floats:
         return np.asarray(points[np.arange(len(positions)), positions])
@@ -174,7 +200,7 @@ class Called:
         return matrix
 
     def at(self, points: Points, positions: Any = None) -> Any:
-        return _PlainColumns(lambda rows: self._matrix(rows, points), points.shape[0])
+        return _PlainColumns(lambda rows: self._matrix(rows, points), points)
 
     def diagonal(self, points: Points, positions: Any = None) -> Floats:
         parts = (points[start : start + 64] for start in range(0, points.shape[0], 64))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from surefit._engines.distances.measures import TILE, measure_strip, strip_length
+from surefit._engines.distances.measures import EXPANDED, SQUARED, TILE, measure_strip, strip_length
 from surefit._engines.distances.points import Panels, Rows, aligned
 from surefit._runtime import scalar
 from surefit._runtime.compiling import helper, inline
@@ -20,6 +20,7 @@ POWER = 2  # c0 (rate m + c1)^c2
 WAVE = 3  # c0 sin(rate m + pi / 4)
 
 _MEASURE, _SHAPE, _RATE, _C0, _C1, _C2, _C3, _ENDS_PRODUCT = range(8)
+_LEAST_EXPANDED_COLUMNS = 12
 _SINE_SERIES = tuple((-1) ** (k // 2) / math.factorial(k) for k in range(21, 0, -2))
 
 
@@ -58,6 +59,17 @@ def diagonal(program: Floats, squared_norms: Floats) -> Floats:
         if ends_product:
             total, product = total + product, 1.0
     return total
+
+
+def quickest(program: Floats, panels: Panels) -> Floats:
+    """The program, with squared distances expanded wherever that moves a value by under 1e-12."""
+    if panels.dense.shape[1] < _LEAST_EXPANDED_COLUMNS:
+        return program
+    program, size = program.copy(), panels.sizes.max(initial=0.0)
+    for factor in program:
+        if (factor[_MEASURE], factor[_SHAPE]) == (SQUARED, DECAY) and factor[_RATE] * size < 300:
+            factor[_MEASURE] = EXPANDED
+    return program
 
 
 def new_workspace(panels: Panels) -> Floats:

@@ -10,10 +10,11 @@ import numpy as np
 
 from surefit._engines.distances.points import Panels, Points, Rows, aligned, is_sparse, whole_steps
 from surefit._engines.kernels.matrices import Compiled, Similarity
-from surefit._engines.kernels.program import evaluate_strip, new_workspace
+from surefit._engines.kernels.program import evaluate_strip, new_workspace, quickest
 from surefit._runtime.compiling import helper, inline, kernel
 from surefit._runtime.intrinsics import LANES, broadcast, fma, greater, load, store, where_less
 from surefit._runtime.pinned import Pinned
+from surefit._runtime.turns import stepping_aside
 from surefit._types import Floats, Integers
 
 COEF, GRADIENT, LOW, HIGH, DIAGONAL = range(5)
@@ -55,9 +56,11 @@ class WorkingSet(Pinned):
             program, slots = similarity.program, np.full(count + 1, -1)
             slots[count] = 0
         else:
-            cache[:, :count], cache[:, count:] = similarity.at(points, positions).matrix(points), 0
+            similarity.at(points, positions).fill_square(cache)
+            cache[:, count:] = 0.0
             program, slots, points = np.empty((0, 0)), np.arange(count + 1), np.empty((0, 0))
         panels, floor = Panels.of(points), max(1e-14 * float(fields[DIAGONAL].max()), 1e-300)
+        program = quickest(program, panels)
         work, spare = new_workspace(panels), np.empty((3, LANES))
         return cls(state, cache, slots, program, Rows.of(points), panels, work, floor, spare)
 
@@ -66,7 +69,8 @@ class WorkingSet(Pinned):
         steps = 0
         while steps < most_steps:
             allowed = min(most_steps - steps, _STEP_WORK // len(self.slots))
-            steps += (taken := _solve(self, tol, allowed))
+            with stepping_aside():
+                steps += (taken := _solve(self, tol, allowed))
             if taken < allowed:
                 break
         return steps
