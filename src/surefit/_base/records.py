@@ -1,5 +1,6 @@
 """Records as JSON and arrays, and back again with every field checked against its annotation."""
 
+import dataclasses
 import functools
 import math
 import types
@@ -58,7 +59,10 @@ def decode(stored: Any, load_array: Callable[[str], Array]) -> Any:
     return built
 
 
-_hints = functools.cache(typing.get_type_hints)
+@functools.cache
+def _hints(cls: Any) -> dict[str, Any]:
+    hints = typing.get_type_hints(cls)
+    return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
 
 
 def _conforms(value: Any, hint: Any) -> bool:

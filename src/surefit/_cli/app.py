@@ -31,6 +31,12 @@ class Model(StrEnum):
     BOOSTING = "boosting"
     FOREST = "forest"
     TREE = "tree"
+    SVM = "svm"
+    LINEAR_SVM = "linear-svm"
+    KERNEL_RIDGE = "kernel-ridge"
+    GP = "gp"
+    KNN = "knn"
+    LOCAL = "local"
 
 
 Data = Annotated[Path, typer.Argument(help="A CSV or Parquet file.")]
@@ -43,6 +49,7 @@ DateFormat = Annotated[str | None, typer.Option(help="For dates that are not ISO
 _FLAGS = "missing|unseen|family|link|alpha|power|theta|weights|weight_type|cov|max_iter|n_jobs"
 _FLAGS += "|n_estimators|learning_rate|max_depth|max_leaves|min_samples_leaf|max_features|quantile"
 _FLAGS += "|ccp_alpha|random_state|groups|time|cluster|lags|l1_ratio"
+_FLAGS += "|kernel|gamma|approximation|n_components|n_neighbors|metric|bandwidth|C"
 _REWORDINGS = (
     (r"pass exposure= \(use exposure=1 for a rate\)", "pass --rate"),
     (r", or pass offset= \(use offset=0 for none\)", ""),
@@ -196,6 +203,25 @@ def fit(
     random_state: Annotated[
         int | None, typer.Option(help="Of trees and folds. [default: 0]")
     ] = None,
+    cost: Annotated[float | None, typer.Option("--C", help="Of an SVM. [default: 1]")] = None,
+    probability: Annotated[
+        bool | None, typer.Option("--probability", help="Give an SVM probabilities.")
+    ] = None,
+    kernel: Annotated[
+        str | None, typer.Option(help="rbf (the default), linear, poly, laplacian or matern.")
+    ] = None,
+    gamma: Annotated[
+        float | None, typer.Option(help="The kernel's. [default: by the data]")
+    ] = None,
+    approximation: Annotated[
+        str | None, typer.Option(help="Of the kernel, for large tables: nystroem or fourier.")
+    ] = None,
+    n_components: Annotated[int | None, typer.Option(help="Its features. [default: 500]")] = None,
+    n_neighbors: Annotated[str | None, typer.Option(help="A number, or cv. [default: 5]")] = None,
+    metric: Annotated[
+        str | None, typer.Option(help="For knn: euclidean (the default), manhattan or cosine.")
+    ] = None,
+    bandwidth: Annotated[float | None, typer.Option(help="For local. [default: tuned]")] = None,
     categorical: Annotated[
         list[str] | None, typer.Option(help="A column of codes to read as text. Repeatable.")
     ] = None,
@@ -221,6 +247,9 @@ def fit(
         "min_samples_leaf": min_samples_leaf, "max_features": max_features,
         "ccp_alpha": _number_or_word(ccp_alpha), "random_state": random_state,
         "cluster": cluster, "lags": lags, "firth": firth, "power": _number_or_word(power),
+        "C": cost, "probability": probability, "kernel": kernel, "gamma": gamma, "metric": metric,
+        "approximation": approximation, "n_components": n_components, "bandwidth": bandwidth,
+        "n_neighbors": int(n_neighbors) if n_neighbors and n_neighbors.isdecimal() else n_neighbors,
     }  # fmt: skip
     with _reporting():
         from surefit._cli import commands

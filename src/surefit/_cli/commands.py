@@ -9,7 +9,8 @@ import pandas as pd
 import pyarrow as pa
 
 import surefit
-from surefit._cli import tree_models
+from surefit._base.point_model import PointFit
+from surefit._cli import point_models, tree_models
 from surefit._cli.cells import Expected
 from surefit._cli.levels import match_levels
 from surefit._cli.reading import Reading, refuse_total_row, without_empty_rows
@@ -78,7 +79,8 @@ def fit(
     ]:
         raise DataError(f"Column {empty[0]!r} is empty. Leave it out with --drop.")
     model = _choose_model(table, kind, responses, family, parameters).fit(table, target)
-    summary = repr(model.summary()) if kind == "glm" else tree_models.describe(model)
+    describe = point_models.describe if kind in point_models.KINDS else tree_models.describe
+    summary = repr(model.summary()) if kind == "glm" else describe(model)
     if out is not None:
         model.save(out)
     print(summary)
@@ -127,7 +129,9 @@ def _choose_model(
         family == "binomial" and plain and _holds_labels(response)
     )
     parameters = {k: v for k, v in parameters.items() if not (has_classes and k == "link")}
-    if kind != "glm":
+    if kind in point_models.KINDS:
+        model = point_models.choose(kind, family, has_classes)
+    elif kind != "glm":
         model = tree_models.choose(kind, family, has_classes, parameters)
     elif has_classes:
         model = surefit.LogisticRegression()
@@ -182,7 +186,9 @@ def predict(model_path: Path, reading: Reading, out: Path | None, rate: bool) ->
     if out is not None:
         require_writable(out, [model_path, reading.path])
     model = surefit.load(model_path)
-    fit: LinearFit | TreeFit = model._fitted
+    if not hasattr(model, "predict"):
+        raise SurefitError(f"{model_path} holds a {type(model).__name__}, which does not predict.")
+    fit: LinearFit | TreeFit | PointFit = model._fitted
     inputs, file = fit.inputs, without_empty_rows(reading.open(), only_at_end=True)
     if rate and not inputs.has_exposure:
         raise SurefitError("--rate applies only to a model that was fitted with an exposure.")
@@ -210,11 +216,12 @@ def predict(model_path: Path, reading: Reading, out: Path | None, rate: bool) ->
     write_predictions(_predictions(model, table, {"exposure": 1.0} if rate else {}), out)
 
 
-def _levels_of_variables(fit: LinearFit | TreeFit) -> dict[Name, tuple[Level, ...]]:
+def _levels_of_variables(fit: LinearFit | TreeFit | PointFit) -> dict[Name, tuple[Level, ...]]:
     if isinstance(fit, TreeFit):
         computed = {fit.features.names[position] for position in fit.features.computed}
         return {Name(k, k not in computed): levels for k, levels in fit.features.levels.items()}
-    factors = (v for v in fit.encoder.variables if isinstance(v, CategoricalVariable))
+    encoder = fit.embedding.encoder if isinstance(fit, PointFit) else fit.encoder
+    factors = (v for v in encoder.variables if isinstance(v, CategoricalVariable))
     return {Name(factor.label, factor.is_column): factor.levels for factor in factors}
 
 

@@ -21,7 +21,7 @@ _ALPHA, _SIGN, _UPPER, _RIDGE, _CURVATURE = range(5)
 _BIAS_SHARE = 0.01  # the intercept's column, squared, as a share of the mean squared row
 _AHEAD = 4
 _CACHED_ENTRIES = 100_000
-_OVERSHOOT = 1.5
+_OVERSHOOT = 1.2  # going a little past each row's own optimum saves about a tenth of the passes
 _ENTRIES_PER_CALL = 30_000_000
 
 
