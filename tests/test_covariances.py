@@ -152,8 +152,8 @@ def test_errors_with_no_answer(choice, message):
 
 def test_levels_that_are_clusters_get_a_note():
     model = sf.LinearRegression(formula="normal ~ x + C(firm)").fit(FRAME)
-    assert "single cluster" in repr(model.summary(cluster="firm"))
-    assert "single cluster" not in repr(model.summary(cluster="day"))
+    assert "only one cluster" in repr(model.summary(cluster="firm"))
+    assert "only one cluster" not in repr(model.summary(cluster="day"))
 
 
 def test_cluster_vectors_must_match_the_table():

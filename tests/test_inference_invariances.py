@@ -157,3 +157,18 @@ def test_a_column_that_is_set_is_no_longer_missing(formula):
     model = sf.LinearRegression(formula=formula, missing="impute").fit(frame, FRAME.normal)
     found = model.summary().average_predictions(at={"x": [1]}).estimate
     close(found, [model.predict(frame.assign(x=1.0)).mean()])
+
+
+@pytest.mark.parametrize(
+    ("errors", "expected"),
+    [
+        ({"cov": "HC1"}, "1 level had only one row"),
+        ({"cluster": "town"}, "2 levels had only one cluster"),
+    ],
+)
+def test_the_summary_names_levels_that_a_sandwich_cannot_see(errors, expected):
+    frame = mixed_frame().assign(town=np.arange(300) // 10)
+    model = sf.LinearRegression(formula="normal ~ x:h + g")
+    assert "had only one" not in " ".join(str(model.fit(frame).summary(**errors)).split())
+    frame.loc[0, "g"], frame.loc[20:24, "g"] = "yew", "fir"
+    assert f"In 'g', {expected}" in " ".join(str(model.fit(frame).summary(**errors)).split())

@@ -291,7 +291,7 @@ class LinearEstimator(Estimator):
     def _covariance(self, study: Study, errors: Errors) -> Covariance | None:
         if errors.cov == "classical":
             return classical_covariance(study)
-        return sandwich_covariance(errors, self._sandwiches(errors, study))
+        return sandwich_covariance(study, errors, self._sandwiches(errors, study))
 
     def _record(self, study: Study, covariance: Covariance | None) -> LinearFit:
         return record_fit(study, covariance, self.weight_type == "sampling")

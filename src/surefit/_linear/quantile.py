@@ -123,7 +123,7 @@ class QuantileRegression(LeastSquares):
         sandwiches = self._sandwiches(errors, study)
         if not sandwiches and errors.cov in ("nid", "iid"):
             return self._covariance(study, Errors("kernel"))
-        return sandwich_covariance(errors, sandwiches) if sandwiches else None
+        return sandwich_covariance(study, errors, sandwiches) if sandwiches else None
 
     def _sandwiches(self, errors: Errors, study: Study) -> list[Sandwich]:
         """None if the densities leave a coefficient without information."""

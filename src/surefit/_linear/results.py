@@ -85,6 +85,7 @@ class Covariance:
     cluster: tuple[str, ...] = ()  # the columns' names; empty text for a vector
     n_groups: tuple[int, ...] = ()  # the clusters of each, or Newey-West's periods
     lags: int = 0
+    lone_levels: dict[str, int] | None = None  # by term: those with one row, or in one cluster
 
     def is_valid(self) -> bool:
         shape = self.matrices.shape

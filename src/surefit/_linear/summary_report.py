@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from surefit._engines.fitting import Standing
-from surefit._formula.factors import CategoricalVariable
 from surefit._linear.cautions import cautions
 from surefit._linear.inference.estimates import reason_for_no_errors
 from surefit._linear.results import Covariance, LinearFit
@@ -118,11 +117,11 @@ def _notes(summary: "Summary") -> list[str]:
         notes = [f"Errors are {describe_errors(covariance)}.{ratio}"]
         if covariance.type == "cluster" and min(covariance.n_groups) < _FEW_CLUSTERS:
             notes.append(f"With fewer than {_FEW_CLUSTERS} clusters, errors tend to be too small.")
-        factors = [v for v in fit.encoder.variables if isinstance(v, CategoricalVariable)]
-        if nested := [factor.label for factor in factors if factor.column in covariance.cluster]:
+        for term, count in (covariance.lone_levels or {}).items():
             notes.append(
-                f"Each level of {nested[0]!r} is a single cluster, so its own error, and the "
-                "intercept's, are too small to use. Other terms' errors hold."
+                f"In {term!r}, {counted(count, 'level')} had only one "
+                f"{'cluster' if covariance.type == 'cluster' else 'row'}. Errors and tests that "
+                "involve such a level are too small to use. Other terms' errors hold."
             )
         if len(covariance.n_groups) == 2 and (summary._estimates.variances() < 0).any():
             notes.append("Two-way clustering made some variances negative: those have no error.")

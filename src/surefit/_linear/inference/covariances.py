@@ -15,6 +15,8 @@ from surefit._data.sources import read_vectors
 from surefit._engines.covariance import Sandwich, inverse_information
 from surefit._engines.leverage import deletions
 from surefit._engines.meat import Grouping
+from surefit._formula.encoder import Product
+from surefit._formula.factors import CategoricalVariable
 from surefit._linear.results import Covariance
 from surefit._linear.study import Study
 from surefit._runtime.messages import counted, require_choice, require_count
@@ -187,7 +189,33 @@ def classical_covariance(study: Study) -> Covariance:
     return Covariance("classical", root[None], None, None if own is None else own[None])
 
 
-def sandwich_covariance(errors: Errors, sandwiches: Sequence[Sandwich]) -> Covariance:
+def _lone_levels(study: Study, clusters: Sequence[Grouping]) -> dict[str, int]:
+    """For each term of factors, how many of its levels have one row, or lie in one cluster.
+
+    The fit makes such a level's scores sum to zero, so a sandwich sees no noise in it.
+    """
+    encoder, found = study.encoder, {}
+    terms = [
+        term
+        for term in encoder.terms
+        if isinstance(term, Product)
+        and all(isinstance(encoder.variables[v], CategoricalVariable) for v in term.variables)
+    ]
+    for term, (codes, size) in zip(terms, study.design.factors, strict=True):
+        counts = np.bincount(codes, minlength=size)
+        is_lone = counts == 1
+        for grouping in clusters:
+            any_group = np.zeros(size, grouping.codes.dtype)
+            any_group[codes] = grouping.codes
+            spills = np.zeros(size, bool)
+            spills[codes[any_group[codes] != grouping.codes]] = True
+            is_lone |= (counts > 0) & ~spills
+        if is_lone.any():
+            found[encoder.term_label(term)] = int(is_lone.sum())
+    return found
+
+
+def sandwich_covariance(study: Study, errors: Errors, sandwiches: Sequence[Sandwich]) -> Covariance:
     factors = [sandwich.factors() for sandwich in sandwiches]
     owns = [own for _, _, own in factors if own is not None]
     groupings = [grouping for _, grouping in sandwiches[0].meats[:2] if grouping is not None]
@@ -199,4 +227,7 @@ def sandwich_covariance(errors: Errors, sandwiches: Sequence[Sandwich]) -> Covar
         tuple(name if isinstance(name, str) else "" for name in errors.cluster),
         tuple(int(grouping.n_groups) for grouping in groupings),
         groupings[0].lags if groupings else 0,
+        _lone_levels(study, groupings if errors.cov == "cluster" else ())
+        if errors.cov in KINDS
+        else None,
     )
