@@ -12,6 +12,7 @@ from scipy.special import expit, softmax
 from support import close, mixed_frame, shared, table
 
 import surefit as sf
+from surefit.errors import ConvergenceWarning, SeparationWarning, SurefitError
 from surefit.families import family_named
 
 
@@ -259,3 +260,65 @@ def test_many_nearly_equal_columns_and_few_rows(intercept):
     path = sf.regularization_path(X, y, "poisson", alphas=[1e-3], l1_ratio=0, **options)
     close(path.coefs[0], sf.GLM("poisson", alpha=1e-3, **options).fit(X, y).coef_, atol=1e-6)
     assert sf.ElasticNet(1e-4, l1_ratio=0.01, **options).fit(X, y).certificate_.converged
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"alpha": 0.02, "l1_ratio": 1, "penalty_factor": {"g": 0}},
+        {"alpha": 0.001, "l1_ratio": 1, "relax": 1},
+        {"bounds": {"x": (0, None)}},
+    ],
+    ids=str,
+)
+def test_free_coefficients_that_separate_are_named(options):
+    frame = mixed_frame()
+    model = sf.GLM("poisson", formula="count ~ x + g", **options)
+    assert np.abs(model.fit(frame).coef_).max() < 5
+    level = sorted(set(frame.g))[1]
+    frame.loc[frame.g == level, "count"] = 0
+    with pytest.warns(SeparationWarning, match=rf"{level}\]"):
+        model.fit(frame)
+    assert model.predict(frame[frame.g == level]).max() < 1e-6
+
+
+def test_a_bound_that_holds_prevents_separation():
+    x = np.linspace(-1, 1, 40)[:, None]
+    model = sf.LogisticRegression(bounds=(None, 3)).fit(x, x[:, 0] > 0)
+    close(model.coef_.ravel(), [3], 1e-12)
+
+
+def test_free_coefficients_sum_to_zero_over_classes():
+    frame = mixed_frame()
+    plain = sf.LogisticRegression(formula="label ~ x").fit(frame).coef_[:, 0]
+    model = sf.LogisticRegression(
+        alpha=10, l1_ratio=1, penalty_factor={"x": 0}, formula="label ~ x + z"
+    )
+    close(model.fit(frame).coef_[:, 0], plain - plain.mean(), 1e-6)
+    with pytest.raises(SurefitError, match="no meaning"):
+        sf.LogisticRegression(bounds=(0, None), formula="label ~ x").fit(frame)
+
+
+def test_labelled_options_go_by_name():
+    frame, model = mixed_frame(), sf.Lasso(0.1, formula="normal ~ x + z")
+    factors, bounds = {"z": 0, "x": 3}, {"z": (0.5, 1), "x": (-1, 0.1)}
+    expected = model.set_params(penalty_factor=factors, bounds=bounds).fit(frame).coef_
+    model.set_params(penalty_factor=pd.Series(factors), bounds=pd.DataFrame(bounds).T)
+    assert np.array_equal(model.fit(frame).coef_, expected)
+
+
+def test_a_path_ignores_no_option():
+    X, y = np.random.default_rng(10).normal(size=(2, 30, 4))
+    for options, message in [({"alpha": 0.5}, "l1_ratio"), ({"cv": 3}, "no option cv=")]:
+        with pytest.raises(SurefitError, match=message):
+            sf.regularization_path(X, y[:, 0], **options)
+    path = sf.regularization_path(X, y[:, 0], alphas=[0], positive=True, fit_intercept=False)
+    close(path.coefs[0], scipy.optimize.nnls(X, y[:, 0])[0], 1e-9)
+
+
+def test_a_group_on_the_edge_of_the_range_ends_with_a_warning():
+    frame = mixed_frame()
+    frame.loc[frame.g == frame.g.iloc[0], "count"] = 0
+    options = {"alpha": 1e-4, "l1_ratio": 1, "group_penalty": True, "formula": "count ~ g + s(x)"}
+    with pytest.warns(ConvergenceWarning):
+        sf.GLM("poisson", "identity", **options).fit(frame)

@@ -1,5 +1,7 @@
 """Choosing alpha, resampling a selection, and the Bayesian model."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,13 +11,13 @@ from matplotlib.figure import Figure
 from sklearn.base import clone
 from sklearn.linear_model import BayesianRidge, Lasso
 from sklearn.metrics import log_loss, mean_tweedie_deviance
-from sklearn.model_selection import KFold, TimeSeriesSplit
+from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import DATA, close, mixed_frame
 
 import surefit as sf
 from surefit._runtime import threads
-from surefit.errors import SurefitError
+from surefit.errors import BoundaryWarning, SurefitError
 
 
 def linear(n, p, seed=0):
@@ -224,6 +226,9 @@ def test_saved_models(model, tmp_path):
         ({"bounds": (1, 0)}, "at most its upper"),
         ({"bounds": {"g": (0, 1)}, "group_penalty": True}, "whole"),
         ({"relax": 1, "l1_ratio": 0}, "need l1_ratio"),
+        ({"alpha": "aic", "rule": "1se"}, "only alpha='cv'"),
+        ({"positive": "no"}, "not one of True"),
+        ({"cv": GroupKFold(3)}, "with groups="),
     ],
     ids=str,
 )
@@ -269,3 +274,90 @@ def test_plots_show_the_path_and_the_choice():
     curve, choice = sf.plot.tuning(model, ax=Figure().subplots()).lines
     close(curve.get_xydata(), model.tuning_[["alpha", "score"]])
     assert choice.get_xdata()[0] == model.alpha_
+
+
+@pytest.mark.parametrize("model", [sf.Lasso(), sf.Lasso("bic")], ids=str)
+def test_the_search_passes_the_end_of_a_wide_grid(model):
+    random = np.random.default_rng(3)
+    X = random.normal(size=(80, 200))
+    model.fit(X, X[:, :3].sum(1) + 0.001 * random.normal(size=80))
+    close(model.coef_[:3], [1, 1, 1], 2e-3)  # the usual grid's last alpha takes off over 0.01
+
+
+def test_a_small_l1_ratio_is_tuned_much_as_ridge_is():
+    X, y = linear(200, 6)
+    close(
+        sf.ElasticNet(l1_ratio=1e-5).fit(X, y).score(X, y), sf.Ridge().fit(X, y).score(X, y), 0.01
+    )
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-16])
+def test_leaving_one_out_with_no_penalty_is_the_least_norm_fit(alpha):
+    X, y = linear(20, 50)
+    errors = []
+    for k in range(20):
+        rest, target = np.delete(X, k, 0), np.delete(y, k)
+        coef = np.linalg.pinv(rest - rest.mean(0), 1e-10) @ target
+        errors.append(y[k] - target.mean() - (X[k] - rest.mean(0)) @ coef)
+    model = sf.Ridge(alphas=[alpha], standardize=False).fit(X, y)
+    close(model.tuning_.score, [np.mean(np.square(errors))], 1e-5)
+    close(model.coef_, np.linalg.pinv(X - X.mean(0), 1e-10) @ y, 1e-6)
+
+
+@pytest.mark.parametrize("shape", [(90, 5), (40, 150)])
+def test_folds_score_several_targets_by_their_mean(shape):
+    X, y = linear(*shape)
+    Y, model = np.c_[y, 50 * X[:, 4] - 9 * y], sf.Ridge(cv=KFold(3), alphas=[1, 0.1, 0.01])
+    alone = [model.fit(X, target).tuning_.score for target in Y.T]
+    close(model.fit(X, Y).tuning_.score, np.mean(alone, 0), 1e-9)
+    close(model.coef_[1], sf.Ridge(model.alpha_).fit(X, Y[:, 1]).coef_, 1e-7)
+
+
+def test_repeated_sparse_rows_are_not_made_dense():
+    random = np.random.default_rng(4)
+    X = scipy.sparse.random_array((100, 60_000), density=1e-3, rng=random, format="csr")
+    X, y = X[np.arange(200) % 100], random.normal(size=200)
+    model = sf.Ridge(alphas=[0.05], n_jobs=1).fit(X, y)
+    tracemalloc.start()
+    model.fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 200 * 60_000 / 2
+    centring = np.eye(200) - 1 / 200
+    kernel = centring @ (X @ X.T).toarray() @ centring
+    hat = 1 / 200 + kernel @ np.linalg.inv(kernel + 10 * np.eye(200))
+    close(model.predict(X), hat @ y, 1e-7, 1e-9)
+    close(model.tuning_.score, [np.mean(((y - hat @ y) / (1 - hat.diagonal())) ** 2)], 1e-9)
+
+
+def test_an_iterator_of_splits_serves_every_later_request():
+    frame = mixed_frame()
+    listed, iterated = (
+        sf.GLM("negative_binomial", alpha="cv", l1_ratio=1, formula="count ~ x + g", cv=splits).fit(
+            frame
+        )
+        for splits in (list(KFold(3).split(frame)), KFold(3).split(frame))
+    )
+    close(iterated.path([iterated.alpha_]).coefs[0], listed.coef_, 1e-6, 1e-9)
+
+
+def test_zero_may_be_the_chosen_alpha():
+    frame, formula = mixed_frame(), "normal ~ x + g"
+    expected = sf.LinearRegression(formula=formula).fit(frame).predict(frame)
+    for kind in (sf.Ridge, sf.Lasso):
+        model = kind(alphas=[0, 1e6], formula=formula).fit(frame)
+        close(model.predict(frame), expected, 1e-7)
+        with pytest.raises(SurefitError, match="Leverages need"):
+            model.diagnostics()
+
+
+def test_a_bayesian_summary_gives_the_posterior():
+    model = sf.BayesianLinearRegression(formula="normal ~ x", noise_variance=1.25)
+    text = str(model.fit(mixed_frame()).summary())
+    assert "posterior sd" in text and "1.250" in text and "alpha" not in text
+
+
+def test_evidence_that_finds_no_noise_warns():
+    X, y = linear(20, 45)
+    with pytest.warns(BoundaryWarning, match="duplicated rows"):
+        sf.BayesianLinearRegression().fit(np.r_[X, X], np.r_[y, y])

@@ -95,7 +95,11 @@ class Splitter:
         own[slice(None) if origin is None else origin] = np.arange(n_rows)
         labels, splits = self._strata if classes is None else classes, []
         if hasattr(cv, "split"):
-            cv = cv.split(np.empty((n_rows, 0)), labels, self._groups)
+            try:
+                cv = list(cv.split(np.empty((n_rows, 0)), labels, self._groups))
+            except ValueError as error:
+                hint = " Name their column with groups=." * ("'groups'" in str(error))
+                raise SurefitError(f"cv={cv!r} cannot split these rows: {error}{hint}") from error
         for pair in cv:
             try:
                 training, held_out = (

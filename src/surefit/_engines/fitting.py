@@ -37,6 +37,7 @@ _MOST_ABSORBED_AMPLIFICATION = 1e7
 _MOST_WEIGHTED_AMPLIFICATION = 1e8
 _MOST_TABLE_CELLS = 3_000
 _LEAST_IMPLICIT_ORDER = 300
+_LEAST_VARIANCE = 1e-13  # as a share of the mean square; less is rounding
 
 
 class Standing(IntEnum):
@@ -153,20 +154,28 @@ def _suits_row_space(design: Design, request: Request) -> bool:
     return n_rows * (design.n_columns + 4 * n_rows) / 16 < 300 * design.row_work(1, 0)
 
 
+def deviations_of(mean: Floats, square: Floats) -> tuple[Floats, Mask]:
+    """Each column's standard deviation, and whether it varies.
+
+    A constant column, which counts only without an intercept, is given its size.
+    """
+    variance = square - mean * mean
+    varies = variance > _LEAST_VARIANCE * square
+    return np.sqrt(np.where(varies, variance, square)), varies
+
+
 def spreads_of(design: Design, scaling: Scaling, loss: Loss, request: Request) -> Floats:
     """What each coefficient is multiplied by in a penalty: a standard deviation, or 1."""
     if request.standardised is None or not request.standardised.any():
         return np.ones(design.n_columns)
-    mean, square = design.moments(loss.weight)
-    variance = square - mean * mean
-    # Only without an intercept can a column be constant and not zero. It is scaled by its size.
-    deviation = np.sqrt(np.where(variance > 1e-15 * square, variance, square))
+    deviation, _ = deviations_of(*design.moments(loss.weight))
     in_user_units = np.divide(deviation, scaling.factor, deviation, where=scaling.factor > 0)
     return np.where(request.standardised, in_user_units, 1.0)
 
 
 def _fit_in_row_space(design: Design, scaling: Scaling, loss: Loss, request: Request) -> Fit:
-    space = row_space(design, scaling, spreads_of(design, scaling, loss, request))
+    spreads = spreads_of(design, scaling, loss, request)
+    space = row_space(design, scaling, spreads, request.alpha > 0)
     reduced = Design.of_matrix(space.coordinates, design.has_intercept)
     plain = dataclasses.replace(request, standardised=None, start=None)
     fit = _Fitter(reduced, reduced.normalise(), loss, plain).run()

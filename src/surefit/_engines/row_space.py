@@ -19,6 +19,7 @@ from surefit._types import Floats
 
 _BLOCK_CELLS = 200_000
 _MOST_AMPLIFICATION = 1e5
+_LEAST_EIGENVALUE = 1e-14  # as a share of the largest
 
 
 class RowSpace(NamedTuple):
@@ -69,21 +70,27 @@ class _Rows:
         return user
 
 
-def row_space(design: Design, scaling: Scaling, spread: Floats) -> RowSpace:
+def row_space(design: Design, scaling: Scaling, spread: Floats, is_penalised: bool) -> RowSpace:
     """The norm that is least is that of the coefficients times `spread`."""
     rows, n_rows = _Rows(design, scaling, spread), design.n_rows
     products = ordered_sum(rows.products, rows.starts)
     with blas_for_order(n_rows):
         rank = n_rows - rows.first  # centred rows sum to zero, so the last adds nothing
         root = factorise(products[:rank, :rank].copy(), 1 / _MOST_AMPLIFICATION)
+        mixtures = root.root  # of the first `rank` rows, which are orthonormal
         if root.worst > _MOST_AMPLIFICATION:
-            return _by_orthogonal_factors(rows, n_rows)
-        coordinates = products[:, :rank] @ root.root.T
+            # A penalty hides the digits that squaring costs, so sparse columns can stay sparse.
+            if not (is_penalised and 2 * design.dense.width < design.n_columns):
+                return _by_orthogonal_factors(rows, n_rows)
+            values, vectors = scipy.linalg.eigh(products, driver="evd", check_finite=False)
+            is_real = values > _LEAST_EIGENVALUE * values[-1]
+            rank, mixtures = n_rows, (vectors[:, is_real] / np.sqrt(values[is_real])).T
+        coordinates = products[:, :rank] @ mixtures.T
 
     def lift(coef: Floats) -> Floats:
         dual = np.zeros((len(coef), n_rows))
         with blas_for_order(n_rows):
-            dual[:, :rank] = coef[:, rows.first :] @ root.root
+            dual[:, :rank] = coef[:, rows.first :] @ mixtures
         return rows.to_user(coef, rows.combine(dual))
 
     return RowSpace(coordinates, lift)

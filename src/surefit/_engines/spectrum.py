@@ -18,13 +18,15 @@ from surefit._runtime.threads import ordered_sum
 from surefit._types import Floats, Integers, Mask
 
 MOST_ORDER = 4000  # of the matrix that is decomposed
+_MOST_WORK = 4e11  # multiplications that form it, for a wide design
 _TILE_CELLS = 2**19
+_LEAST_PENALTY = 1e-6  # as a share of the smallest eigenvalue
 
 
 def has_spectrum(design: Design) -> bool:
     if design.n_rows >= design.n_columns:
         return design.n_columns <= MOST_ORDER
-    return design.n_rows <= MOST_ORDER and design.n_rows**2 * design.n_columns < 4e11
+    return design.n_rows <= MOST_ORDER and design.n_rows**2 * design.n_columns <= _MOST_WORK
 
 
 class Spectrum:
@@ -41,7 +43,7 @@ class Spectrum:
         self.scaling = scaling
         self._lift: Callable[[Floats], Floats] = np.asarray
         if design.n_rows < design.n_columns:
-            space = row_space(design, scaling, spreads)
+            space = row_space(design, scaling, spreads, is_penalised=True)
             design, self._lift = Design.of_matrix(space.coordinates, bool(first)), space.lift
             scaling, spreads = design.normalise(), np.ones(design.n_columns)
         self._design, self._loss, self._scaling = design, loss, scaling
@@ -105,7 +107,10 @@ class Spectrum:
 
     def leave_one_out(self, alphas: Floats, repeats: Floats | None) -> tuple[Floats, Floats]:
         """The mean squared error over all targets, and its standard error, at this scaling."""
-        design, loss, inverses = self._design, self._loss, self._inverses(alphas).T
+        # A row that alone decides a direction gives 0 / 0 with no penalty. This is its limit.
+        least = _LEAST_PENALTY * self.values.min(initial=self.weight) / self.weight
+        design, loss = self._design, self._loss
+        inverses = self._inverses(np.maximum(alphas, least)).T
         weight = np.ones(design.n_rows) if loss.weight is None else loss.weight
         left_out = weight if repeats is None else np.ones(design.n_rows)
         y = np.atleast_2d(loss.values)

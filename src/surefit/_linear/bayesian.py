@@ -27,6 +27,7 @@ from surefit._runtime.threads import Jobs
 from surefit._types import Floats
 from surefit.errors import DataError
 
+_MOST_CELLS = 100_000_000  # of the posterior's axes, which are dense
 _SHARED = PARAMETERS[PARAMETERS.index("missing :") : PARAMETERS.index("max_iter :")].rstrip()
 
 
@@ -38,10 +39,12 @@ class _Evidence:
 
     def __call__(self, design: Design, loss: Loss, request: Request) -> Fit:
         assert isinstance(loss, SquaredLoss)
-        if not has_spectrum(design):
+        cells = min(design.n_rows, design.n_columns) * design.n_columns
+        if not has_spectrum(design) or cells > _MOST_CELLS:
             raise DataError(
                 f"The posterior of {design.n_columns:,} columns and {design.n_rows:,} rows is too "
-                f"large: one of the two must be at most {MOST_ORDER:,}. Use Ridge."
+                f"large: the smaller of the two must be at most {MOST_ORDER:,}, and times the "
+                f"columns at most {_MOST_CELLS:,}. Use Ridge."
             )
         spectrum, unit = Spectrum(design, loss, request.standardised), loss.factor[0] ** 2
         n = design.n_rows if request.repeats is None else spectrum.weight

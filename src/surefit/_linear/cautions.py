@@ -18,6 +18,7 @@ from surefit.errors import (
 )
 
 _UNIT_ROOT = 1 - 1e-5
+_NO_NOISE = 1e-12  # as a share of the response's variance
 
 Caution = tuple[str, type[Warning]]
 
@@ -43,11 +44,13 @@ def cautions(fit: LinearFit) -> Iterator[Caution]:
             )
             yield message, AliasWarning
         if separated := columns_with(fit, Standing.SEPARATED):
+            remedy = f"pass {'firth=True or ' * fit.response.fixed_dispersion}alpha > 0"
+            if fit.kind == "penalised":
+                remedy = "give them a penalty: alpha and penalty_factor above 0, relax below 1"
             message = (
                 "Separation: some responses are predicted perfectly, so there is no finite "
                 f"estimate, and no test, for {listed(separated)}. Fitted values and any other "
-                "coefficients are their limits. Merge rare levels, or pass "
-                f"{'firth=True or ' * fit.response.fixed_dispersion}alpha > 0."
+                f"coefficients are their limits. Merge rare levels, or {remedy}."
             )
             if "Intercept" in separated and _widest_term(fit.encoder)[1] > 1:
                 message += " If a reference level is the rare one, choose another: C(g, ref=...)."
@@ -64,6 +67,14 @@ def cautions(fit: LinearFit) -> Iterator[Caution]:
             "default link cannot reach it."
         )
         yield message, BoundaryWarning
+    if fit.posterior is not None:
+        spread = fit.statistics.null_deviance[0] / fit.statistics.n
+        if fit.posterior.noise_variance < _NO_NOISE * spread:
+            message = (
+                "The noise variance is zero: every row can be fitted exactly, so intervals may be "
+                "far too narrow. Remove duplicated rows, or give noise_variance=."
+            )
+            yield message, BoundaryWarning
     if fit.statistics.n_nuisance + fit.response.fixed_dispersion > 1:
         yield from _about_parameter(fit)
     if not fit.certificate.converged:

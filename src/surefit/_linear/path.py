@@ -8,15 +8,13 @@ import numpy as np
 import scipy.sparse
 
 from surefit._data.categories import Level
-from surefit._engines.paths.problem import PathProblem
+from surefit._engines.paths.problem import N_ALPHAS, PathProblem
 from surefit._engines.paths.rules import response_factor
 from surefit._formula.encoder import Encoder
 from surefit._linear.tuning import given_alphas
 from surefit._runtime.messages import counted, require_number, warn
 from surefit._types import Array, Floats, Integers
 from surefit.errors import ConvergenceWarning
-
-_N_ALPHAS = 100
 
 
 @dataclass(eq=False)
@@ -84,7 +82,7 @@ def trace_path(
             require_number(name, value, 0, 1, "()")
     alphas, walker = given_alphas(wanted), problem.walker()
     if alphas is None:
-        alphas = problem.grid(walker, wanted or _N_ALPHAS, least_share)
+        alphas = problem.grid(walker, wanted or N_ALPHAS, least_share)
     rising, places = np.unique(alphas, return_inverse=True)
     found = problem.follow(walker, rising[::-1].tolist(), tol or problem.default_tol(len(alphas)))
     solutions = [found[~place] for place in places.tolist()]

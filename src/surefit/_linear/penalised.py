@@ -1,6 +1,8 @@
 """What every linear model with a penalty shares: its options, its path, and how stable it is."""
 
+import copy
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -41,8 +43,9 @@ _PENALTY = """alpha : float, "cv", "aic" or "bic"
         "1se" takes the largest alpha whose score is within one standard error of the best.
     penalty_factor : dict or array, optional
         What multiplies the penalty of each term or coefficient. 0 leaves it free.
-    bounds : dict or pair, optional
-        The (low, high) of coefficients, by term or name, or of all. None is no limit.
+    bounds : dict, pair or array, optional
+        The (low, high) of coefficients: by term or name, of all, or in a row for each. None is no
+        limit.
     group_penalty : bool, default=False
         Keep or drop each factor or spline whole.
     relax : float, default=0
@@ -82,6 +85,10 @@ class Penalised(LinearModel):
         if self.firth and (self.bounds is not None):
             raise SurefitError("firth=True takes no bounds.")
         require_choice("rule", self.rule, ("min", "1se"))
+        if self.rule == "1se" and self.alpha in ("aic", "bic"):
+            raise SurefitError("rule='1se' needs the standard errors that only alpha='cv' has.")
+        require_choice("positive", self.positive, (True, False))
+        require_choice("group_penalty", self.group_penalty, (True, False))
         if self.alphas is not None:
             given_alphas(self.alphas)
 
@@ -101,7 +108,8 @@ class Penalised(LinearModel):
             return super()._solver(training, encoder, design)
         return Tuner(
             self._penalty(training, encoder, design), self.alpha, self.alphas, self.rule == "1se",
-            lambda: self._splits(training), self.cv is self.groups is self.time is None,
+            functools.cache(lambda: self._splits(training)),
+            self.cv is self.groups is self.time is None,
         )  # fmt: skip
 
     def _splits(self, training: Training) -> list[Split]:
@@ -123,8 +131,13 @@ class Penalised(LinearModel):
         return fit
 
     def _settled(self) -> Any:
-        settled, tuning = super()._settled(), self._fitted.tuning
-        return settled.set_params(alpha=tuning.alpha) if tuning and tuning.method else settled
+        twin, tuning = copy.copy(self), self._fitted.tuning
+        twin.cv, twin.rule = None, "min"  # an iterator of splits cannot be cloned
+        if tuning and tuning.method and tuning.alpha:
+            twin.alpha = tuning.alpha
+        elif tuning and tuning.method:  # a given alpha of 0 would drop each factor's first level
+            twin.alphas = [0.0]
+        return super(Penalised, twin)._settled()
 
     @property
     def alpha_(self) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from surefit._engines.paths.rules import Penalty
 from surefit._formula.encoder import Encoder, Product
@@ -26,6 +27,8 @@ def _terms(encoder: Encoder) -> Iterator[tuple[str, slice]]:
 
 def _by_column(option: str, given: Any, encoder: Encoder, width: int, default: Any) -> Floats:
     """From a dict by term or coefficient, or from values for all but the intercept."""
+    if isinstance(given, pd.Series | pd.DataFrame) and given.index.inferred_type == "string":
+        given = dict(zip(given.index, given.to_numpy(), strict=True))
     first, values = int(encoder.intercept), np.full((width, *np.shape(default)), default, float)
     parts: list[tuple[Any, Any]] = [] if given is None else [(slice(first, None), given)]
     if isinstance(given, Mapping):

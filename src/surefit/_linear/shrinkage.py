@@ -10,7 +10,11 @@ from surefit._linear.least_squares import LeastSquares, refuse_exposure
 from surefit._linear.logistic import LogisticRegression
 from surefit._linear.path import Path
 from surefit._linear.penalised import Penalised, document_penalty
+from surefit._runtime.messages import suggestion
+from surefit.errors import SurefitError
 from surefit.families import Family
+
+_NOT_FOR_PATHS = {"alpha", "cv", "rule", "cov", "cluster", "lags", "firth"}
 
 
 class _PenalisedSquares(Penalised, LeastSquares):
@@ -208,7 +212,7 @@ def regularization_path(
         Exposure and offset may be the names of columns.
     **options
         Other parameters of `GLM`, such as `formula`, `standardize`, `penalty_factor`, `bounds`,
-        `group_penalty` and `relax`.
+        `group_penalty` and `relax`; and `positive`.
 
     Returns
     -------
@@ -224,6 +228,13 @@ def regularization_path(
     """
     roles = {"exposure": exposure, "offset": offset}
     options |= {role: roles.pop(role) for role in list(roles) if isinstance(roles[role], str)}
-    options |= {"alpha": 1.0, "alphas": alphas, "l1_ratio": l1_ratio}
-    model = LogisticRegression(**options) if family == "multinomial" else GLM(family, **options)
+    model = LogisticRegression() if family == "multinomial" else GLM(family)
+    model.positive = options.pop("positive", False)
+    known = [name for name in model.get_params() if name not in _NOT_FOR_PATHS]
+    for name in options:
+        if name == "alpha":
+            raise SurefitError("A path takes alphas=. What glmnet calls alpha is l1_ratio=.")
+        if name not in known:
+            raise SurefitError(f"A path has no option {name}=. {suggestion(name, known)}")
+    model.set_params(alpha=1.0, alphas=alphas, l1_ratio=l1_ratio, **options)
     return model._path_of(Arguments(X, y, sample_weight, **roles), alpha_min_ratio, tol)

@@ -66,7 +66,10 @@ def _measures(summary: "Summary") -> list[tuple[str, str]]:
         (null, f"{number(summary.null_deviance, 7)} on {summary.df_null:,} df"),
         ("Pseudo R²" if is_quantile else "R²", number(summary.r_squared)),
     ]
-    if not is_quantile:
+    if fit.posterior is not None:
+        measures.append(("Noise variance", number(fit.posterior.noise_variance)))
+        measures.append(("Prior variance", number(fit.posterior.prior_variance)))
+    elif not is_quantile:
         is_fixed = fit.response.fixed_dispersion
         measures.append(("Dispersion", "1 (fixed)" if is_fixed else number(summary.dispersion)))
     if summary.theta is not None:
@@ -138,6 +141,8 @@ def summary_report(summary: "Summary") -> Report:
             letter: table["statistic"],
             "p": table["p_value"],
         }
+    if (posterior := summary._fit.posterior) is not None:
+        columns["posterior sd"] = np.sqrt(posterior.coefficient_variances())
     if summary.ratio_name is not None:
         bounds = summary.ratios
         columns[summary.ratio_name] = bounds["ratio"]

@@ -15,7 +15,7 @@ from surefit._engines.fitting import Fit, Request, fit_linear
 from surefit._engines.losses import FamilyLoss, Loss, SquaredLoss
 from surefit._engines.paths.choosing import Curve, by_criterion, criterion, cross_validate
 from surefit._engines.paths.fitting import fit_at, without_strength
-from surefit._engines.paths.problem import PathProblem
+from surefit._engines.paths.problem import N_ALPHAS, PathProblem
 from surefit._engines.paths.rules import Penalty
 from surefit._engines.paths.walker import Walker
 from surefit._engines.spectrum import Spectrum, has_spectrum
@@ -27,7 +27,6 @@ from surefit.errors import DataError, SurefitError
 from surefit.families import family_named
 
 METHODS = ("cv", "aic", "bic")
-_N_ALPHAS = 100
 # Where each alpha takes passes over the rows. Ridge's scores change slowly with it.
 _N_COSTLY_ALPHAS, _N_COSTLY_RIDGE_ALPHAS = 40, 16
 _MOST_THETA_STEPS = 50
@@ -63,36 +62,51 @@ class Tuner:
             return self._with_theta(
                 design, loss, dataclasses.replace(request, estimate_parameter=False)
             )
-        penalty, alpha, curve = self.penalty, self.alpha, _NO_CURVE
-        method = alpha if isinstance(alpha, str) else ""
+        penalty, method = self.penalty, self.alpha if isinstance(self.alpha, str) else ""
+        if penalty.is_plain_ridge and not method:
+            return self._ridge(design, loss, request, self._choose("", _NO_CURVE))
         is_spectral = (
             penalty.is_plain_ridge and isinstance(loss, SquaredLoss) and has_spectrum(design)
         )
-        problem = walker = None
-        if method and is_spectral and (method != "cv" or self.may_leave_one_out):
-            method, curve = (
-                "loo" if method == "cv" else method,
-                self._ridge_curve(design, loss, request),
-            )
-        elif method or not penalty.is_plain_ridge:
-            if loss.is_quadratic and loss.n_outputs > 1:
-                raise DataError(
-                    f"y has {loss.n_outputs} columns, but these options fit one. Fit each alone."
-                )
-            problem = PathProblem(
-                design, loss, penalty if alpha else without_strength(penalty), request.max_iter
-            )
-            walker = problem.walker()
-            curve = self._curve(problem, walker, request) if method else curve
-        alpha = float(curve.alphas[curve.best(self.within_one_error)] if method else alpha)
-        self.tuning = Tuning(alpha, penalty.l1_ratio, method, *curve)
-        if penalty.is_plain_ridge and alpha:
-            return fit_linear(design, loss, dataclasses.replace(request, alpha=alpha))
-        if problem is None or walker is None:
-            problem = PathProblem(design, loss, without_strength(penalty), request.max_iter)
-        if walker is None or walker.alpha < alpha:
-            walker = problem.walker()
+        if is_spectral and (method != "cv" or self.may_leave_one_out):
+            curve = self._ridge_curve(design, loss, request)
+            alpha = self._choose("loo" if method == "cv" else method, curve)
+            return self._ridge(design, loss, request, alpha)
+        targets = self._targets(design, loss, request)
+        problem, walker = targets[0], targets[0].walker()
+        curve = self._curve(targets, walker, request) if method else _NO_CURVE
+        alpha = self._choose(method, curve)
+        if penalty.is_plain_ridge:
+            return self._ridge(design, loss, request, alpha)
+        walker = problem.walker() if walker.alpha < alpha else walker
         return fit_at(problem, walker, alpha if self.alpha else 1.0)
+
+    def _targets(self, design: Design, loss: Loss, request: Request) -> list[PathProblem]:
+        penalty = self.penalty if self.alpha else without_strength(self.penalty)
+        if loss.n_outputs > 1 and loss.is_quadratic:
+            if not (self.penalty.is_plain_ridge and self.alpha == "cv"):
+                raise DataError(
+                    f"y has {loss.n_outputs} columns, but penalty_factor=, bounds=, positive=, and "
+                    "AIC or BIC on a very large table, take one. Fit each alone."
+                )
+        elif loss.n_outputs > 1 and not self.alpha:
+            raise SurefitError(
+                "With more than two classes and alpha=0, only the differences between classes are "
+                "estimated, so bounds= has no meaning. Pass alpha > 0."
+            )
+        return PathProblem(design, loss, penalty, request.max_iter).by_target()
+
+    def _choose(self, method: str, curve: Curve) -> float:
+        alpha = float(curve.alphas[curve.best(self.within_one_error)] if method else self.alpha)
+        self.tuning = Tuning(alpha, self.penalty.l1_ratio, method, *curve)
+        return alpha
+
+    def _ridge(self, design: Design, loss: Loss, request: Request, alpha: float) -> Fit:
+        if alpha or design.n_rows < design.n_columns or loss.n_outputs > 1:
+            return fit_linear(design, loss, dataclasses.replace(request, alpha=alpha))
+        # Every level of a factor was kept, which the plain solver would call aliasing.
+        problem = PathProblem(design, loss, without_strength(self.penalty), request.max_iter)
+        return fit_at(problem, problem.walker(), 1.0)
 
     def _falling(self) -> Floats | None:
         values = given_alphas(self.alphas)
@@ -105,7 +119,7 @@ class Tuner:
 
     def _ridge_curve(self, design: Design, loss: Any, request: Request) -> Curve:
         spectrum, alphas = Spectrum(design, loss, request.standardised), self._falling()
-        alphas = spectrum.grid(self.alphas or _N_ALPHAS) if alphas is None else alphas
+        alphas = spectrum.grid(self.alphas or N_ALPHAS) if alphas is None else alphas
         if self.alpha == "cv":
             return Curve(alphas, *spectrum.leave_one_out(alphas, request.repeats))
         df, (n, price) = spectrum.degrees_of_freedom(alphas), self._price(design, request)
@@ -114,18 +128,20 @@ class Tuner:
             alphas[np.isfinite(scores)], np.asarray(scores)[np.isfinite(scores)], np.empty(0)
         )
 
-    def _curve(self, problem: PathProblem, walker: Walker, request: Request) -> Curve:
-        loss, given = problem.loss, self._falling()
+    def _curve(self, targets: list[PathProblem], walker: Walker, request: Request) -> Curve:
+        problem, loss, given = targets[0], targets[0].loss, self._falling()
         costly = _N_COSTLY_ALPHAS if self.penalty.l1_ratio else _N_COSTLY_RIDGE_ALPHAS
-        usual = _N_ALPHAS if loss.is_quadratic else costly
+        usual = N_ALPHAS if loss.is_quadratic else costly
         alphas = problem.grid(walker, self.alphas or usual) if given is None else given
+        beyond = problem.beyond(alphas) if self.alphas is None else np.empty(0)
         if self.alpha == "cv":
-            return cross_validate(problem, alphas, self.make_splits(), given is None)
+            splits = self.make_splits()
+            return cross_validate(targets, alphas, splits, beyond if given is None else None)
         is_fixed = (
             loss.family.fixed_dispersion if isinstance(loss, FamilyLoss) else not loss.is_quadratic
         )
         return by_criterion(
-            problem, walker, alphas, *self._price(problem.design, request), is_fixed
+            problem, walker, alphas, *self._price(problem.design, request), is_fixed, beyond
         )
 
     def _with_theta(self, design: Design, loss: Loss, request: Request) -> Fit:

@@ -1,13 +1,11 @@
 """Choosing alpha: by cross-validation, or by an information criterion."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from surefit._engines.losses import Loss
 from surefit._engines.paths.columns import add_columns
 from surefit._engines.paths.problem import PathProblem
 from surefit._engines.paths.rules import response_factor
@@ -34,15 +32,10 @@ class Curve(NamedTuple):
         return int(np.argmax(self.scores <= self.scores[best] + reach))
 
 
-def loss_of_rows(loss: Loss, rows: Integers) -> Loss:
-    weight, offset = (None if part is None else part[rows] for part in (loss.weight, loss.offset))
-    return dataclasses.replace(loss, values=loss.values[..., rows], weight=weight, offset=offset)
-
-
 class _Fold:
     def __init__(self, problem: PathProblem, training: Integers, held_out: Integers) -> None:
         self._problem, self._held_out = problem, held_out
-        design, loss = problem.design, loss_of_rows(problem.loss, held_out)
+        design, loss = problem.design, problem.loss.take(held_out, np.ones(len(held_out)))
         self.weight = float(len(held_out) if loss.weight is None else loss.weight.sum())
         counts = np.bincount(training, minlength=design.n_rows).astype(np.float64)
         self._design = design.take(held_out) if problem.columns is None else None
@@ -80,33 +73,60 @@ class _Fold:
 
 
 def cross_validate(
-    problem: PathProblem,
+    targets: Sequence[PathProblem],
     alphas: Floats,
     splits: Sequence[tuple[Integers, Integers]],
-    may_stop: bool,
+    beyond: Floats | None,
 ) -> Curve:
-    """The mean held-out deviance. Each fold learns its own scaling."""
-    if problem.has_squares:
-        problem.squares  # noqa: B018  (before the threads ask for it)
-    folds = parallel_map(lambda split: _Fold(problem, *split), splits)
-    weights = np.array([fold.weight for fold in folds])
-    means = np.empty((len(folds), 0))
-    step = len(alphas) if problem.has_squares or not may_stop else LANES
-    for first in range(0, len(alphas), step):
-        batch = alphas[first : first + step].tolist()
-        found = parallel_map(lambda fold, own=batch: fold.deviances(own), folds)  # type: ignore[misc]
-        means = np.hstack([means, np.array(found) / weights[:, None]])
-        report("cross-validating, at alpha {:.3g}", batch[-1])
-        best = int((weights @ means).argmin())
-        with np.errstate(invalid="ignore"):
-            rise, error = _mean_and_error(means[:, -1:] - means[:, best, None], weights)
-        if best < means.shape[1] - LANES and rise[0] > _CLEAR_RISE * error[0]:
+    """The held-out deviance, averaged over rows and targets. Each fold learns its own scaling.
+
+    Unless `beyond` is None, the search ends once the scores have clearly turned up, and goes on to
+    those alphas while they clearly fall.
+    """
+    for problem in targets:
+        if problem.has_squares:
+            problem.squares  # noqa: B018  (before the threads ask for it)
+    folds = parallel_map(lambda split: [_Fold(problem, *split) for problem in targets], splits)
+    weights = np.array([own[0].weight for own in folds])
+    factors = np.array([response_factor(problem.loss) for problem in targets])
+    shares = (factors.min() / factors) ** 2 / len(targets)
+    means, batches = np.empty((len(folds), 0)), [alphas]
+    if beyond is not None:
+        batches = (batches if targets[0].has_squares else _batches(alphas)) + _batches(beyond)
+    for batch in batches:
+        if means.shape[1] >= len(alphas) and not _is_falling(means, weights):
             break
-    with np.errstate(invalid="ignore"):
-        scores, errors = _mean_and_error(means / response_factor(problem.loss) ** 2, weights)
-    return Curve(alphas[: len(scores)], scores, errors)
+
+        def deviances(own: list[_Fold], batch: Floats = batch) -> Floats:
+            return np.asarray(shares @ [fold.deviances(batch.tolist()) for fold in own])
+
+        means = np.hstack([means, np.array(parallel_map(deviances, folds)) / weights[:, None]])
+        report("cross-validating, at alpha {:.3g}", batch[-1])
+        if _has_turned(means, weights):
+            break
+    scores, errors = (part / factors.min() ** 2 for part in _mean_and_error(means, weights))
+    return Curve(np.concatenate(batches)[: len(scores)], scores, errors)
 
 
+def _batches(alphas: Floats) -> list[Floats]:
+    return [alphas[first : first + LANES] for first in range(0, len(alphas), LANES)]
+
+
+@np.errstate(invalid="ignore")
+def _has_turned(means: Floats, weights: Floats) -> bool:
+    best = int((weights @ means).argmin())
+    rise, error = _mean_and_error(means[:, -1:] - means[:, best, None], weights)
+    return bool(best < means.shape[1] - LANES and rise[0] > _CLEAR_RISE * error[0])
+
+
+def _is_falling(means: Floats, weights: Floats) -> bool:
+    """Whether the last score is the best, and the last batch gained over a standard error."""
+    scores, errors = _mean_and_error(means, weights)
+    is_best = scores.argmin() == len(scores) - 1
+    return bool(is_best and scores[-LANES - 1 :][0] - scores[-1] > errors[-1])
+
+
+@np.errstate(invalid="ignore")
 def _mean_and_error(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
     mean = np.average(values, 0, weights)
     variance = np.average((values - mean) ** 2, 0, weights)
@@ -130,16 +150,21 @@ def by_criterion(
     n: float,
     price: float,
     fixed_dispersion: bool,
+    beyond: Floats,
 ) -> Curve:
+    """The search goes on to the alphas `beyond` while the last score is the best."""
     deviances: list[float] = []
     df: list[float] = []
-    for first in range(0, len(alphas), LANES):
-        batch = alphas[first : first + LANES].tolist()
+    scores, batches = np.empty(0), _batches(alphas) + _batches(beyond)
+    for batch in map(np.ndarray.tolist, batches):
+        if len(scores) >= len(alphas) and scores.argmin() < len(scores) - 1:
+            break
         for alpha, solution in zip(batch, problem.follow(walker, batch, 1e-5), strict=True):
             deviances.append(solution.deviance / response_factor(problem.loss) ** 2)
             df.append(problem.degrees_of_freedom(walker, alpha, solution))
         scores = criterion(np.array(deviances), np.array(df), n, price, fixed_dispersion)
-        if math.isinf(scores[-1]) or (fixed_dispersion and price * df[-1] > scores.min()):
+        is_beaten = math.isinf(scores[-1]) or (fixed_dispersion and price * df[-1] > scores.min())
+        if is_beaten or solution.violation > 1:  # as on the edge of the family's range
             break
     scores = scores[: np.flatnonzero(np.isfinite(scores))[-1] + 1]
-    return Curve(alphas[: len(scores)], scores, np.empty(0))
+    return Curve(np.concatenate(batches)[: len(scores)], scores, np.empty(0))

@@ -4,19 +4,37 @@ import dataclasses
 
 import numpy as np
 
-from surefit._engines.fitting import Fit
+from surefit._engines.fitting import Fit, Request, Standing, fit_linear
 from surefit._engines.losses import SquaredLoss
 from surefit._engines.objective import Objective
 from surefit._engines.optimum import Optimum
 from surefit._engines.paths.problem import FIT_TOL, PathProblem
 from surefit._engines.paths.rules import Penalty, response_factor
 from surefit._engines.paths.walker import Walker, from_classes
+from surefit._types import Floats, Mask
+
+_MOST_SEARCHED_ORDER = 1000
 
 
 def without_strength(penalty: Penalty) -> Penalty:
     """Only the bounds, which is what alpha=0 leaves."""
     sizes, factors = np.ones_like(penalty.group_sizes), np.zeros_like(penalty.factors)
     return dataclasses.replace(penalty, factors=factors, group_sizes=sizes, relax=0.0)
+
+
+def _separation(problem: PathProblem, coef: Floats) -> tuple[Mask, Mask | None]:
+    """The columns with no finite estimate, and their rows. Only those left free can have none."""
+    penalty, is_separated = problem.penalty, np.zeros(coef.shape[1], bool)
+    is_free = (penalty.factors == 0) | (coef.any(axis=0) & (penalty.relax == 1))
+    is_free &= ((penalty.low < coef) & (coef < penalty.high)).all(axis=0)
+    count = int(is_free[penalty.n_intercepts :].sum()) * len(coef)
+    if not (0 < count <= _MOST_SEARCHED_ORDER and problem.loss.can_separate):
+        return is_separated, None
+    (free,) = is_free.nonzero()
+    design = problem.design.take(np.arange(problem.design.n_rows)).select(free)
+    alone = fit_linear(design, problem.loss, Request())
+    is_separated[free] = (alone.standing == Standing.SEPARATED).any(axis=0)
+    return is_separated, alone.separated_rows
 
 
 def fit_at(problem: PathProblem, walker: Walker, alpha: float) -> Fit:
@@ -29,9 +47,12 @@ def fit_at(problem: PathProblem, walker: Walker, alpha: float) -> Fit:
     totals = np.array([solution.deviance / unit / unit])
     if not isinstance(loss, SquaredLoss):
         totals = walker.totals(solution)
+    standing = np.zeros(coef.shape, np.int8)
+    is_separated, separated_rows = _separation(problem, coef)
+    standing[:, is_separated] = Standing.SEPARATED
     return Fit(
         coef=coef,
-        standing=np.zeros(coef.shape, np.int8),
+        standing=standing,
         kind="penalised",
         rank=int(coef.any(axis=0).sum()),
         loss=loss,
@@ -41,4 +62,5 @@ def fit_at(problem: PathProblem, walker: Walker, alpha: float) -> Fit:
         converged=solution.converged,
         decrement=solution.violation,
         iterations=max(walker.n_steps, 1),
+        separated_rows=separated_rows,
     )

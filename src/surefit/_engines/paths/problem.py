@@ -1,5 +1,6 @@
 """A design, a loss and a penalty, made ready for paths on any weighting of the rows."""
 
+import copy
 import dataclasses
 from collections.abc import Sequence
 from functools import cached_property
@@ -24,6 +25,8 @@ from surefit._types import Floats
 from surefit.errors import DataError
 
 FIT_TOL = 1e-10
+N_ALPHAS = 100
+_TALL_SHARE, _WIDE_SHARE, _RIDGE_SHARE = 1e-4, 1e-2, 1e-7  # a grid's last alpha over its first
 _SMALL_PATH_TOL, _LARGE_SQUARES_TOL, _LARGE_PATH_TOL = 1e-7, 1e-4, 1e-3
 _MOST_EXACT_ALPHAS, _MOST_SMALL_CELLS = 10, 1_000_000
 _APPROACH_TOL, _APPROACH_RATIO = 0.02, 0.6
@@ -57,6 +60,19 @@ class PathProblem:
     @cached_property
     def squares(self) -> Squares:
         return Squares.of(self.design, self.loss)
+
+    def by_target(self) -> list["PathProblem"]:
+        """Least squares may have several, which share the columns."""
+        loss = self.loss
+        if not isinstance(loss, SquaredLoss) or loss.n_outputs == 1:
+            return [self]
+        parts = [copy.copy(self) for _ in loss.centre]
+        for t, part in enumerate(parts):
+            own = slice(t, t + 1)
+            part.loss = dataclasses.replace(
+                loss, values=loss.values[own], centre=loss.centre[own], factor=loss.factor[own]
+            )
+        return parts
 
     def _rules(self, rows: Spread) -> Floats:
         return rules_for(self.penalty, self.scaling, self.loss, self.design.has_intercept, rows)
@@ -101,13 +117,20 @@ class PathProblem:
         """Geometric, from the alpha that leaves nothing, or for ridge next to nothing."""
         if self.penalty.l1_ratio > 0:
             is_wide = self.design.n_rows < self.design.n_columns
-            top, share = walker.top * (1 + 1e-9), 1e-2 if is_wide else 1e-4
+            top, share = walker.top * (1 + 1e-9), _WIDE_SHARE if is_wide else _TALL_SHARE
         else:
             rules = walker.rules[walker.rules[:, L2] > 0]
             curvatures = rules[:, UNIT] ** 2 / (walker.spread.null_deviance or 1)
             halving = curvatures / rules[:, L2] / rules[:, SPREAD] ** 2  # each coefficient alone
-            top, share = float(halving.sum() * (1 + 100 / max(len(halving), 1))), 1e-7
+            top, share = float(halving.sum() * (1 + 100 / max(len(halving), 1))), _RIDGE_SHARE
         return (top or 1.0) * (least_share or share) ** np.linspace(0, 1, count)
+
+    def beyond(self, grid: Floats) -> Floats:
+        """How a default grid would go on, if a search had found no turn by its end."""
+        ratio = grid[1] / grid[0]
+        last = grid[0] * (_TALL_SHARE * self.penalty.l1_ratio or _RIDGE_SHARE**2)
+        count = round(float(np.log(last / grid[-1]) / np.log(ratio)))
+        return np.asarray(grid[-1] * ratio ** np.arange(1, count + 1))
 
     def follow(self, walker: Walker, alphas: Sequence[float], tol: float) -> list[Solution]:
         """The solutions at falling alphas. Long leaps go by way of rough solutions between."""
@@ -136,6 +159,8 @@ class PathProblem:
     def to_user(self, solutions: Sequence[Solution]) -> tuple[Floats, Any]:
         """The intercepts, as (solution, output), and the slopes, as CSR (solution, variable)."""
         matrix, n_outputs = self.matrix(solutions), self.n_outputs
+        if n_outputs > 1:
+            matrix = self._centred_over_classes(matrix)
         columns, outputs = np.divmod(matrix.indices, n_outputs)
         matrix.data *= self.scaling.factor[columns] / response_factor(self.loss)
         if not self.design.has_intercept:
@@ -150,6 +175,17 @@ class PathProblem:
         elif n_outputs > 1:
             intercepts = intercepts - intercepts.mean(1, keepdims=True)
         return intercepts, matrix[:, n_outputs:]
+
+    def _centred_over_classes(self, matrix: Any) -> Any:
+        """Only the differences between classes matter, where no penalty or bound chooses."""
+        penalty, n_classes = self.penalty, self.n_outputs
+        is_free = (penalty.factors == 0) & np.isinf(penalty.low) & np.isinf(penalty.high)
+        if not is_free[penalty.n_intercepts :].any():
+            return matrix
+        mean = np.full((n_classes, n_classes), 1 / n_classes)
+        return matrix - matrix @ scipy.sparse.kron(
+            scipy.sparse.diags_array(is_free * 1.0), mean, "csr"
+        )
 
     def deviations(self, walker: Walker) -> Floats:
         """The standard deviation of each slope's column, in the user's units."""

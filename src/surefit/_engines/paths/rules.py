@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from surefit._design.scaling import Scaling
+from surefit._engines.fitting import deviations_of
 from surefit._engines.losses import Loss, SquaredLoss
 from surefit._engines.paths.penalty import GROUP, HIGH, L1, L2, LOW, RULE_SIZE, SPREAD, UNIT
 from surefit._engines.softmax import SoftmaxLoss
 from surefit._types import Floats, Integers, Mask
-
-_ROUNDING = 1e-13  # a variance below this share of the mean square is none
 
 
 @dataclass(frozen=True)
@@ -59,10 +58,7 @@ def response_factor(loss: Loss) -> float:
 def rules_for(
     penalty: Penalty, scaling: Scaling, loss: Loss, has_intercept: bool, rows: Spread
 ) -> Floats:
-    variance = rows.square - rows.mean * rows.mean
-    varies = variance > _ROUNDING * rows.square
-    # Only without an intercept does a constant column count. It is scaled by its size.
-    size = np.sqrt(np.where(varies, variance, rows.square))
+    size, varies = deviations_of(rows.mean, rows.square)
     is_live = varies if has_intercept else size > 0
     is_live[:1] |= has_intercept
     y_factor, n_outputs, ratio = response_factor(loss), n_outputs_of(loss), penalty.l1_ratio

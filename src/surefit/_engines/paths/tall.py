@@ -7,6 +7,7 @@ import numpy as np
 
 from surefit._design.design import Design
 from surefit._design.sweep import Plan
+from surefit._engines.boundary import reachable_edges
 from surefit._engines.losses import FamilyLoss, Loss
 from surefit._engines.objective import Objective, join_blocks
 from surefit._engines.paths.gram_model import GramModel
@@ -23,6 +24,7 @@ from surefit._engines.paths.walker import (
 from surefit._types import Floats
 
 RuleMaker = Callable[[Spread], Floats]
+_ADDED_CURVATURE = 1e-3  # as a share of the mean
 
 
 class TallWalker(Walker):
@@ -55,7 +57,11 @@ class TallWalker(Walker):
         if isinstance(loss, FamilyLoss) and not loss.family.is_convex:
             out = np.empty((2, design.n_rows))
             design.sweep(loss.function, loss.rows(True, out), coef[None], Plan(1, 0, loss.n_totals))
-            return np.asarray(design.gram(never_negative(out[1])))
+            curvature = never_negative(out[1])
+            if reachable_edges(loss):  # rows on them may have none, which leaves no minimum
+                is_used = True if loss.weight is None else loss.weight > 0
+                curvature += _ADDED_CURVATURE * curvature.mean() * is_used
+            return np.asarray(design.gram(curvature))
         hessian: Floats = join_blocks(self._sweep(coef, self._loss.n_grams)[1])
         if self._n_outputs == 1:
             return hessian

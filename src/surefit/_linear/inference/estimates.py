@@ -23,9 +23,11 @@ _COLUMNS = pd.Index(["estimate", "std_error", "statistic", "p_value", "lower", "
 def reason_for_no_errors(fit: LinearFit) -> str:
     if fit.kind == "regular" and fit.certificate.converged and fit.statistics.rank:
         return "the residuals are all the same, so their density cannot be estimated."
+    if fit.posterior is not None:
+        return "a Bayesian model has a posterior instead. Use posterior() or predict_interval()."
     return {
-        "penalised": "a penalty, prior or bound biases the coefficients. Fit with alpha=0 and no "
-        "bounds for inference.",
+        "penalised": "a penalty or bound biases the coefficients. Fit with alpha=0 and no bounds "
+        "for inference.",
         "minimum_norm": "there are more columns than distinct rows, so the coefficients are only "
         "the solution of minimum norm.",
         "boundary": "the optimum is on the boundary of the family's range.",
