@@ -12,6 +12,7 @@ import scipy.sparse
 from support import all_coefficients, close, mixed_frame, quietly
 
 import surefit as sf
+from surefit._data.sources import open_table
 from surefit.errors import (
     AliasWarning,
     BoundaryWarning,
@@ -300,3 +301,18 @@ def test_ranks_stand_in_only_for_a_classifiers_labels():
         on_labels.score(frame, frame.binary)
     on_ranks = sf.LogisticRegression(formula="k ~ x").fit(frame, frame.binary)
     assert on_ranks.score(frame, frame.binary) == on_labels.score(frame)
+
+
+@pytest.mark.parametrize("has_duplicates", [False, True])
+@pytest.mark.parametrize("length", [1, 15, 17, 400, 401])
+def test_sparse_rows_in_any_order(length, has_duplicates):
+    rng = np.random.default_rng(0)
+    columns = np.concatenate([rng.choice(500, length, has_duplicates) for _ in range(9)])
+    starts = np.r_[0, length * np.arange(10)].astype(np.int32)
+    X = scipy.sparse.csr_array(
+        (rng.random(len(columns)), columns.astype(np.int32), starts), (10, 500)
+    )
+    source = open_table(X)
+    read = source.read(source.names).sparse
+    assert read.has_canonical_format and np.array_equal(X.indices, columns)
+    close(read.toarray(), X.toarray(), 1e-15)

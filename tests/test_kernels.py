@@ -43,6 +43,12 @@ def test_values_match_scikit_learn(ours, peer, convert):
         close(ours(convert(X[:n]), convert(X[n:])), peer(X[:n], X[n:]), 1e-10, 1e-13)
 
 
+def test_the_exponential_is_accurate_over_its_range():
+    x = np.r_[0, np.geomspace(1e-9, 700, 999), 1e4, 1e300]
+    close(Laplacian(1.0)([[0]], x[:, None])[0], np.exp(-x), 2e-13)
+    close(Laplacian(1.0)([[0]], x[:600, None])[0], np.exp(-x[:600]), 5e-16)
+
+
 def test_polynomial_known_answer():
     assert Polynomial(degree=2)([[1, 2]], [[3, 4], [3, -1]]).tolist() == [[144, 4]]
 
@@ -51,6 +57,14 @@ def test_polynomial_known_answer():
 def test_the_origin_does_not_matter(kernel):
     X = (curve(p=20)[0] + 1e9) - 1e9
     close(kernel(X + 1e9), kernel(X), 1e-13)
+
+
+def test_a_timestamp_in_a_sparse_matrix():
+    X, y = curve(p=1)
+    X, rest = (X + 1e9) - 1e9, scipy.sparse.random(60, 200, 0.02, rng=0)
+    near, far = (scipy.sparse.hstack([X + origin, rest], "csr") for origin in (0, 1e9))
+    model = sf.KernelRidge(0.01)
+    close(model.fit(far, y).predict(far), model.fit(near, y).predict(near))
 
 
 def test_what_is_not_a_kernel_is_refused():

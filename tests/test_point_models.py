@@ -154,6 +154,14 @@ def test_files_and_pickles_predict_the_same_bits(model, tmp_path):
     assert np.array_equal(output(fitted(sf.load(tmp_path / "model"))), expected)
 
 
+@pytest.mark.parametrize("model", MODELS + RANDOM)
+def test_one_row_or_none(model):
+    model = fitted(model)
+    axis = int(isinstance(model, sf.NearestNeighbors))
+    close(output(model, X[:1]), output(model).take([0], axis), 1e-9, 1e-12)
+    assert output(model, X[:0]).shape[axis] == 0
+
+
 def test_a_function_cannot_be_saved(tmp_path):
     with pytest.raises(ModelFileError, match="never code"):
         fitted(sf.KernelRidge(kernel=lambda a, b: a @ b.T)).save(tmp_path / "model")

@@ -19,11 +19,25 @@ from surefit._saved import record
 from surefit._types import Floats, Integers, Mask
 from surefit.errors import FormulaError
 
-Centring = Literal["none", "scaled", "all"]
+# Which columns to centre. "far" adds, to the scaled ones, those that lie far from zero.
+Centring = Literal["none", "scaled", "far", "all"]
 
 _ALWAYS_DENSE_COLUMNS = 64
 _LEAST_DENSE_SHARE = 0.08  # of the entries; with fewer, sparse arithmetic is quicker
 _BLOCK_COLUMNS = 256
+_FAR = 30  # standard deviations
+
+
+def _full_columns(points: Any) -> Mask:
+    """Those of a sparse matrix that centring would not fill in."""
+    full = np.ones(points.shape[1], bool)
+    for rows in (
+        min(points.shape[0], 20),
+        points.shape[0],
+    ):  # the first few nearly always settle it
+        if full.any():
+            full = np.bincount(points.indices[: points.indptr[rows]], minlength=len(full)) == rows
+    return full
 
 
 @record
@@ -93,17 +107,20 @@ class Embedding:
         scaled = np.full(width, standardize != "auto" and bool(standardize))
         if standardize == "auto" and table.sparse is None:
             scaled = encoder.has_units(table)
-        centred = (scaled | (centring == "all")) & (centring != "none")
-        if found.is_sparse:  # only columns that are full anyway
-            centred &= design.cells < design.dense.width
-        if scaled.any() or centred.any():
-            found._fit_scales(points, weight, scaled, centred)
+        found._fit_scales(points, weight, scaled, centring)
         return found, found._scaled(points)
 
     def _fit_scales(
-        self, points: Points, weight: Floats | None, scaled: Mask, centred: Mask
+        self, points: Points, weight: Floats | None, scaled: Mask, centring: Centring
     ) -> None:
+        centred = (scaled | (centring in ("far", "all"))) & (centring != "none")
+        if is_sparse(points) and centred.any():
+            centred &= _full_columns(points)
+        if not (scaled.any() or centred.any()):
+            return
         means, deviations = moments(points, np.ones(points.shape[0]) if weight is None else weight)
+        if centring == "far":
+            centred &= scaled | (np.abs(means) > _FAR * deviations)
         self.centre[centred] = means[centred]
         # A constant column that is not centred may be standing in for an intercept.
         sizes = np.where(centred | (deviations > 0), deviations, np.abs(means))[scaled]

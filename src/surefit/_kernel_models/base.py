@@ -146,7 +146,7 @@ class KernelUser(PointModel):
                 raise SurefitError("gamma= is for a kernel given by name. Set it on the kernel.")
             return self.kernel
         require_choice("kernel", str(self.kernel)[:40], _NAMES)
-        gamma = {"scale": None, "auto": 1 / width}.get(self.gamma, self.gamma)
+        gamma: Any = {"scale": None, "auto": 1 / width}.get(str(self.gamma), self.gamma)
         if self.kernel in ("poly", "polynomial"):
             return Polynomial(self.degree, gamma, self.coef0)
         if self.kernel == "matern":
@@ -155,8 +155,9 @@ class KernelUser(PointModel):
         return kernels.get(self.kernel, "precomputed")
 
     def _centring(self) -> Centring:
-        """Centring every column, where that cannot change the model, saves digits."""
-        return "scaled"
+        """Centring more columns, where that cannot change the model, saves digits."""
+        kernel = self._given_kernel(1)
+        return "far" if isinstance(kernel, Kernel) and kernel._is_stationary() else "scaled"
 
     def _unresolved_setting(self, training: Training) -> Setting:
         is_matrix = isinstance(self.kernel, str) and self.kernel == "precomputed"
@@ -203,7 +204,7 @@ class KernelModel(KernelUser):
 
     def _centring(self) -> Centring:
         is_linear = self.kernel in ("linear", Linear()) and getattr(self, "fit_intercept", False)
-        return "all" if is_linear or self._approximation()[0] == "fourier" else "scaled"
+        return "all" if is_linear else super()._centring()
 
     def _expand(self, setting: Setting) -> tuple[Basis, Expansion]:
         kind, count = self._approximation()

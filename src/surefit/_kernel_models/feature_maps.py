@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import TransformerMixin
 
-from surefit._base.embedding import Centring
 from surefit._base.estimator import Training
 from surefit._base.point_model import Outcome, PointFit, document_parameters, prepared
 from surefit._engines.kernels.features import Expansion
@@ -83,9 +82,6 @@ class RandomFourierFeatures(_FeatureMap):
     """
 
     _kind = "fourier"
-
-    def _centring(self) -> Centring:
-        return "all"
 
 
 @document_parameters

@@ -82,7 +82,8 @@ class SupportFit(ExpansionFit):
     def normals(self) -> Floats:
         """(pair, column), for a linear kernel."""
         points = self.basis.points.points
-        by_class = [(points[part].T @ self.coef[:, part].T) for part in self.class_parts()]
+        with single_threaded_blas():
+            by_class = [points[part].T @ self.coef[:, part].T for part in self.class_parts()]
         return np.ascontiguousarray(_by_pair(by_class).T)
 
     def pair_scorer(self) -> Callable[[Points], Floats]:
@@ -207,7 +208,10 @@ class SVC(MarginClassifier, KernelModel):
             with taking_turn(turn):
                 return solve(sides)
 
-        turn, is_compiled = threading.Lock(), isinstance(machine, Exact) and machine.is_compiled
+        turn, is_compiled = (
+            threading.Semaphore(),
+            isinstance(machine, Exact) and machine.is_compiled,
+        )
         found = parallel_map(
             solve_in_turn if is_compiled else solve,
             list(itertools.combinations(range(len(classes)), 2)),
@@ -243,12 +247,11 @@ class SVC(MarginClassifier, KernelModel):
     def _from_pairs(self, points: Points, summary: Callable[[Floats], Floats]) -> Floats:
         fit: SupportFit = self._fitted
         step = _BLOCK_SCORES // len(fit.intercepts) + 1
-        with single_threaded_blas():
-            scorer = prepared(fit, fit.pair_scorer)
-            if points.shape[0] <= step:
-                return summary(scorer(points) + fit.intercepts)
-            blocks = (points[start : start + step] for start in range(0, points.shape[0], step))
-            return np.concatenate([summary(scorer(block) + fit.intercepts) for block in blocks])
+        scorer = prepared(fit, fit.pair_scorer)
+        if points.shape[0] <= step:
+            return summary(scorer(points) + fit.intercepts)
+        blocks = (points[start : start + step] for start in range(0, points.shape[0], step))
+        return np.concatenate([summary(scorer(block) + fit.intercepts) for block in blocks])
 
     def _scores(self, points: Points) -> Floats:
         count = len(self._fitted.outcome.classes)
@@ -261,7 +264,7 @@ class SVC(MarginClassifier, KernelModel):
         if fit.sigmoids is None:
             raise SurefitError("This SVC was fitted without probability=True. Fit it again.")
         (slopes, shifts), count = fit.sigmoids, len(fit.outcome.classes)
-        with self._new_points(X) as (rows, points):
+        with self._new_points(X) as (rows, points), single_threaded_blas():
             return rows.spread(
                 self._from_pairs(points, lambda s: couple(s * slopes + shifts, count))
             )

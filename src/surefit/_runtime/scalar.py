@@ -37,7 +37,7 @@ def minimum(a: float, b: float) -> float:
 
 
 @inline
-def _horner(coefficients: tuple[float, ...], x: float) -> float:
+def horner(coefficients: tuple[float, ...], x: float) -> float:
     total = coefficients[0]
     for k in range(1, len(coefficients)):
         total = fma(total, x, coefficients[k])
@@ -52,7 +52,7 @@ def _split_exp(x: float) -> tuple[float, float]:
     count = shifted - _ROUNDER
     rest = fma(-count, _LOG2_LOW, fma(-count, _LOG2_HIGH, x))
     half_power = from_bits((to_bits(shifted) + 1022) << 52)
-    return half_power, fma(rest * rest, _horner(_EXPM1_SERIES, rest), rest)
+    return half_power, fma(rest * rest, horner(_EXPM1_SERIES, rest), rest)
 
 
 @inline
@@ -77,7 +77,7 @@ def log(x: float) -> float:
     count = from_bits(exponent + _ROUNDER_BITS) - _ROUNDER - select(tiny, 54.0, 0.0)
     # log(1 + f) = 2 atanh(s) with s = f / (2 + f), and 2s = f - sf.
     s = excess / (2.0 + excess)
-    small = fma(s, fma(s * s, _horner(_ATANH_SERIES, s * s), -excess), count * _LOG2_LOW)
+    small = fma(s, fma(s * s, horner(_ATANH_SERIES, s * s), -excess), count * _LOG2_LOW)
     result = fma(count, _LOG2_HIGH, excess + small)
     return float(
         select((x > 0.0) & (x < inf), result, select(x == 0.0, -inf, select(x > 0.0, x, nan)))

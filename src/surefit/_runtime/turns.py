@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_held: ContextVar["threading.Lock | None"] = ContextVar("turn", default=None)
+_held: ContextVar[threading.Semaphore | None] = ContextVar("turn", default=None)
 
 
 @contextmanager
-def taking_turn(lock: threading.Lock) -> Iterator[None]:
+def taking_turn(lock: threading.Semaphore) -> Iterator[None]:
+    """A semaphore, as Ctrl-C can end the block while this thread is waiting for its turn."""
     with lock:
         token = _held.set(lock)
         try:

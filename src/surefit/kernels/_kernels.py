@@ -97,6 +97,9 @@ class Kernel:
     def _compiled(self) -> Compiled:
         return Compiled(as_program(self._products()))
 
+    def _is_stationary(self) -> bool:
+        return all(factor.measure != DOT for product in self._products() for factor in product)
+
     def _peak(self) -> float:
         """The kernel of a point with itself, where that is the same for all."""
         return float(self._compiled().diagonal(np.zeros((1, 1)))[0])

@@ -9,6 +9,7 @@ import numpy as np
 
 from surefit._engines.distances.points import PANEL, STEP, Panels, Rows
 from surefit._runtime.compiling import helper, inline
+from surefit._runtime.distance_lanes import magnitude
 from surefit._runtime.intrinsics import (
     LANES,
     MANY_REGISTERS,
@@ -38,7 +39,7 @@ def accumulate(measure: int, total: Lanes, a: Lanes, b: Lanes) -> Lanes:
     difference = a - b
     if measure == SQUARED:
         return fma(difference, difference, total)
-    return total + greater(difference, b - a)
+    return total + magnitude(difference)
 
 
 @inline

@@ -18,6 +18,7 @@ Points = Any  # a C-ordered float64 matrix, or a canonical CSR array; a point is
 PANEL = 16  # points that lie side by side
 STEP = 2 * PANEL  # strips of points start and end at multiples of this
 
+_STRIP_VALUES = 32_768  # so that a strip stays in the second-level cache
 _LEAST_MERGED_WORK = 10_000_000
 _NO_ENTRIES = np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0)
 
@@ -111,7 +112,7 @@ class Panels(Pinned):
         dense = aligned((whole_steps(count) // PANEL, width, PANEL))
         sizes = np.zeros((1, whole_steps(count)))
         _interleave(frozen(points), dense, sizes[0])
-        strip = min(max(whole_steps(4096 // (width + 1)), 2 * STEP), 8 * STEP)
+        strip = min(max(whole_steps(_STRIP_VALUES // (width + 1)), 2 * STEP), 8 * STEP)
         return cls(count, strip, dense, *_NO_ENTRIES, sizes)
 
     @property

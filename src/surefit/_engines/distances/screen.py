@@ -15,8 +15,7 @@ from surefit._engines.distances.measures import SQUARED, TILE, separation
 from surefit._engines.distances.nearest import Found, offer
 from surefit._engines.distances.points import aligned, squared_norms
 from surefit._runtime.compiling import helper, inline, kernel, summing_kernel
-from surefit._runtime.intrinsics import MANY_REGISTERS, start_of
-from surefit._runtime.pair_lanes import (
+from surefit._runtime.distance_lanes import (
     PAIRS,
     add_products,
     lanes_from,
@@ -24,6 +23,7 @@ from surefit._runtime.pair_lanes import (
     read_pairs,
     repeat_pair,
 )
+from surefit._runtime.intrinsics import MANY_REGISTERS, start_of
 from surefit._runtime.pinned import Pinned
 from surefit._runtime.threads import for_each, row_chunks
 from surefit._types import Floats, Integers, Mask
@@ -54,7 +54,7 @@ class Screen(Pinned):
         # Whole groups are shuffled, each of evenly spaced points.
         order = np.random.default_rng(0).permutation(n_groups)[:, None]
         order = (order + n_groups * np.arange(_GROUP)).ravel()
-        sample = points[:: -(-count // 500)]
+        sample = points[:: -(-count // (500 if width < 500 else 60))]
         centre = sample.mean(axis=0)
         norms = np.sort(squared_norms(sample - centre))
         radius = 3 * math.sqrt(norms[len(norms) * 98 // 100] or norms[-1] or 1.0)

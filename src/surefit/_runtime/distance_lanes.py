@@ -1,6 +1,7 @@
-"""Dot products of int16s, which take half the instructions of float32 ones and are exact.
+"""The vector instructions that only distances need.
 
-A *pair* is two int16s in one int32. A vector holds `PAIRS` pairs, or as many int32 sums.
+Dot products of int16s take half the instructions of float32 ones, and are exact. A *pair* is two
+int16s in one int32. A vector holds `PAIRS` pairs, or as many int32 sums.
 """
 
 from typing import Any
@@ -84,6 +85,18 @@ def lanes_from(_: Any, sums: Any, least: Any) -> Any:
         return builder.zext(builder.bitcast(reached, ir.IntType(PAIRS)), ir.IntType(64))
 
     return types.int64(_pairs, types.int32), build
+
+
+@as_intrinsic
+def magnitude(_: Any, lanes: Any) -> Any:
+    """The absolute values of float64 `Lanes`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(args[0].type, [args[0].type])
+        name = f"llvm.fabs.v{args[0].type.count}f64"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    return lanes(lanes), build
 
 
 @as_intrinsic
