@@ -15,6 +15,7 @@ from benchmarks import (
     kernels,
     paths,
     tables,
+    unsupervised,
 )
 from benchmarks.measure import Job
 from benchmarks.tables import Data
@@ -117,5 +118,6 @@ JOBS = {
     **inference.JOBS,
     **forests.JOBS,
     **explanations.JOBS,
+    **unsupervised.JOBS,
     **kernels.JOBS,
 }  # fmt: skip

@@ -11,6 +11,15 @@ if TYPE_CHECKING:
     from surefit import plot as plot
     from surefit._base.model_file import load as load
     from surefit._examples import load_example as load_example
+    from surefit._generative.counts import BernoulliNB as BernoulliNB
+    from surefit._generative.counts import MultinomialNB as MultinomialNB
+    from surefit._generative.discriminants import (
+        LinearDiscriminantAnalysis as LinearDiscriminantAnalysis,
+    )
+    from surefit._generative.discriminants import (
+        QuadraticDiscriminantAnalysis as QuadraticDiscriminantAnalysis,
+    )
+    from surefit._generative.naive_bayes import GaussianNB as GaussianNB
     from surefit._kernel_models.feature_maps import Nystroem as Nystroem
     from surefit._kernel_models.feature_maps import RandomFourierFeatures as RandomFourierFeatures
     from surefit._kernel_models.gaussian_process import (
@@ -46,6 +55,12 @@ if TYPE_CHECKING:
     from surefit._trees.decision_tree import DecisionTreeRegressor as DecisionTreeRegressor
     from surefit._trees.forest import RandomForestClassifier as RandomForestClassifier
     from surefit._trees.forest import RandomForestRegressor as RandomForestRegressor
+    from surefit._unsupervised.ica import ICA as ICA
+    from surefit._unsupervised.k_means import KMeans as KMeans
+    from surefit._unsupervised.mixtures import BayesianGaussianMixture as BayesianGaussianMixture
+    from surefit._unsupervised.mixtures import GaussianMixture as GaussianMixture
+    from surefit._unsupervised.pca import PCA as PCA
+    from surefit._unsupervised.probabilistic_pca import ProbabilisticPCA as ProbabilisticPCA
 
 __version__ = "0.1.0"
 
@@ -54,35 +69,46 @@ _IMPORTED_AT = time.time()  # sources that change later may not be the code that
 # Names resolve on first use, so that `import surefit` loads neither Numba nor scikit-learn.
 _HOMES = {
     "AdaBoostClassifier": "surefit._trees.adaboost",
+    "BayesianGaussianMixture": "surefit._unsupervised.mixtures",
+    "BayesianLinearRegression": "surefit._linear.bayesian",
+    "BernoulliNB": "surefit._generative.counts",
     "DecisionTreeClassifier": "surefit._trees.decision_tree",
     "DecisionTreeRegressor": "surefit._trees.decision_tree",
+    "ElasticNet": "surefit._linear.shrinkage",
     "GLM": "surefit._linear.glm",
     "GLS": "surefit._linear.gls",
+    "GaussianMixture": "surefit._unsupervised.mixtures",
+    "GaussianNB": "surefit._generative.naive_bayes",
     "GaussianProcessRegressor": "surefit._kernel_models.gaussian_process",
     "GradientBoostingClassifier": "surefit._trees.boosting_classifier",
     "GradientBoostingRegressor": "surefit._trees.boosting_regressor",
+    "ICA": "surefit._unsupervised.ica",
+    "KMeans": "surefit._unsupervised.k_means",
     "KNeighborsClassifier": "surefit._neighbors.predictors",
     "KNeighborsRegressor": "surefit._neighbors.predictors",
     "KernelRidge": "surefit._kernel_models.ridge",
+    "Lasso": "surefit._linear.shrinkage",
+    "LinearDiscriminantAnalysis": "surefit._generative.discriminants",
     "LinearRegression": "surefit._linear.least_squares",
     "LinearSVC": "surefit._kernel_models.linear_svc",
     "LocallyWeightedRegression": "surefit._neighbors.local",
     "LogisticRegression": "surefit._linear.logistic",
+    "MultinomialNB": "surefit._generative.counts",
     "NearestNeighbors": "surefit._neighbors.search",
     "Nystroem": "surefit._kernel_models.feature_maps",
+    "PCA": "surefit._unsupervised.pca",
+    "ProbabilisticPCA": "surefit._unsupervised.probabilistic_pca",
+    "QuadraticDiscriminantAnalysis": "surefit._generative.discriminants",
     "QuantileRegression": "surefit._linear.quantile",
     "RandomForestClassifier": "surefit._trees.forest",
     "RandomForestRegressor": "surefit._trees.forest",
     "RandomFourierFeatures": "surefit._kernel_models.feature_maps",
+    "Ridge": "surefit._linear.shrinkage",
     "SVC": "surefit._kernel_models.svc",
     "anova": "surefit._linear.comparing",
-    "BayesianLinearRegression": "surefit._linear.bayesian",
-    "ElasticNet": "surefit._linear.shrinkage",
-    "Lasso": "surefit._linear.shrinkage",
-    "Ridge": "surefit._linear.shrinkage",
-    "regularization_path": "surefit._linear.shrinkage",
     "load": "surefit._base.model_file",
     "load_example": "surefit._examples",
+    "regularization_path": "surefit._linear.shrinkage",
     "side_by_side": "surefit._linear.comparing",
 }
 _SUBMODULES = ("errors", "families", "kernels", "plot")
@@ -90,25 +116,36 @@ _SUBMODULES = ("errors", "families", "kernels", "plot")
 __all__ = [
     "GLM",
     "GLS",
+    "ICA",
+    "PCA",
     "SVC",
     "AdaBoostClassifier",
+    "BayesianGaussianMixture",
     "BayesianLinearRegression",
+    "BernoulliNB",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
     "ElasticNet",
+    "GaussianMixture",
+    "GaussianNB",
     "GaussianProcessRegressor",
     "GradientBoostingClassifier",
     "GradientBoostingRegressor",
+    "KMeans",
     "KNeighborsClassifier",
     "KNeighborsRegressor",
     "KernelRidge",
     "Lasso",
+    "LinearDiscriminantAnalysis",
     "LinearRegression",
     "LinearSVC",
     "LocallyWeightedRegression",
     "LogisticRegression",
+    "MultinomialNB",
     "NearestNeighbors",
     "Nystroem",
+    "ProbabilisticPCA",
+    "QuadraticDiscriminantAnalysis",
     "QuantileRegression",
     "RandomForestClassifier",
     "RandomForestRegressor",

@@ -14,6 +14,7 @@ from surefit._engines.distances.points import Points, as_dense, is_sparse
 from surefit._engines.distances.scales import as_matrix, moments
 from surefit._formula.encoder import Encoder, learn_encoder
 from surefit._formula.factors import CategoricalVariable
+from surefit._formula.gaps import take_rows
 from surefit._runtime.messages import require_choice
 from surefit._saved import record
 from surefit._types import Floats, Integers, Mask
@@ -97,6 +98,7 @@ class Embedding:
             full_rank=False,
             weight=weight,
             importance=weight,
+            text=training.text,
         )
         width = design.n_columns
         entries = design.dense.width + len(design.factors)
@@ -184,10 +186,7 @@ class Embedding:
         points = self._unscaled(table, self.encoder.design(table, known))
         if unseen.any():
             rows = np.flatnonzero(unseen)
-            parts = [
-                Factor(p.codes[rows], p.n_levels) if isinstance(p, Factor) else p[:, rows]
-                for p in encoded
-            ]
+            parts = [take_rows(part, rows) for part in encoded]
             points = self._with_rows(points, unseen, self._averaged(table.take(rows), parts))
         return self._scaled(points)
 

@@ -1,7 +1,7 @@
 """The base class of every estimator: reading input, roles, and saving."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ from surefit._data.schema import Imputation, Schema
 from surefit._data.sources import Source, open_table
 from surefit._data.table import Table
 from surefit._formula.parsing import Formula, Name, columns_of, parse_formula
+from surefit._formula.text import text_settings
 from surefit._runtime.messages import counted, listed, require_choice, warn
 from surefit._saved import record
 from surefit._types import Array, Floats, Integers
@@ -71,6 +72,7 @@ class Training:
     intercept: bool
     response_names: tuple[str, ...] | None  # if the response came as a table
     source: Source
+    text: dict[str, dict[str, Any]] = field(default_factory=dict)  # the options of text columns
 
     def column(self, name: str) -> Column:
         """Any column of the user's table, in the sample's rows."""
@@ -116,6 +118,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     _missing_choices: tuple[str, ...] = ("error", "impute", "drop")
     _unseen_choices: tuple[str, ...] = ("mean", "error")
     _has_response = True
+    _text_weighting = "tfidf"  # unless `text=` says otherwise
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments under their own names."""
@@ -238,7 +241,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         roles = Roles(formula.responses, self.weights, self.offset, self.exposure)
         drop = self.missing == "drop"
         sample = read_sample(source, table, responses, roles, given, drop)
-        profile, imputation = Profile.of(sample.table), None
+        text = self._text_columns(source, names)
+        profile, imputation = Profile.of(sample.table, text), None
         if self.missing == "impute" and table.sparse is None:
             imputation = Imputation.learn(sample.table, sample.weight)
             sample.table = imputation.apply(sample.table)
@@ -257,7 +261,15 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             profile,
             sample.fingerprint(),
         )
-        return Training(inputs, sample, terms, formula.intercept, response_names, source)
+        return Training(inputs, sample, terms, formula.intercept, response_names, source, text)
+
+    def _text_columns(self, source: Source, features: tuple[str, ...]) -> dict[str, dict[str, Any]]:
+        text = text_settings(getattr(self, "text", None), self._text_weighting)
+        for name in text:
+            source.position(name, "is given as text=")
+            if name not in features:
+                raise SurefitError(f"text= names {name!r}, which is not among the features.")
+        return text
 
     def _classes_are_ranks(self) -> bool:
         return False
@@ -330,7 +342,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         names = tuple(Name(*name) for name in inputs.roles.responses)
         if isinstance(given.y, str):
             names = (Name(given.y, True),)
-        if given.y is None and not (names and all(c in source for c in columns_of(names))):
+        if not self._has_response:
+            names = ()
+        elif given.y is None and not (names and all(c in source for c in columns_of(names))):
             raise self._no_response()
         responses, labels = read_responses(source, names, given.y, inputs.has_formula, may_be_ranks)
         if labels and len(labels) > 1 and sorted(labels) == sorted(order := self._target_names()):

@@ -37,6 +37,17 @@ class Model(StrEnum):
     GP = "gp"
     KNN = "knn"
     LOCAL = "local"
+    MULTINOMIAL_NB = "multinomial-nb"
+    BERNOULLI_NB = "bernoulli-nb"
+    GAUSSIAN_NB = "gaussian-nb"
+    LDA = "lda"
+    QDA = "qda"
+    KMEANS = "kmeans"
+    MIXTURE = "mixture"
+    BAYESIAN_MIXTURE = "bayesian-mixture"
+    PCA = "pca"
+    PPCA = "ppca"
+    ICA = "ica"
 
 
 Data = Annotated[Path, typer.Argument(help="A CSV or Parquet file.")]
@@ -50,7 +61,9 @@ _FLAGS = "missing|unseen|family|link|alpha|power|theta|weights|weight_type|cov|m
 _FLAGS += "|n_estimators|learning_rate|max_depth|max_leaves|min_samples_leaf|max_features|quantile"
 _FLAGS += "|ccp_alpha|random_state|groups|time|cluster|lags|l1_ratio"
 _FLAGS += "|kernel|gamma|approximation|n_components|n_neighbors|metric|bandwidth|C"
+_FLAGS += "|n_clusters|covariance_type|shrinkage"
 _REWORDINGS = (
+    (r"given as text=", "given as --text"),
     (r"pass exposure= \(use exposure=1 for a rate\)", "pass --rate"),
     (r", or pass offset= \(use offset=0 for none\)", ""),
     (r"pass offset= \(use offset=0 for none\)", "fit it with offset= naming a column"),
@@ -111,6 +124,10 @@ def _number_or_word(text: str | None) -> float | str | None:
         return None if text is None else float(text)
     except ValueError:
         return text
+
+
+def _count_or_other(text: str | None) -> float | str | None:
+    return int(text) if text and text.isdecimal() else _number_or_word(text)
 
 
 def _show_version(wanted: bool) -> None:
@@ -216,7 +233,21 @@ def fit(
     approximation: Annotated[
         str | None, typer.Option(help="Of the kernel, for large tables: nystroem or fourier.")
     ] = None,
-    n_components: Annotated[int | None, typer.Option(help="Its features. [default: 500]")] = None,
+    n_components: Annotated[
+        str | None,
+        typer.Option(help="A count; also bic for mixture and ppca, or a variance share for pca."),
+    ] = None,
+    n_clusters: Annotated[int | None, typer.Option(help="For kmeans. [default: 8]")] = None,
+    covariance_type: Annotated[
+        str | None, typer.Option(help="Of a mixture: full (the default), tied, diag or spherical.")
+    ] = None,
+    shrinkage: Annotated[str | None, typer.Option(help="For lda and qda: 0 to 1, or auto.")] = None,
+    standardize: Annotated[
+        bool | None, typer.Option("--standardize", help="Scale each column, as for kmeans or pca.")
+    ] = None,
+    text: Annotated[
+        list[str] | None, typer.Option(help="A column of text to split into words. Repeatable.")
+    ] = None,
     n_neighbors: Annotated[str | None, typer.Option(help="A number, or cv. [default: 5]")] = None,
     metric: Annotated[
         str | None, typer.Option(help="For knn: euclidean (the default), manhattan or cosine.")
@@ -248,8 +279,10 @@ def fit(
         "ccp_alpha": _number_or_word(ccp_alpha), "random_state": random_state,
         "cluster": cluster, "lags": lags, "firth": firth, "power": _number_or_word(power),
         "C": cost, "probability": probability, "kernel": kernel, "gamma": gamma, "metric": metric,
-        "approximation": approximation, "n_components": n_components, "bandwidth": bandwidth,
-        "n_neighbors": int(n_neighbors) if n_neighbors and n_neighbors.isdecimal() else n_neighbors,
+        "approximation": approximation, "bandwidth": bandwidth, "n_clusters": n_clusters,
+        "n_components": _count_or_other(n_components), "covariance_type": covariance_type,
+        "shrinkage": _number_or_word(shrinkage), "standardize": standardize, "text": text,
+        "n_neighbors": _count_or_other(n_neighbors),
     }  # fmt: skip
     with _reporting():
         from surefit._cli import commands

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 import surefit
 from surefit._base.point_model import PointFit
-from surefit._cli import point_models, tree_models
+from surefit._cli import matrix_models, point_models, tree_models
 from surefit._cli.cells import Expected
 from surefit._cli.levels import match_levels
 from surefit._cli.reading import Reading, refuse_total_row, without_empty_rows
@@ -26,6 +26,7 @@ from surefit._runtime.messages import listed, require_choice, warn
 from surefit._trees.base import TreeFit
 from surefit._trees.objectives import ROBUST_LOSSES
 from surefit._types import Array
+from surefit._unsupervised.base import Unsupervised
 from surefit.errors import DataError, SurefitError, SurefitWarning
 from surefit.families import FAMILIES
 
@@ -60,14 +61,18 @@ def fit(
     roles = [parameters[role] for role in ("exposure", "offset", "weights") if role in parameters]
     keys = [parameters[role] for role in ("groups", "time") if role in parameters]
     keys += parameters.get("cluster", [])
-    reading.require_columns(file, keys)
+    reading.require_columns(file, [*keys, *parameters.get("text", [])])
     reserved = (*drop, *roles, *keys, *file.row_labels, target)
     available = tuple(name for name in file.table.column_names if name not in reserved)
     responses, expected = _columns_used(parameters.get("formula"), target, available)
+    if kind in matrix_models.UNSUPERVISED and target is not None:
+        raise SurefitError(f"--model {kind} has no response. Leave a column out with --drop.")
+    if kind not in matrix_models.UNSUPERVISED and not responses:
+        raise SurefitError("Name the response, with --target or on the left side of --formula.")
     expected = {**dict.fromkeys(keys, "any"), **expected}
     if family not in (None, "binomial", "multinomial"):
         roles += [name.label for name in responses if name.is_column]
-    expected |= dict.fromkeys(expected.keys() & categorical, "text")
+    expected |= dict.fromkeys(expected.keys() & {*categorical, *parameters.get("text", [])}, "text")
     expected |= dict.fromkeys(roles, "number")
     if both := [name for name in drop if name in expected]:
         raise SurefitError(f"--drop names {listed(both)}, which the model uses.")
@@ -80,6 +85,7 @@ def fit(
         raise DataError(f"Column {empty[0]!r} is empty. Leave it out with --drop.")
     model = _choose_model(table, kind, responses, family, parameters).fit(table, target)
     describe = point_models.describe if kind in point_models.KINDS else tree_models.describe
+    describe = matrix_models.describe if kind in matrix_models.KINDS else describe
     summary = repr(model.summary()) if kind == "glm" else describe(model)
     if out is not None:
         model.save(out)
@@ -98,8 +104,6 @@ def _columns_used(
         responses, variables = parsed.responses or responses, [v for t in parsed.terms for v in t]
     elif not available:
         raise DataError("There are no columns left to be features.")
-    if not responses:
-        raise SurefitError("Name the response, with --target or on the left side of --formula.")
     every = (*responses, *variables)
     factors = tuple(name for name in every if variable(*name).is_factor_of_column)
     computed = tuple(name for name in every if not name.is_column and name not in factors)
@@ -115,6 +119,8 @@ def _choose_model(
     family: str | None,
     parameters: dict[str, Any],
 ) -> Any:
+    if kind in matrix_models.KINDS:
+        return _configured(matrix_models.choose(kind, family), kind, parameters)
     source, parsed = open_table(table), variable(*responses[0])
     response = parsed.evaluate({name: source.column(name) for name in parsed.columns})
     plain = parameters.keys().isdisjoint({"link", "power", "theta"})
@@ -141,6 +147,10 @@ def _choose_model(
         model = surefit.LinearRegression()
     else:
         model = surefit.GLM(family)
+    return _configured(model, kind, parameters)
+
+
+def _configured(model: Any, kind: str, parameters: dict[str, Any]) -> Any:
     if foreign := [name for name in parameters if name not in model.get_params()]:
         flag = foreign[0].replace("_", "-")
         raise SurefitError(f"--{flag} does not apply to --model {kind} ({type(model).__name__}).")
@@ -186,7 +196,7 @@ def predict(model_path: Path, reading: Reading, out: Path | None, rate: bool) ->
     if out is not None:
         require_writable(out, [model_path, reading.path])
     model = surefit.load(model_path)
-    if not hasattr(model, "predict"):
+    if not (hasattr(model, "predict") or isinstance(model, Unsupervised)):
         raise SurefitError(f"{model_path} holds a {type(model).__name__}, which does not predict.")
     fit: LinearFit | TreeFit | PointFit = model._fitted
     inputs, file = fit.inputs, without_empty_rows(reading.open(), only_at_end=True)
@@ -226,6 +236,8 @@ def _levels_of_variables(fit: LinearFit | TreeFit | PointFit) -> dict[Name, tupl
 
 
 def _predictions(model: Any, table: Any, roles: dict[str, float]) -> dict[str, Array]:
+    if isinstance(model, Unsupervised):
+        return matrix_models.outputs(model, table)
     predicted, names = model.predict(table, **roles), model._target_names()
     if hasattr(model, "predict_proba"):
         probabilities = zip(model.classes_.tolist(), model.predict_proba(table).T, strict=True)

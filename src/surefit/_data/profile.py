@@ -1,6 +1,7 @@
 """A small description of each training column, kept so that later data can be compared with it."""
 
 import functools
+from collections.abc import Collection
 
 import numpy as np
 
@@ -35,7 +36,8 @@ class Profile:
     categories: dict[str, LevelShares]
 
     @classmethod
-    def of(cls, table: Table) -> "Profile":
+    def of(cls, table: Table, text: Collection[str] = ()) -> "Profile":
+        """Columns of `text` are left out, since their levels are the training texts."""
         numbers = table.numbers
         wanted = max(_QUANTILES, min(_SAMPLED_ROWS, _MOST_SAMPLED_CELLS // (numbers.width + 1)))
         step = -(-table.n_rows // wanted)
@@ -47,6 +49,8 @@ class Profile:
             )
         categories = {}
         for name, (codes, levels) in table.categories.items():
+            if name in text:
+                continue
             counts = np.bincount(codes[::step])
             common = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
             shares = counts[common] / counts.sum()

@@ -18,9 +18,16 @@ from surefit._data.numbers import Numbers
 from surefit._data.table import Table
 from surefit._design.design import Design, Factor
 from surefit._types import Array, Integers
-from surefit.errors import DataError
+from surefit.errors import DataError, FormulaError
 
-Encoded = Array | Factor
+
+class Terms(NamedTuple):
+    """A text column's terms."""
+
+    matrix: Any  # CSR
+
+
+Encoded = Array | Factor | Terms
 
 _MOST_CELLS = 20_000_000
 
@@ -40,11 +47,15 @@ class Assembly:
         self._given_sparse = table.sparse
         self._dense: list[Array] = []
         self._entries: list[tuple[Integers, Array]] = []
+        self._texts: list[tuple[int, Any]] = []  # each one's first sparse column, and its block
         self._factors: list[Factor] = []
         n_sparse = 0 if table.sparse is None else table.sparse.shape[1]
         self._sizes = {"dense": self._given.width, "sparse": n_sparse, "factor": 0}
 
-    def add_product(self, label: str, parts: Sequence[Encoded]) -> Grid:
+    def add_product(self, label: str, given: Sequence[Encoded]) -> Grid:
+        parts = [part for part in given if not isinstance(part, Terms)]
+        if len(parts) < len(given):
+            return self._add_text(label, given)
         shape = tuple(part.n_levels if isinstance(part, Factor) else len(part) for part in parts)
         size = math.prod(shape)
         if size > _MOST_CELLS:
@@ -68,6 +79,14 @@ class Assembly:
             self._entries += [(codes + offset, values) for offset, values in _products(numeric)]
         return grid
 
+    def _add_text(self, label: str, parts: Sequence[Encoded]) -> Grid:
+        if len(parts) > 1 or not isinstance(parts[0], Terms):
+            raise FormulaError(f"The term {label!r} crosses a text column, which must stand alone.")
+        grid = Grid("sparse", self._sizes["sparse"], parts[0].matrix.shape[1:])
+        self._texts.append((grid.start, parts[0].matrix))
+        self._sizes["sparse"] += grid.shape[0]
+        return grid
+
     @property
     def ones_cell(self) -> int:
         return self._sizes["dense"]
@@ -89,6 +108,13 @@ class Assembly:
         return Design(dense, cells, self._sparse(), self._factors)
 
     def _sparse(self) -> Any:
+        whole, shape = self._mixed_products(), (self._n_rows, self._sizes["sparse"])
+        for start, text in self._texts:
+            placed = scipy.sparse.csr_array((text.data, text.indices + start, text.indptr), shape)
+            whole = placed if whole is None else whole + placed
+        return whole
+
+    def _mixed_products(self) -> Any:
         if not self._entries:
             return self._given_sparse
         indices, values = (

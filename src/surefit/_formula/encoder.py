@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +12,12 @@ from surefit._data.columns import Column
 from surefit._data.numbers import Numbers
 from surefit._data.table import Table
 from surefit._design.design import Design, Factor, dense_cells
-from surefit._formula.assembly import Assembly, Encoded, Grid
+from surefit._formula.assembly import Assembly, Encoded, Grid, Terms
 from surefit._formula.coding import full_rank_pieces
 from surefit._formula.factors import CategoricalVariable, NumericVariable, evaluate, learn_variable
 from surefit._formula.gaps import average_over_levels, is_undetermined
 from surefit._formula.parsing import Name
+from surefit._formula.text import TextVariable, learn_text
 from surefit._runtime.messages import listed, warn
 from surefit._saved import record
 from surefit._types import Floats, Integers, Mask
@@ -43,7 +45,7 @@ class Run:
 class Encoder:
     intercept: bool
     plain_names: tuple[str, ...]  # the table's numeric columns, if runs use them
-    variables: tuple[NumericVariable | CategoricalVariable, ...]
+    variables: tuple[NumericVariable | CategoricalVariable | TextVariable, ...]
     terms: tuple[Product | Run, ...]
 
     def is_valid(self) -> bool:
@@ -65,6 +67,8 @@ class Encoder:
     def term_width(self, term: Product | Run) -> int:
         if isinstance(term, Run):
             return term.stop - term.start
+        if isinstance(first := self.variables[term.variables[0]], TextVariable):
+            return len(first.terms)
         return math.prod(map(len, self._axis_names(term)))
 
     def column_names(self) -> list[str]:
@@ -92,13 +96,19 @@ class Encoder:
                 flags += [measured] * self.term_width(term)
         return np.array(flags, dtype=bool)
 
-    def _encode(self, columns: Sequence[Column], refuse_unseen: bool) -> list[Encoded]:
+    def _encode(
+        self, columns: Sequence[Column], refuse_unseen: bool, texts: Mapping[str, Any] = {}
+    ) -> list[Encoded]:
+        """`texts` are blocks that training has already made."""
         encoded: list[Encoded] = []
         for variable, (_, values) in zip(self.variables, columns, strict=True):
             if isinstance(variable, CategoricalVariable) and isinstance(values, Categories):
                 encoded.append(variable.encode(values, refuse_unseen))
             elif isinstance(variable, NumericVariable) and not isinstance(values, Categories):
                 encoded.append(variable.encode(values))
+            elif isinstance(variable, TextVariable) and isinstance(values, Categories):
+                known = texts.get(variable.label)
+                encoded.append(Terms(variable.encode(values) if known is None else known))
             else:
                 raise DataError(f"The term {variable.label!r} has changed type since training.")
         return encoded
@@ -238,8 +248,10 @@ def learn_encoder(
     full_rank: bool,
     weight: Floats | None,
     importance: Floats | None,
+    text: Mapping[str, dict[str, Any]] = {},
 ) -> tuple[Encoder, Design]:
     """The encoder for a formula's `terms`, or for every column, and the training design."""
+    texts = {name: learn_text(name, table.columns[name], weight, text[name]) for name in text}
     if terms is None and not table.categories:
         encoder = Encoder(intercept, table.names, (), (Run(0, len(table.names)),))
         return encoder, encoder.design(table, ())
@@ -247,12 +259,14 @@ def learn_encoder(
     index = {name: v for v, name in enumerate(dict.fromkeys(itertools.chain(*named)))}
     columns = [evaluate(name, table) for name in index]
     variables = tuple(
-        learn_variable(name, column, weight, importance)
+        texts[name.label][0]
+        if name.label in texts
+        else learn_variable(name, column, weight, importance)
         for name, column in zip(index, columns, strict=True)
     )
     numbered = [[index[name] for name in term] for term in named]
     if full_rank:
-        categorical = {v for v, column in enumerate(columns) if column.kind == "category"}
+        categorical = {v for v, own in enumerate(variables) if isinstance(own, CategoricalVariable)}
         pieces = list(full_rank_pieces(numbered, categorical, intercept))
     else:
         pieces = [[tuple((v, False) for v in term)] for term in numbered]
@@ -265,7 +279,8 @@ def learn_encoder(
         encoder = Encoder(intercept, table.numeric_names, variables, _interleave(table, products))
     else:
         encoder = Encoder(intercept, (), variables, tuple(products))
-    return encoder, encoder.design(table, encoder._encode(columns, refuse_unseen=True))
+    blocks = {name: block for name, (_, block) in texts.items()}
+    return encoder, encoder.design(table, encoder._encode(columns, True, blocks))
 
 
 def _interleave(table: Table, factors: list[Product]) -> tuple[Product | Run, ...]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from surefit._design.design import Factor
-from surefit._formula.assembly import Encoded
+from surefit._formula.assembly import Encoded, Terms
 from surefit._types import Floats, Integers, Mask
 
 # (rows, their encoded variables) -> their predictors, followed by their products with the probes.
@@ -24,7 +24,9 @@ def is_undetermined(probed: Floats) -> Mask:
     return np.asarray((np.abs(probed) > _NOISE).any(axis=0))
 
 
-def _take(part: Encoded, rows: Integers) -> Encoded:
+def take_rows(part: Encoded, rows: Integers) -> Encoded:
+    if isinstance(part, Terms):
+        return Terms(part.matrix[rows])
     return Factor(part.codes[rows], part.n_levels) if isinstance(part, Factor) else part[:, rows]
 
 
@@ -40,7 +42,7 @@ def average_over_levels(
 
     Gives the rows that have none, which are left as they were.
     """
-    parts = [_take(part, rows) for part in encoded]
+    parts = [take_rows(part, rows) for part in encoded]
     total, weight = np.zeros((len(eta), len(rows))), np.zeros(len(rows))
     for level in np.flatnonzero(shares):
         parts[variable] = Factor(np.full(len(rows), level, np.int32), len(shares))

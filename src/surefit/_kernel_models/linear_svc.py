@@ -51,6 +51,8 @@ class LinearSVC(MarginClassifier):
         The duality gap at which to stop, as a share of the objective.
     max_iter : int, default=1000
         The most passes over the rows, and Newton steps.
+    text : str, list or dict, optional
+        Columns of text to turn into TF-IDF; see docs/text.md.
     {parameters}
 
     Examples
@@ -66,6 +68,7 @@ class LinearSVC(MarginClassifier):
     fit_intercept: bool = True
     tol: float = 1e-6
     max_iter: int = 1000
+    text: Any = None
 
     _fitted_type = PlanesFit
 

@@ -244,6 +244,7 @@ class LinearEstimator(Estimator):
             full_rank=full_rank,
             weight=sample.weight,
             importance=_importance(sample),
+            text=training.text,
         )
         if not design.n_columns:
             raise SurefitError("The model has no columns. Add a term, or keep the intercept.")

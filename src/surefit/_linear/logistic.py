@@ -33,6 +33,8 @@ class LogisticRegression(ClassifierMixin, Penalised):  # type: ignore[misc]
         Firth's penalty, which gives finite estimates under separation, and less bias.
     l1_ratio : float, default=0
         0 is ridge, and 1 the lasso. There is no penalty unless `alpha` is set.
+    text : str, list or dict, optional
+        Columns of text to turn into TF-IDF; see docs/text.md. They usually need `alpha` above 0.
     {parameters}
 
     Examples
@@ -48,6 +50,7 @@ class LogisticRegression(ClassifierMixin, Penalised):  # type: ignore[misc]
         self,
         *,
         firth: bool = False,
+        text: Any = None,
         alpha: float | str = 0.0,
         l1_ratio: float = 0.0,
         alphas: Any = None,

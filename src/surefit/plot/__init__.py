@@ -1,8 +1,20 @@
 """Plots of fitted models. Each takes a Matplotlib `ax`, or makes one, and returns it."""
 
+from surefit.plot._components import bic, biplot, clusters, scree
 from surefit.plot._effects import effect, relativities
 from surefit.plot._paths import path, tuning
 from surefit.plot._residuals import residuals
 from surefit.plot._tree import tree
 
-__all__ = ["effect", "path", "relativities", "residuals", "tree", "tuning"]
+__all__ = [
+    "bic",
+    "biplot",
+    "clusters",
+    "effect",
+    "path",
+    "relativities",
+    "residuals",
+    "scree",
+    "tree",
+    "tuning",
+]

@@ -1,0 +1,165 @@
+"""The base of models that see a table as a matrix: numbers, an indicator a level, and text."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from surefit._base.docstrings import documenting
+from surefit._base.embedding import Embedding
+from surefit._base.estimator import Estimator, Inputs, NewRows, Training
+from surefit._base.roles import Arguments
+from surefit._base.sample import Sample
+from surefit._data.table import Table
+from surefit._engines.matrices.matrix import Matrix
+from surefit._formula.encoder import Encoder, Run
+from surefit._runtime.blas import single_threaded_blas
+from surefit._runtime.progress import Progress
+from surefit._runtime.threads import Jobs
+from surefit._saved import record
+from surefit._types import Array, Floats
+from surefit.errors import DataError, SurefitError
+
+document_parameters = documenting(
+    """formula : str, optional
+        Such as `"~ log(income) + C(zone)"`, with a classifier's response on the left. Without one,
+        every other column is a feature. A categorical column gives an indicator for each level.
+    weights : str, optional
+        The column that weighs the rows.
+    groups, time : str, optional
+        Columns that identify and order rows. They are never implicit features.
+    missing : {"error", "impute", "drop"}, default="error"
+        What to do about null numbers.
+    unseen : {"mean", "error"}, default="mean"
+        What to do at prediction about a level that training did not see.
+    n_jobs : int, optional
+        Threads; all cores by default. The result does not depend on it."""
+)
+
+
+@record
+class MatrixFit:
+    """Each kind of model adds its own fields in a subclass."""
+
+    inputs: Inputs
+    embedding: Embedding  # which neither centres nor scales
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.embedding.encoder
+
+    @property
+    def width(self) -> int:
+        return self.embedding.width
+
+    def is_valid(self) -> bool:
+        return self.embedding.fits(self.inputs.schema) and self.width > 0
+
+
+class Lesson(NamedTuple):
+    """The training rows, ready for an engine."""
+
+    training: Training
+    embedding: Embedding
+    matrix: Matrix
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.embedding.encoder
+
+    @property
+    def weight(self) -> Floats | None:
+        return self.training.sample.weight
+
+    @property
+    def origin(self) -> tuple[Inputs, Embedding]:
+        """The first fields of every `MatrixFit`."""
+        return self.training.inputs, self.embedding
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MatrixModel(Estimator):
+    formula: str | None = None
+    weights: str | None = None
+    groups: str | None = None
+    time: str | None = None
+    missing: str = "error"
+    unseen: str = "mean"
+    n_jobs: int | None = None
+
+    offset = exposure = None
+    _text_weighting = "counts"
+
+    def _check_loaded(self) -> None:
+        """The record has checked itself."""
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with Jobs(self.n_jobs), single_threaded_blas(), Progress(type(self).__name__):
+            yield
+
+    def _lesson(self, given: Arguments) -> Lesson:
+        training = self._read_training(given)
+        table = training.sample.table
+        if training.terms is not None or table.categories or training.text:
+            embedding, points = Embedding.learn(training, False, "none")
+            return Lesson(training, embedding, Matrix.of(points))
+        width = len(table.names)  # plain numbers are used where they lie
+        encoder = Encoder(False, table.names, (), (Run(0, width),))
+        embedding = Embedding(encoder, np.zeros(width), np.ones(width), table.sparse is not None)
+        return Lesson(training, embedding, Matrix(table.numbers, table.sparse))
+
+    def _matrix(self, table: Table) -> Matrix:
+        self._require_finite(table)
+        fit: MatrixFit = self._fitted
+        matrix = Matrix(table.numbers, table.sparse)
+        if fit.encoder.variables:
+            matrix = Matrix.of(fit.embedding.points(table, self.unseen == "error"))
+        if matrix.width != fit.width:  # kernels do not check bounds
+            raise DataError(f"X gives {matrix.width} columns, but the model has {fit.width}.")
+        return matrix
+
+    def _new_rows(self, X: Any) -> tuple[NewRows, Matrix]:
+        rows = self._read_new_rows(Arguments(X))
+        return rows, self._matrix(rows.table)
+
+    def _scored_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[Sample, Matrix]:
+        sample = self._read_scored_rows(Arguments(X, y, sample_weight))
+        return sample, self._matrix(sample.table)
+
+    @property
+    def column_names_(self) -> Array:
+        """The name of each column of the model's arrays: numbers, levels and terms of text."""
+        return np.array(self._require_fitted().encoder.column_names(), dtype=object)
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    if isinstance(random_state, np.random.Generator) or (
+        isinstance(random_state, Integral) and int(random_state) >= 0
+    ):
+        return np.random.default_rng(random_state)  # type: ignore[arg-type]
+    return np.random.default_rng(check_random_state(random_state).randint(2**31))
+
+
+def given_array(parameter: str, value: Any, *shape: int) -> Floats:
+    """A parameter that holds numbers, such as priors or starting centres."""
+    try:
+        array = np.array(value, np.float64, order="C")
+    except (TypeError, ValueError):
+        raise SurefitError(f"{parameter}={value!r:.60} must be an array of numbers.") from None
+    if array.shape != shape or not np.isfinite(array).all():
+        raise SurefitError(
+            f"{parameter} must hold finite numbers in shape {shape}, not {array.shape}."
+        )
+    return array
+
+
+def given_shares(parameter: str, value: Any, count: int) -> Floats:
+    shares = given_array(parameter, value, count)
+    if shares.min() < 0 or abs(shares.sum() - 1) > 1e-6:
+        raise SurefitError(f"{parameter} must be non-negative and sum to 1, not {shares.sum():g}.")
+    return shares

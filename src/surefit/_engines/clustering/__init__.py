@@ -1,0 +1,1 @@
+"""k-means: seeding, the nearest centre of each row, and Lloyd's iteration."""

@@ -1,0 +1,184 @@
+"""Lloyd's iteration from one start or several."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from surefit._engines.clustering.assignment import (
+    CHANGES,
+    COUNT,
+    WEIGHT,
+    Clusters,
+    assign_dense,
+    assign_sparse,
+    describe_centres,
+    iterate_dense,
+    measure_dense,
+    measure_sparse,
+    move_centres,
+)
+from surefit._engines.clustering.cloud import Cloud
+from surefit._engines.clustering.seeding import Seeder, stand_in
+from surefit._runtime.progress import report
+from surefit._runtime.threads import ordered_sum, parallel_map, row_chunks
+from surefit._types import Floats, Integers
+
+# The tolerance follows the rows' variance, but at most this many times that within clusters.
+_MOST_VARIANCE_RATIO = 100
+_ROUNDS_A_CALL = 50
+_LEAST_THREADED_WORK = 800_000
+
+
+class Clustering(NamedTuple):
+    centres: Floats
+    labels: Integers
+    sizes: Floats  # the weight of each cluster
+    inertia: float
+    n_iter: int
+    converged: bool
+
+
+class Lloyd:
+    """Creating it gives each row its nearest centre."""
+
+    def __init__(self, cloud: Cloud, centres: Floats) -> None:
+        self.cloud, self.clusters = cloud, Clusters.at(cloud, centres)
+        self._is_dense = cloud.matrix.sparse is None
+        work = 6 + cloud.row_size * len(self.clusters.tags) / 256  # about, once bounds skip rows
+        self._chunks = row_chunks(cloud.n_rows, work, max(self.clusters.sums.size, 300_000 / 12))
+        self._assign()
+
+    def _stop(self, start: int) -> int:
+        return min(start + self._chunks.step, self.cloud.n_rows)
+
+    def _assign(self) -> None:
+        sums, assign = self.clusters.sums, assign_dense if self._is_dense else assign_sparse
+
+        def changes(start: int) -> Floats:
+            found = np.zeros(sums.shape)
+            assign(self.cloud.points, self.clusters, start, self._stop(start), found)
+            return found
+
+        sums[0, CHANGES] = 0
+        sums += ordered_sum(changes, self._chunks)
+
+    def measure(self) -> tuple[Floats, Floats]:
+        """Each row's squared distance to its centre, and each centre's way to its rows' mean."""
+        clusters, points, distances = self.clusters, self.cloud.points, np.empty(self.cloud.n_rows)
+        sizes = clusters.sums[:, WEIGHT, None]
+        if not self._is_dense:
+            measure_sparse(points, clusters, 0, len(distances), distances)
+            gaps = clusters.sums[:, :WEIGHT] - sizes * clusters.centres
+        else:
+
+            def gaps_of(start: int) -> Floats:
+                found = np.zeros(clusters.centres.shape)
+                measure_dense(points, clusters, start, self._stop(start), distances, found)
+                return found
+
+            gaps = ordered_sum(gaps_of, self._chunks)
+        return distances, gaps / np.where(clusters.sums[:, COUNT, None] > 0, sizes, np.inf)
+
+    def _fill_empty_clusters(self) -> None:
+        """Each takes the row farthest from its centre, of those that are not alone."""
+        clusters, cloud, distances = self.clusters, self.cloud, self.measure()[0]
+        sums, empty = clusters.sums, np.flatnonzero(clusters.sums[:, COUNT] == 0).tolist()
+        count = min(len(sums), len(distances))
+        farthest = np.argpartition(-distances, count - 1)[:count]
+        for row in farthest[np.lexsort((farthest, -distances[farthest]))]:
+            if empty and sums[old := clusters.labels[row], COUNT] > 1:
+                new, weight = empty.pop(0), cloud.weight[row]
+                own = cloud.matrix.block(slice(row, row + 1), cloud.origin)[0] * weight
+                sums[new, :CHANGES] = [*own, weight, 1]
+                sums[old, :CHANGES] -= sums[new, :CHANGES]
+                clusters.labels[row], clusters.upper[row] = new, np.inf
+
+    def _advance(self, most: int, tolerance: float) -> tuple[int, float]:
+        if self._is_dense and len(self._chunks) == 1:
+            return iterate_dense(
+                self.cloud.points, self.clusters, min(most, _ROUNDS_A_CALL), tolerance
+            )
+        moved = move_centres(self.cloud.points, self.clusters)
+        self._assign()
+        return 1, moved
+
+    def _variance(self) -> float:
+        """The mean of the columns' variances."""
+        cloud, total = self.cloud, self.clusters.sums.sum(axis=0)
+        mean = total[:WEIGHT] * cloud.factor / total[WEIGHT]
+        return (
+            max(cloud.weight @ cloud.points.squares / total[WEIGHT] - mean @ mean, 0) / cloud.width
+        )
+
+    def run(self, max_iter: int, tol: float) -> Clustering:
+        cloud, clusters, sums = self.cloud, self.clusters, self.clusters.sums
+        tolerance, n_iter, may_be_too_few = float(tol * self._variance()), 0, True
+        while True:
+            if not sums[:, COUNT].all():
+                if may_be_too_few and (few := _too_few(cloud, len(sums))) is not None:
+                    return few
+                may_be_too_few = False
+                self._fill_empty_clusters()
+            rounds, moved = self._advance(max_iter - n_iter, tolerance)
+            n_iter, is_full = n_iter + rounds, bool(sums[:, COUNT].all())
+            report("step {}, {:,.0f} rows changed cluster", n_iter, sums[0, CHANGES])
+            is_fixed = is_full and not sums[0, CHANGES]
+            if not (is_fixed or n_iter == max_iter or (is_full and moved <= tolerance)):
+                continue
+            distances, ways = self.measure()
+            inertia, sizes = float(cloud.weight @ distances), sums[:, WEIGHT] * (sums[:, COUNT] > 0)
+            within = inertia / sizes.sum() / cloud.width
+            tolerance = min(tolerance, tol * _MOST_VARIANCE_RATIO * within)
+            if is_fixed or n_iter == max_iter or moved <= tolerance:
+                break
+        if is_fixed:  # running sums may have lost digits, which the last pass restores
+            inertia = max(inertia - sizes @ np.square(ways * cloud.factor).sum(axis=1), 0.0)
+            clusters.centres[:] += ways
+            describe_centres(cloud.points, clusters)
+            n_iter += moved > tolerance and n_iter < max_iter  # the step that finds no change
+        converged = is_fixed or moved <= tolerance
+        return Clustering(clusters.centres, clusters.labels, sizes, inertia, n_iter, converged)
+
+
+def _too_few(cloud: Cloud, count: int) -> Clustering | None:
+    """If there are fewer distinct rows than clusters, a centre on each; the others repeat them."""
+    if len(rows := cloud.distinct_rows()) >= count:
+        return None
+    centres = cloud.matrix.block(rows)
+    labels = Lloyd(cloud, centres).clusters.labels
+    sizes = np.bincount(labels, cloud.weight, count).astype(np.float64)
+    return Clustering(np.resize(centres, (count, cloud.width)), labels, sizes, 0.0, 1, True)
+
+
+class Restarts(NamedTuple):
+    n_starts: int
+    on_sample: bool  # whether, in a large table, they compete on a sample
+    init: str = "k-means++"
+    max_iter: int = 300
+    tol: float = 1e-4
+
+
+def best_clustering(
+    cloud: Cloud, n_clusters: int, restarts: Restarts, random: np.random.Generator
+) -> tuple[Clustering, Floats]:
+    """The best, and the inertia of each restart."""
+    sample = stand_in(cloud, n_clusters, random)
+    seeder, field = Seeder(sample), sample if restarts.on_sample else cloud
+
+    def restart(own: np.random.Generator) -> Clustering:
+        if restarts.init == "random":
+            chances = cloud.weight / cloud.weight.sum()
+            centres = cloud.matrix.block(own.choice(cloud.n_rows, n_clusters, False, chances))
+        else:
+            centres = seeder.centres(n_clusters, own)
+        return Lloyd(field, centres).run(restarts.max_iter, restarts.tol)
+
+    if field is sample and field.n_rows * (field.row_size + 16) * n_clusters > _LEAST_THREADED_WORK:
+        found = parallel_map(restart, random.spawn(restarts.n_starts))
+    else:
+        found = [restart(random) for _ in range(restarts.n_starts)]
+    inertias = np.array([clustering.inertia for clustering in found])
+    best = found[np.argmax(inertias <= inertias.min() * (1 + 1e-10))]  # rounding never picks
+    if field is not cloud:
+        best = Lloyd(cloud, best.centres).run(restarts.max_iter, restarts.tol)
+    return best, inertias

@@ -1,0 +1,1 @@
+"""Principal, probabilistic and independent components."""

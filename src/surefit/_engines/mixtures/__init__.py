@@ -1,0 +1,1 @@
+"""Gaussian densities, and EM for mixtures of them."""

@@ -1,0 +1,122 @@
+"""What generative classifiers share: Bayes' rule over each class's log density."""
+
+from typing import Any, Self
+
+import numpy as np
+import scipy.special
+from sklearn.base import ClassifierMixin
+
+from surefit._base.matrix_model import Lesson, MatrixFit, MatrixModel, given_shares
+from surefit._base.responses import read_classes
+from surefit._base.roles import Arguments
+from surefit._base.scores import accuracy
+from surefit._data.categories import Level
+from surefit._engines.matrices.matrix import Matrix
+from surefit._saved import record
+from surefit._types import Array, Floats, Integers
+from surefit.errors import DataError
+
+
+@record
+class ClassFit(MatrixFit):
+    classes: tuple[Level, ...]
+    class_dtype: str
+    counts: Floats  # the weight of each class
+    priors: Floats
+
+    @property
+    def table_shape(self) -> tuple[int, int]:
+        """Of an array with a row for each class."""
+        return len(self.classes), self.width
+
+    @property
+    def log_priors(self) -> Floats:
+        with np.errstate(divide="ignore"):
+            return np.log(self.priors)
+
+    def is_valid(self) -> bool:
+        count = len(np.array(self.classes, self.class_dtype))
+        return (
+            super().is_valid()
+            and count == len(set(self.classes)) > 1
+            and self.counts.shape == self.priors.shape == (count,)
+        )
+
+
+class GenerativeClassifier(ClassifierMixin, MatrixModel):  # type: ignore[misc]
+    _fitted: Any
+
+    def _learn(self, lesson: Lesson, codes: Integers, head: ClassFit) -> ClassFit:
+        """The whole record, given the part that all these classifiers have."""
+        raise NotImplementedError
+
+    def _joint(self, matrix: Matrix) -> Floats:
+        """(row, class): the log of prior times density, but for a constant in each row."""
+        raise NotImplementedError
+
+    def _priors(self, counts: Floats) -> Floats:
+        given = getattr(self, "priors", None)
+        return (
+            counts / counts.sum() if given is None else given_shares("priors", given, len(counts))
+        )
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the model. `y` holds the labels or names their column, unless a formula does."""
+        with self._working():
+            lesson = self._lesson(Arguments(X, y, sample_weight))
+            (codes, classes), dtype = read_classes(lesson.training, type(self).__name__)
+            self._fit_classes(lesson, codes, classes, dtype)
+        return self
+
+    def _fit_classes(
+        self, lesson: Lesson, codes: Integers, classes: tuple[Level, ...], dtype: str
+    ) -> None:
+        codes = codes.astype(np.int64)
+        counts = np.bincount(codes, lesson.weight, len(classes)).astype(np.float64)
+        head = ClassFit(*lesson.origin, classes, dtype, counts, self._priors(counts))
+        self._fitted = self._learn(lesson, codes, head)
+
+    @property
+    def classes_(self) -> Array:
+        """The labels, sorted. A class whose rows all have zero weight is not among them."""
+        fit = self._require_fitted()
+        return np.array(fit.classes, dtype=fit.class_dtype)
+
+    @property
+    def class_count_(self) -> Floats:
+        return np.array(self._require_fitted().counts)
+
+    def _classes_are_ranks(self) -> bool:
+        return bool(self._fitted.classes == tuple(range(len(self._fitted.classes))))
+
+    def _scores(self, X: Any) -> tuple[Any, Floats]:
+        with self._working():
+            rows, matrix = self._new_rows(X)
+            joint = self._joint(matrix)
+        if not np.isfinite(joint.sum()) and (void := ~np.isfinite(joint.max(axis=1))).any():
+            raise DataError(
+                f"Every class rules out {rows.table.locate(void, 'row', 'probability 0')}. Look "
+                "for wild values, or fit with more smoothing."
+            )
+        return rows, joint
+
+    def predict_proba(self, X: Any) -> Floats:
+        """The probability of each of `classes_`."""
+        rows, joint = self._scores(X)
+        return np.asarray(rows.spread(scipy.special.softmax(joint, axis=1)))
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        """The logarithm of `predict_proba`, accurate in the tails."""
+        rows, joint = self._scores(X)
+        return np.asarray(rows.spread(scipy.special.log_softmax(joint, axis=1)))
+
+    def predict(self, X: Any) -> Array:
+        """The most probable class of each row."""
+        rows, joint = self._scores(X)
+        return np.asarray(rows.spread(self.classes_[joint.argmax(axis=1)], blank=None))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Accuracy."""
+        with self._working():
+            sample, matrix = self._scored_rows(X, y, sample_weight)
+            return accuracy(sample, self._fitted.classes, self._joint(matrix).argmax(axis=1))

@@ -1,0 +1,272 @@
+"""Naive Bayes for counts and presences."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.special
+
+from surefit._base.docstrings import documenting
+from surefit._base.matrix_model import Lesson, document_parameters, given_shares
+from surefit._base.splits import Splitter
+from surefit._data.scan import LOW
+from surefit._engines.matrices.matrix import Matrix
+from surefit._engines.matrices.moments import class_totals
+from surefit._generative.base import ClassFit
+from surefit._generative.naive_bayes import NaiveBayes
+from surefit._runtime.messages import listed, require_count, require_number
+from surefit._runtime.threads import ordered_sum
+from surefit._saved import record
+from surefit._types import Floats, Integers
+from surefit.errors import DataError, SurefitError
+
+_ALPHAS = np.array([0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.5, 1, 2, 3, 5, 10, 30, 100])
+_LEAST_LOG = -1e30  # for log(0), which a count of zero must cancel
+
+_document_counting = documenting(
+    """alpha : float or "cv", default=1
+        The count added to every term in every class. "cv" picks the least held-out Brier score.
+    text : str, list or dict, optional
+        Columns of text to turn into counts of their terms; see docs/text.md.
+    fit_prior : bool, default=True
+        Whether priors are the classes' shares, rather than equal.
+    class_prior : array, optional
+    cv : int, splitter or list of splits, default=5""",
+    "counting",
+)
+
+
+@record
+class CountsFit(ClassFit):
+    totals: Floats  # (class, column)
+    alpha: float
+
+    def is_valid(self) -> bool:
+        return super().is_valid() and self.totals.shape == self.table_shape
+
+
+@dataclass(eq=False, repr=False)
+class CountingBayes(NaiveBayes):
+    alpha: float | str = 1.0
+    _: KW_ONLY
+    text: Any = None
+    fit_prior: bool = True
+    class_prior: Any = None
+    cv: Any = 5
+
+    _fitted_type = CountsFit
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = True
+        return tags
+
+    def _events(self, matrix: Matrix) -> Matrix:
+        """What the log probability is linear in."""
+        raise NotImplementedError
+
+    def _totals(self, matrix: Matrix, codes: Integers, count: int, weight: Floats | None) -> Floats:
+        raise NotImplementedError
+
+    def _line(self, totals: Floats, counts: Floats, alpha: float) -> tuple[Floats, Floats]:
+        """Each class's log probability of a row, as slopes and an intercept."""
+        raise NotImplementedError
+
+    def _priors(self, counts: Floats) -> Floats:
+        if self.class_prior is not None:
+            return given_shares("class_prior", self.class_prior, len(counts))
+        return counts / counts.sum() if self.fit_prior else np.full(len(counts), 1 / len(counts))
+
+    def _learn(self, lesson: Lesson, codes: Integers, head: ClassFit) -> CountsFit:
+        if not (tunes := isinstance(self.alpha, str) and self.alpha == "cv"):
+            require_number("alpha", self.alpha, 0)
+        self._require_countable(lesson.matrix, lesson.encoder)
+        totals = self._totals(lesson.matrix, codes, len(head.classes), lesson.weight)
+        alpha = self._best_alpha(lesson, codes, len(totals)) if tunes else self.alpha
+        return CountsFit(**vars(head), totals=totals, alpha=float(alpha))
+
+    def _require_countable(self, matrix: Matrix, encoder: Any) -> None:
+        pass
+
+    def _best_alpha(self, lesson: Lesson, codes: Integers, count: int) -> float:
+        events = self._events(lesson.matrix)
+        weight = np.ones(len(codes)) if lesson.weight is None else lesson.weight
+
+        def brier_scores(split: Any) -> Floats:
+            used = weight * np.bincount(split.training, minlength=len(codes))
+            totals = class_totals(events, codes, count, used)
+            counts, held = (
+                np.bincount(codes, used, count).astype(float),
+                events.take(split.held_out),
+            )
+            truth, scores = codes[split.held_out, None] == np.arange(count), []
+            for alpha in _ALPHAS:
+                slopes, intercepts = self._line(totals, counts, alpha)
+                joint = held.project(slopes) + intercepts + _log(self._priors(counts))
+                errors = np.square(scipy.special.softmax(joint, axis=1) - truth).sum(axis=1)
+                scores.append(weight[split.held_out] @ errors)
+            return np.array(scores)
+
+        splitter = Splitter(lesson.training, self.groups, self.time, codes.astype(float), 0)
+        scores = ordered_sum(brier_scores, splitter.cross_validation(self.cv, codes))
+        return float(_ALPHAS[np.argmax(scores <= scores.min() * (1 + 1e-9))])
+
+    def _absorb(self, fit: Any, matrix: Matrix, codes: Integers, weight: Floats | None) -> Any:
+        self._require_countable(matrix, fit.encoder)
+        return replace(
+            fit, totals=fit.totals + self._totals(matrix, codes, len(fit.counts), weight)
+        )
+
+    def _joint(self, matrix: Matrix) -> Floats:
+        fit = self._fitted
+        self._require_countable(matrix, fit.encoder)
+        slopes, intercepts = self._line(fit.totals, fit.counts, fit.alpha)
+        joint = self._events(matrix).project(slopes) + (intercepts + fit.log_priors)
+        return joint if fit.alpha else np.where(joint < _LEAST_LOG * 1e-15, -np.inf, joint)
+
+    @property
+    def alpha_(self) -> float:
+        """The smoothing that was used."""
+        return float(self._require_fitted().alpha)
+
+    @property
+    def feature_count_(self) -> Floats:
+        """(class, column), with the columns of `column_names_`."""
+        return np.array(self._require_fitted().totals)
+
+    @property
+    def class_log_prior_(self) -> Floats:
+        return np.array(self._require_fitted().log_priors)
+
+    def top_terms(self, k: int = 10) -> pd.DataFrame:
+        """The `k` most telling columns of each class, against all other classes together.
+
+        `log_ratio` is what one occurrence adds to the class's log-odds. Terms are ranked by that
+        over its standard error, `z`, so that a word seen once does not lead.
+        """
+        require_count("k", k, 1)
+        fit, names, frames = self._require_fitted(), self.column_names_, []
+        alpha = fit.alpha or 0.5
+        for code, label in enumerate(fit.classes):
+            totals = np.stack([fit.totals[code], np.delete(fit.totals, code, axis=0).sum(axis=0)])
+            counts = np.array([fit.counts[code], np.delete(fit.counts, code).sum()])
+            own, others = self._line(totals, counts, alpha)[0]
+            z = (own - others) / np.sqrt((1 / (totals + alpha)).sum(axis=0))
+            best = np.argsort(-z, kind="stable")[:k]
+            found = {"term": names[best], "log_ratio": (own - others)[best], "z": z[best]}
+            frames.append(pd.DataFrame({"class": label, **found, "count": totals[0, best]}))
+        return pd.concat(frames, ignore_index=True)
+
+
+def _log(values: Floats) -> Floats:
+    return np.log(values, out=np.full(values.shape, _LEAST_LOG), where=values > 0)
+
+
+def _ratio(parts: Floats, wholes: Floats) -> Floats:
+    return np.asarray(parts / np.where(wholes > 0, wholes, 1.0)[:, None])
+
+
+@document_parameters
+@_document_counting
+class MultinomialNB(CountingBayes):
+    """Naive Bayes for counts, such as those of words.
+
+    Parameters
+    ----------
+    {counting}
+    {parameters}
+
+    Examples
+    --------
+    >>> import surefit as sf
+    >>> mail = {"body": ["win cash now", "lunch now?", "cash prize"], "spam": [1, 0, 1]}
+    >>> sf.MultinomialNB(text="body").fit(mail, "spam").predict({"body": ["free cash"]}).tolist()
+    [1]
+    """
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = True
+        return tags
+
+    def _require_countable(self, matrix: Matrix, encoder: Any) -> None:
+        if matrix.sparse is None:
+            negative = np.flatnonzero(matrix.numbers.scan().found[LOW] < 0)
+        elif matrix.sparse.data.min(initial=0.0) < 0:
+            negative = np.unique(matrix.sparse.indices[matrix.sparse.data < 0])
+        else:
+            return
+        if len(negative):
+            names = encoder.column_names()
+            raise DataError(
+                f"Negative values in data passed to MultinomialNB, which takes counts: see "
+                f"{listed((names[j] for j in negative), 3)}. Use GaussianNB for measurements."
+            )
+
+    def _events(self, matrix: Matrix) -> Matrix:
+        return matrix
+
+    def _totals(self, matrix: Matrix, codes: Integers, count: int, weight: Floats | None) -> Floats:
+        return class_totals(matrix, codes, count, weight)
+
+    def _line(self, totals: Floats, counts: Floats, alpha: float) -> tuple[Floats, Floats]:
+        smoothed = totals + alpha
+        return _log(_ratio(smoothed, smoothed.sum(axis=1))), np.zeros(len(totals))
+
+    @property
+    def feature_log_prob_(self) -> Floats:
+        """(class, column): the log of each column's share of the class's counts."""
+        fit = self._require_fitted()
+        logs = self._line(fit.totals, fit.counts, fit.alpha)[0]
+        return np.where(logs == _LEAST_LOG, -np.inf, logs)
+
+
+@document_parameters
+@_document_counting
+@dataclass(eq=False, repr=False, kw_only=True)
+class BernoulliNB(CountingBayes):
+    """Naive Bayes for what is present or absent. An absence is evidence too.
+
+    Parameters
+    ----------
+    binarize : float or None, default=0
+        Values above this are present. None says that the values are already 0 and 1.
+    {counting}
+    {parameters}
+    """
+
+    binarize: float | None = 0.0
+
+    def _require_countable(self, matrix: Matrix, encoder: Any) -> None:
+        if self.binarize is not None:
+            require_number("binarize", self.binarize, -np.inf if matrix.sparse is None else 0)
+            return
+        values = matrix.numbers.scan().found[:2] if matrix.sparse is None else matrix.sparse.data
+        if values.min(initial=0) < 0 or values.max(initial=0) > 1:
+            raise DataError("binarize=None needs values from 0 to 1. Give it a threshold.")
+
+    def _events(self, matrix: Matrix) -> Matrix:
+        if (level := self.binarize) is None:
+            return matrix
+        if matrix.sparse is None:
+            return Matrix.of(matrix.block() > level)
+        entries = ((matrix.sparse.data > level) * 1.0, matrix.sparse.indices, matrix.sparse.indptr)
+        return Matrix.of(type(matrix.sparse)(entries, matrix.sparse.shape))
+
+    def _totals(self, matrix: Matrix, codes: Integers, count: int, weight: Floats | None) -> Floats:
+        level = np.nan if self.binarize is None else self.binarize
+        return class_totals(matrix, codes, count, weight, level)
+
+    def _line(self, totals: Floats, counts: Floats, alpha: float) -> tuple[Floats, Floats]:
+        if not alpha:
+            raise SurefitError("BernoulliNB needs alpha > 0, or one absence can veto every class.")
+        absent = np.log((counts[:, None] - totals).clip(0) + alpha)
+        intercepts = absent.sum(axis=1) - totals.shape[1] * np.log(counts + 2 * alpha)
+        return np.log(totals + alpha) - absent, intercepts
+
+    @property
+    def feature_log_prob_(self) -> Floats:
+        """(class, column): the log of the chance that the column is present."""
+        fit = self._require_fitted()
+        return _log(_ratio(fit.totals + fit.alpha, fit.counts + 2 * fit.alpha))

@@ -1,0 +1,169 @@
+"""What models without a response share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from surefit._base.matrix_model import Lesson, MatrixModel
+from surefit._base.roles import Arguments
+from surefit._engines.matrices.matrix import Matrix
+from surefit._engines.matrices.moments import column_moments
+from surefit._runtime.messages import counted, require_choice, require_count
+from surefit._types import Array, Floats
+from surefit.errors import DataError
+
+Result = TypeVar("Result")
+
+_PATIENCE = 3  # counts past the best, before a search by BIC ends
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Unsupervised(MatrixModel):
+    random_state: Any = 0
+
+    _has_response = False
+
+    def _learn(self, lesson: Lesson) -> Any:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the model. `y` is ignored."""
+        with self._working():
+            self._fitted = self._learn(self._lesson(Arguments(X, sample_weight=sample_weight)))
+        return self
+
+    def _for_each_row(self, X: Any, find: Any, blank: Any = float("nan")) -> Array:
+        """`find` takes a matrix. Rows that missing="drop" leaves out get `blank`."""
+        with self._working():
+            rows, matrix = self._new_rows(X)
+            return rows.spread(find(matrix), blank)
+
+    def _require_rows(self, parameter: str, count: Any, matrix: Matrix) -> None:
+        require_count(parameter, count, 1)
+        if count > matrix.n_rows:
+            raise DataError(
+                f"{parameter}={count} needs as many rows, but there are n_samples={matrix.n_rows}."
+            )
+
+    def _require_spread(self, matrix: Matrix) -> None:
+        if matrix.n_rows < 2:
+            raise DataError(f"{type(self).__name__} needs two rows or more, not 1 sample.")
+
+
+class Density(Unsupervised):
+    def _log_densities(self, matrix: Matrix) -> Floats:
+        raise NotImplementedError
+
+    def score_samples(self, X: Any) -> Floats:
+        """Each row's log density."""
+        return self._for_each_row(X, self._log_densities)
+
+    def _likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
+        """The rows' mean log density, and their weight."""
+        with self._working():
+            sample, matrix = self._scored_rows(X, None, sample_weight)
+            mean, total = np.average(
+                self._log_densities(matrix), weights=sample.weight, returned=True
+            )
+        return float(mean), float(total)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The rows' mean log density."""
+        return self._likelihood(X, sample_weight)[0]
+
+
+class Criteria(Density):
+    @property
+    def n_parameters_(self) -> int:
+        raise NotImplementedError
+
+    def bic(self, X: Any, sample_weight: Any = None) -> float:
+        """The Bayesian information criterion; lower is better."""
+        mean, total = self._likelihood(X, sample_weight)
+        return float(self.n_parameters_ * np.log(total) - 2 * total * mean)
+
+    def aic(self, X: Any, sample_weight: Any = None) -> float:
+        """Akaike's information criterion; lower is better."""
+        mean, total = self._likelihood(X, sample_weight)
+        return 2 * self.n_parameters_ - 2 * total * mean
+
+    @property
+    def bics_(self) -> dict[int, float]:
+        """The BIC of each number of components that `n_components="bic"` tried."""
+        return dict(enumerate(self._require_fitted().bics.tolist(), 1))
+
+
+def least_bic(fit: Callable[[int], tuple[Result, float]], most: int) -> tuple[Result, Floats]:
+    """The best of `fit(1)`, `fit(2)` and so on, and their BICs. A NaN rules a fit out."""
+    best, least = fit(1)
+    bics = [least]
+    while len(bics) < most and len(bics) - np.nanargmin(bics) <= _PATIENCE:
+        found, bic = fit(len(bics) + 1)
+        bics.append(bic)
+        if bic < least:
+            best, least = found, bic
+    return best, np.array(bics)
+
+
+class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Unsupervised):  # type: ignore[misc]
+    """A linear map from the centred columns to components, and one back."""
+
+    def _forward(self) -> Floats:
+        """(component, column)."""
+        raise NotImplementedError
+
+    def _backward(self) -> Floats:
+        """(component, column)."""
+        raise NotImplementedError
+
+    def _scores(self, matrix: Matrix) -> Floats:
+        return matrix.project(self._forward(), self._fitted.mean)
+
+    def transform(self, X: Any) -> Floats:
+        """(row, component): the rows' scores."""
+        return self._for_each_row(X, self._scores)
+
+    def inverse_transform(self, X: Any) -> Floats:
+        """The rows that have these scores, in the columns of `column_names_`."""
+        scores, backward = np.asarray(X, np.float64), self._backward()
+        if scores.ndim != 2 or scores.shape[1] != len(backward):
+            raise DataError(
+                f"Scores need {counted(len(backward), 'column')}, not shape {scores.shape}."
+            )
+        return scores @ backward + self.mean_
+
+    @property
+    def mean_(self) -> Floats:
+        return np.array(self._require_fitted().mean)
+
+    @property
+    def n_components_(self) -> int:
+        return len(self._backward())
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+
+def total_weight(lesson: Lesson) -> float:
+    return float(lesson.matrix.n_rows if lesson.weight is None else lesson.weight.sum())
+
+
+def freedom(total: float, n_rows: int) -> float:
+    """The n - 1 of a variance. Weights that average less than one cannot be counts of rows."""
+    return total - min(total / n_rows, 1.0)
+
+
+def column_factors(lesson: Lesson, standardize: bool | str) -> Floats:
+    """One over each standardised column's deviation, and one for the others."""
+    require_choice("standardize", standardize, ("auto", True, False))
+    if not standardize:
+        return np.ones(lesson.matrix.width)
+    squares = column_moments(lesson.matrix, lesson.weight).squares[0]
+    variances = squares / (freedom(total_weight(lesson), lesson.matrix.n_rows) or 1.0)
+    if standardize == "auto":
+        variances *= lesson.encoder.has_units(lesson.training.sample.table)
+    return np.asarray(1 / np.sqrt(np.where(variances > 0, variances, 1.0)))

@@ -1,0 +1,207 @@
+"""k-means."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+
+from surefit._base.matrix_model import (
+    Lesson,
+    MatrixFit,
+    document_parameters,
+    generator,
+    given_array,
+)
+from surefit._engines.clustering.assignment import WEIGHT
+from surefit._engines.clustering.cloud import Cloud, unit_factor
+from surefit._engines.clustering.lloyd import Lloyd, Restarts, best_clustering
+from surefit._engines.matrices.matrix import Matrix
+from surefit._engines.mixtures.tiles import Gaussians
+from surefit._runtime.messages import counted, require_choice, require_count, require_number, warn
+from surefit._saved import record
+from surefit._types import Floats, Integers
+from surefit._unsupervised.base import Unsupervised, column_factors
+from surefit.errors import ConvergenceWarning, SurefitWarning
+
+_AUTOMATIC_RESTARTS = 10
+
+
+@record
+class KMeansFit(MatrixFit):
+    centres: Floats
+    sizes: Floats
+    factors: Floats  # by which distances multiply the columns
+    unit: float  # a further factor, which keeps sums in range and is divided out again
+    inertia: float
+    inertias: Floats
+    n_iter: int
+
+    def is_valid(self) -> bool:
+        return (
+            super().is_valid()
+            and self.centres.shape == (*self.sizes.shape, *self.factors.shape)
+            and self.centres.shape[1:] == (self.width,)
+            and len(self.centres) > 0
+        )
+
+
+@document_parameters
+@dataclass(eq=False, repr=False)
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Unsupervised):  # type: ignore[misc]
+    """Clusters with the least sum of squared distances to their centres, by Lloyd's iteration.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    init : {"k-means++", "random"} or array, default="k-means++"
+        Greedy k-means++, random rows, or the centres themselves.
+    n_init : int or "auto", default="auto"
+        Restarts, of which the best is kept. "auto" makes ten; in a large table they compete on a
+        sample, and the winner goes on to all the rows. `inertias_` shows how far they differed.
+    max_iter : int, default=300
+    tol : float, default=1e-4
+        Stop once the centres' squared moves add up to this share of the columns' mean variance.
+    standardize : bool or "auto", default=False
+        Whether distances count each column in its own deviations. "auto" leaves indicators and
+        sparse input alone. Centres are in the given units either way.
+    random_state : int, Generator, RandomState or None, default=0
+    {parameters}
+
+    Examples
+    --------
+    >>> import surefit as sf
+    >>> sf.KMeans(2).fit([[0.0], [1.0], [10.0], [11.0]]).inertia_
+    1.0
+    """
+
+    n_clusters: int = 8
+    _: KW_ONLY
+    init: Any = "k-means++"
+    n_init: int | str = "auto"
+    max_iter: int = 300
+    tol: float = 1e-4
+    standardize: bool | str = False
+
+    _fitted_type = KMeansFit
+
+    def _restarts(self) -> Restarts:
+        require_count("max_iter", self.max_iter, 1)
+        require_number("tol", self.tol, 0)
+        if not (is_auto := self.n_init == "auto"):
+            require_count("n_init", self.n_init, 1)
+        count = _AUTOMATIC_RESTARTS if is_auto else int(self.n_init)
+        return Restarts(count, is_auto, self.init, int(self.max_iter), float(self.tol))
+
+    def _learn(self, lesson: Lesson) -> KMeansFit:
+        matrix, count, restarts = lesson.matrix, self.n_clusters, self._restarts()
+        self._require_rows("n_clusters", count, matrix)
+        factors = column_factors(lesson, self.standardize)
+        unit = unit_factor(matrix, factors)
+        cloud = Cloud(matrix, lesson.weight, factors * unit)
+        if isinstance(self.init, str):
+            require_choice("init", self.init, ("k-means++", "random"))
+            best, inertias = best_clustering(cloud, count, restarts, generator(self.random_state))
+        else:
+            centres = given_array("init", self.init, count, matrix.width)
+            best = Lloyd(cloud, centres).run(restarts.max_iter, restarts.tol)
+            inertias = np.array([best.inertia])
+        if not best.sizes.all() and not best.inertia:
+            found = counted(int(np.count_nonzero(best.sizes)), "distinct point")
+            warn(f"There are only {found} for {count} clusters. Lower n_clusters.", SurefitWarning)
+        elif not best.converged and self.tol:
+            warn(
+                f"The centres still moved at step {best.n_iter}. Raise max_iter.",
+                ConvergenceWarning,
+            )
+        self.labels_ = best.labels
+        if (rows := lesson.training.sample.table.origin) is not None:
+            self.labels_ = np.full(lesson.training.source.n_rows, -1, best.labels.dtype)
+            self.labels_[rows] = best.labels
+        inertia = float(best.inertia / unit / unit)
+        return KMeansFit(
+            *lesson.origin, best.centres, best.sizes, factors, unit, inertia,
+            inertias / unit / unit, int(best.n_iter),
+        )  # fmt: skip
+
+    def _assigned(self, matrix: Matrix, weight: Floats | None = None) -> Lloyd:
+        fit = self._fitted
+        return Lloyd(Cloud(matrix, weight, fit.factors * fit.unit), fit.centres)
+
+    def _inertia(self, assigned: Lloyd) -> float:
+        unit = self._fitted.unit
+        return float(assigned.cloud.weight @ assigned.measure()[0] / unit / unit)
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """One mini-batch step: each centre becomes the mean of all the rows that it has won.
+
+        The first batch is clustered in full. `inertia_` and `labels_` describe the latest batch.
+        """
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, y, sample_weight)
+        with self._working():
+            sample, matrix = self._scored_rows(X, None, sample_weight)
+            fit, assigned = self._fitted, self._assigned(matrix, sample.weight)
+            won = assigned.clusters.sums[:, WEIGHT]
+            shares = won / np.where(won > 0, won + fit.sizes, 1.0)
+            centres = fit.centres + shares[:, None] * assigned.measure()[1]
+            self._fitted = replace(fit, centres=centres, sizes=fit.sizes + won)
+            assigned = Lloyd(assigned.cloud, centres)
+            self._fitted.inertia, self.labels_ = self._inertia(assigned), assigned.clusters.labels
+        return self
+
+    def predict(self, X: Any) -> Integers:
+        """Each row's nearest centre; -1 for a row that missing="drop" leaves out."""
+        return self._for_each_row(
+            X,
+            lambda m: self._assigned(m).clusters.labels if m.n_rows else np.empty(0, np.int32),
+            -1,
+        )
+
+    def transform(self, X: Any) -> Floats:
+        """(row, cluster): the distances."""
+        fit = self._require_fitted()
+        factors = fit.factors * fit.unit
+
+        def squares(matrix: Matrix) -> Floats:
+            if matrix.sparse is None:
+                roots = np.tile(factors, (len(fit.centres), 1))
+                return -2 * Gaussians.of(fit.centres, roots, 0 * fit.sizes).log_densities(matrix)
+            own = Cloud(matrix, None, factors).points.squares[:, None]
+            found = own - 2 * matrix.project(fit.centres * factors**2)
+            return np.asarray(found + np.square(fit.centres * factors).sum(axis=1))
+
+        return np.asarray(np.sqrt(self._for_each_row(X, squares).clip(0)) / fit.unit)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the sum of the rows' squared distances to their nearest centres."""
+        with self._working():
+            sample, matrix = self._scored_rows(X, None, sample_weight)
+            return -self._inertia(self._assigned(matrix, sample.weight))
+
+    @property
+    def cluster_centers_(self) -> Floats:
+        """(cluster, column), with the columns of `column_names_`."""
+        return np.array(self._require_fitted().centres)
+
+    @property
+    def cluster_sizes_(self) -> Floats:
+        """The weight of each cluster's rows."""
+        return np.array(self._require_fitted().sizes)
+
+    @property
+    def inertia_(self) -> float:
+        return float(self._require_fitted().inertia)
+
+    @property
+    def inertias_(self) -> Floats:
+        """The inertia of each restart; for those that competed on a sample, on that sample."""
+        return np.array(self._require_fitted().inertias)
+
+    @property
+    def n_iter_(self) -> int:
+        return int(self._require_fitted().n_iter)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self._require_fitted().centres)
