@@ -319,6 +319,6 @@ def test_a_path_ignores_no_option():
 def test_a_group_on_the_edge_of_the_range_ends_with_a_warning():
     frame = mixed_frame()
     frame.loc[frame.g == frame.g.iloc[0], "count"] = 0
-    options = {"alpha": 1e-4, "l1_ratio": 1, "group_penalty": True, "formula": "count ~ g + s(x)"}
+    options = {"alpha": 0.1, "l1_ratio": 1, "group_penalty": True, "formula": "count ~ g + s(x)"}
     with pytest.warns(ConvergenceWarning):
         sf.GLM("poisson", "identity", **options).fit(frame)
