@@ -82,6 +82,22 @@ def test_only_support_vectors_matter_and_the_margin_is_two_over_the_norm():
     close(whole.margin_, 2 / np.linalg.norm(whole.coef_))
 
 
+@pytest.mark.parametrize(
+    ("p", "C", "gamma"), [(3, 1e4, 2.0), (40, 1, 0.02), (3, 1, 1e6), (300, 1, 0.003)]
+)
+def test_predictions_have_the_sign_of_the_exact_score(p, C, gamma):
+    X, y = problem(700, p)
+    model = sf.SVC(C, gamma=gamma, standardize=False).fit(X := X + 1e5, y)
+    low, high = (X[model.predict(X) == label][:200] for label in (0, 1))
+    rows = [X, X * 1e30, X + 9]
+    for _ in range(30):  # close in on the boundary
+        rows.append(middle := (low + high) / 2)
+        is_high = model.decision_function(middle)[:, None] > 0
+        low, high = np.where(is_high, low, middle), np.where(is_high, middle, high)
+    rows = np.vstack(rows)
+    assert np.array_equal(model.predict(rows), model.decision_function(rows) > 0)
+
+
 def test_soft_margin():
     y = np.arange(400) % 2
     X = np.random.default_rng(2).normal(size=(400, 2)) + 1.2 * y[:, None]

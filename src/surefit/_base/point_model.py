@@ -80,14 +80,15 @@ class PointFit:
 
 
 # Kept apart from the models, which prediction must not change, and pickles must not hold.
-_PREPARED: WeakKeyDictionary[PointFit, Any] = WeakKeyDictionary()
+_PREPARED: WeakKeyDictionary[PointFit, dict[str, Any]] = WeakKeyDictionary()
 
 
-def prepared(fit: PointFit, prepare: Callable[[], Any]) -> Any:
+def prepared(fit: PointFit, prepare: Callable[[], Any], name: str = "") -> Any:
     """What `prepare` gave the first time for this fit. It must not refer to the fit itself."""
-    if (found := _PREPARED.get(fit)) is None:
-        found = _PREPARED[fit] = prepare()
-    return found
+    found = _PREPARED.setdefault(fit, {})
+    if name not in found:
+        found[name] = prepare()
+    return found[name]
 
 
 def weights_of(sample: Sample) -> Floats:

@@ -12,10 +12,11 @@ from sklearn.utils.metaestimators import available_if
 
 from surefit._base.estimator import Training
 from surefit._base.point_model import document_parameters, prepared
-from surefit._engines.distances.points import Points, like
+from surefit._engines.distances.points import Points, as_dense, like
 from surefit._engines.kernels.decomposition import Dual, Limits
 from surefit._engines.kernels.features import Features
 from surefit._engines.kernels.platt import couple
+from surefit._engines.kernels.signs import Signs
 from surefit._kernel_models.base import (
     ExpansionFit,
     KernelModel,
@@ -33,9 +34,10 @@ from surefit._runtime.turns import taking_turn
 from surefit._saved import record
 from surefit._types import Floats, Integers
 from surefit.errors import SurefitError
-from surefit.kernels import Linear
+from surefit.kernels import RBF, Linear
 
 _MOST_STORED_FEATURES = 2**25
+_LEAST_SCREENED_ENTRIES = 100_000
 _BLOCK_SCORES = 2**22
 
 
@@ -85,6 +87,20 @@ class SupportFit(ExpansionFit):
         with single_threaded_blas():
             by_class = [points[part].T @ self.coef[:, part].T for part in self.class_parts()]
         return np.ascontiguousarray(_by_pair(by_class).T)
+
+    def signs(self) -> Signs | None:
+        """The quick way to tell two classes apart, if this fit has one."""
+        kernel, is_plain = (
+            self.basis.kernel,
+            self.basis.kind == "rows" and len(self.intercepts) == 1,
+        )
+        if (
+            not (is_plain and isinstance(kernel, RBF) and self.coef.any())
+            or self.embedding.is_sparse
+        ):
+            return None
+        points = as_dense(self.basis.points.points)
+        return Signs.of(points, kernel.gamma or 1.0, self.coef[0], self.intercepts[0])
 
     def pair_scorer(self) -> Callable[[Points], Floats]:
         """From points to (row, pair), without the intercepts."""
@@ -256,6 +272,17 @@ class SVC(MarginClassifier, KernelModel):
     def _scores(self, points: Points) -> Floats:
         count = len(self._fitted.outcome.classes)
         return self._from_pairs(points, lambda s: -s[:, 0] if count == 2 else votes(s, count))
+
+    def _best(self, points: Points) -> Integers:
+        fit: SupportFit = self._fitted
+        is_large = points.shape[0] * len(fit.basis) >= _LEAST_SCREENED_ENTRIES
+        if not is_large or (signs := prepared(fit, fit.signs, "signs")) is None:
+            return super()._best(points)
+        found = signs.find(points)
+        best: Integers = (found < 0).astype(np.intp)
+        if len(unsure := np.flatnonzero(found == 0)):
+            best[unsure] = super()._best(points[unsure])
+        return best
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Floats:

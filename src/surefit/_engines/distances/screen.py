@@ -14,25 +14,15 @@ import numpy as np
 from surefit._engines.distances.measures import SQUARED, TILE, separation
 from surefit._engines.distances.nearest import Found, offer
 from surefit._engines.distances.points import aligned, squared_norms
+from surefit._engines.distances.words import GROUP, VECTORS, group_dots
 from surefit._runtime.compiling import helper, inline, kernel, summing_kernel
-from surefit._runtime.distance_lanes import (
-    PAIRS,
-    add_products,
-    lanes_from,
-    lowest_bit,
-    read_pairs,
-    repeat_pair,
-)
-from surefit._runtime.intrinsics import MANY_REGISTERS, start_of
+from surefit._runtime.distance_lanes import WORDS, lanes_from, lowest_bit
 from surefit._runtime.pinned import Pinned
 from surefit._runtime.threads import for_each, row_chunks
 from surefit._types import Floats, Integers, Mask
 
 MOST_COLUMNS = 100_000  # rounding must not take a point far outside the ball
 _RADIUS = 30_000.0  # in grid steps; scores, down to -1.5 times its square, must fit an int32
-_VECTORS = 4 if MANY_REGISTERS else 2
-_GROUP = _VECTORS * PAIRS  # points scored together
-_VECTOR_BYTES = 4 * PAIRS
 _LOWEST = -(2**31)
 _CACHED_BYTES = 24_000
 
@@ -50,20 +40,20 @@ class Screen(Pinned):
     @classmethod
     def of(cls, points: Floats) -> "Screen":
         count, width = points.shape
-        n_groups = -(-count // _GROUP)
+        n_groups = -(-count // GROUP)
         # Whole groups are shuffled, each of evenly spaced points.
         order = np.random.default_rng(0).permutation(n_groups)[:, None]
-        order = (order + n_groups * np.arange(_GROUP)).ravel()
+        order = (order + n_groups * np.arange(GROUP)).ravel()
         sample = points[:: -(-count // (500 if width < 500 else 60))]
         centre = sample.mean(axis=0)
         norms = np.sort(squared_norms(sample - centre))
         radius = 3 * math.sqrt(norms[len(norms) * 98 // 100] or norms[-1] or 1.0)
-        pairs = aligned((n_groups, (width + 1) // 2 + 1, _GROUP), np.int32)
+        pairs = aligned((n_groups, (width + 1) // 2 + 1, GROUP), np.int32)
         screen = cls(points, order, centre, _RADIUS / min(radius, 1e300), pairs)
-        chunks = row_chunks(n_groups, _GROUP * (20 + 2 * width))
+        chunks = row_chunks(n_groups, GROUP * (20 + 2 * width))
 
         def pack(start: int) -> None:
-            grid = np.zeros((_GROUP, 2 * (pairs.shape[1] - 1)), np.int16)
+            grid = np.zeros((GROUP, 2 * (pairs.shape[1] - 1)), np.int16)
             _pack(screen, start, min(start + chunks.step, n_groups), grid, grid.view(np.int32))
 
         for_each(pack, chunks)
@@ -114,11 +104,11 @@ def _difference(a: float, b: float) -> float:
 def _pack(screen: Screen, start: int, stop: int, grid: Integers, words: Integers) -> None:
     for group in range(start, stop):
         out = screen.pairs[group]
-        for lane in range(_GROUP):
-            point = min(screen.order[group * _GROUP + lane], len(screen.points) - 1)
+        for lane in range(GROUP):
+            point = min(screen.order[group * GROUP + lane], len(screen.points) - 1)
             out[len(out) - 1, lane] = -(_round(screen, screen.points[point], grid[lane]) // 2)
         for pair in range(words.shape[1]):
-            for lane in range(_GROUP):
+            for lane in range(GROUP):
                 out[pair, lane] = words[lane, pair]
 
 
@@ -134,7 +124,7 @@ def _measure(screen: Screen, found: Found, batch: _Batch, row: int, group: int, 
     query = found.queries.dense[batch.first + row]
     distances, points = found.distances[batch.first + row], found.points[batch.first + row]
     while bits:
-        point = screen.order[group * _GROUP + lowest_bit(bits)]
+        point = screen.order[group * GROUP + lowest_bit(bits)]
         bits &= bits - 1
         if point < len(screen.points):
             batch.budget[row] -= 1
@@ -146,46 +136,21 @@ def _measure(screen: Screen, found: Found, batch: _Batch, row: int, group: int, 
 
 
 @inline
-def _read_group(address: int) -> Any:
-    """With two vectors to a group, the last two are copies that are never used."""
-    far = address + 2 * _VECTOR_BYTES * (_VECTORS == 4)
-    return (
-        read_pairs(address), read_pairs(address + _VECTOR_BYTES),
-        read_pairs(far), read_pairs(far + _VECTOR_BYTES),
-    )  # fmt: skip
-
-
-@inline
-def _add(scores: Any, group: Any, address: int) -> Any:
-    pair = repeat_pair(address)
-    return (
-        add_products(scores[0], group[0], pair), add_products(scores[1], group[1], pair),
-        add_products(scores[2], group[2], pair), add_products(scores[3], group[3], pair),
-    )  # fmt: skip
-
-
-@inline
 def _passing(scores: Any, least: int) -> int:
-    bits = lanes_from(scores[0], least) | lanes_from(scores[1], least) << PAIRS
-    if _VECTORS == 4:
-        bits |= (lanes_from(scores[2], least) | lanes_from(scores[3], least) << PAIRS) << 2 * PAIRS
+    bits = lanes_from(scores[0], least) | lanes_from(scores[1], least) << WORDS
+    if VECTORS == 4:
+        bits |= (lanes_from(scores[2], least) | lanes_from(scores[3], least) << WORDS) << 2 * WORDS
     return int(bits)
 
 
 @kernel
 def _search(screen: Screen, found: Found, batch: _Batch) -> None:
-    n_groups, n_pairs, least = len(screen.pairs), screen.pairs.shape[1] - 1, batch.least
-    block, stride = max(_CACHED_BYTES // (4 * _GROUP * (n_pairs + 1)), 1), 4 * n_pairs
+    n_groups, least = len(screen.pairs), batch.least
+    block = max(_CACHED_BYTES // (4 * GROUP * screen.pairs.shape[1]), 1)
     for first in range(0, n_groups, block):
         for row in range(0, len(least), TILE):
             for group in range(first, min(first + block, n_groups)):
-                address, query = start_of(screen.pairs[group]), start_of(batch.grid[row])
-                a = b = c = d = _read_group(address + 4 * _GROUP * n_pairs)
-                for _ in range(n_pairs):
-                    own = _read_group(address)
-                    a, b = _add(a, own, query), _add(b, own, query + stride)
-                    c, d = _add(c, own, query + 2 * stride), _add(d, own, query + 3 * stride)
-                    address, query = address + 4 * _GROUP, query + 4
+                a, b, c, d = group_dots(True, screen.pairs[group], batch.grid[row:])
                 bits = (
                     _passing(a, least[row]), _passing(b, least[row + 1]),
                     _passing(c, least[row + 2]), _passing(d, least[row + 3]),
