@@ -4,6 +4,7 @@ import _thread
 import io
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -130,7 +131,10 @@ def test_errors_and_nested_calls(four_cores):
     assert threads.ordered_sum(lambda k: threads.ordered_sum(int, range(k + 1)), range(20)) == 1330
 
 
-def test_ctrl_c_stops_every_thread(four_cores):
+def test_ctrl_c_stops_every_thread(four_cores, request):
+    # A shell starts its background jobs with Ctrl-C ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     started = []
 
     def task(item):

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from surefit._data.memory import read_column
-from surefit._engines.trees.layout import LEAF, Trees
-from surefit._runtime.compiling import allocating_kernel, helper, inline
+from surefit._engines.trees.layout import LEAF, NUMERIC, Trees
+from surefit._runtime.compiling import allocating_kernel, frozen, helper, inline, kernel
 from surefit._runtime.pinned import Pinned
 from surefit._types import Array, Floats, Integers
 
@@ -57,19 +57,49 @@ class Rows(NamedTuple):
 
 
 def paths_of(trees: Trees) -> Paths:
-    is_split = trees.feature != LEAF
-    (used,) = np.nonzero(np.bincount(trees.feature + 1)[1:])
+    is_used = np.zeros(len(trees.n_levels) + 1, bool)
+    is_used[trees.feature] = True  # leaves mark the spare last place
+    (used,) = np.nonzero(is_used[:-1])
     slots = np.full(len(trees.n_levels), len(used), np.int64)
     slots[used] = np.arange(len(used))
-    by_level = is_split & (trees.n_levels[trees.feature] > 0)
-    nodes = np.empty(len(is_split), _NODE)
-    nodes["threshold"] = np.where(by_level, trees.level_start, trees.threshold)
-    nodes["rule"] = slots[trees.feature] << _SLOT_SHIFT | by_level * _BY_LEVEL | trees.null_left
-    nodes["left"] = trees.left_children() * is_split
+    nodes = np.empty(len(trees.feature), _NODE)
+    fields = (
+        trees.sizes,
+        trees.feature,
+        trees.left,
+        trees.threshold,
+        trees.null_left,
+        trees.level_start,
+    )
+    _pack(*(frozen(np.ascontiguousarray(field)) for field in fields), slots, nodes)
     arrays: tuple[Array, ...] = (trees.outputs, trees.value, trees.level_bits)
     outputs, value, level_bits = (np.require(array, requirements=["C", "W"]) for array in arrays)
     n_levels = trees.n_levels[used].astype(np.float64)
     return Paths(nodes, trees.roots, outputs, value, level_bits, slots, used.copy(), n_levels)
+
+
+@kernel
+def _pack(
+    sizes: Integers,
+    feature: Integers,
+    left: Integers,
+    threshold: Floats,
+    null_left: Array,
+    level_start: Integers,
+    slots: Integers,
+    nodes: Array,
+) -> None:
+    root = 0
+    for size in sizes:
+        for k in range(np.uint64(root), np.uint64(root + size)):
+            node, is_split = nodes[k], feature[k] != LEAF
+            by_level = is_split & (level_start[k] != NUMERIC)
+            node["threshold"] = level_start[k] if by_level else threshold[k]
+            node["rule"] = (
+                slots[max(feature[k], 0)] << _SLOT_SHIFT | by_level * _BY_LEVEL | null_left[k]
+            )
+            node["left"] = (root + left[k]) * is_split
+        root += size
 
 
 @inline
