@@ -149,6 +149,13 @@ class LinearFit:
     posterior: Posterior | None = None
 
     @property
+    def measure(self) -> str:
+        """What the certificate's `decrement` is."""
+        if self.response.family == "quantile":
+            return "gap"
+        return "KKT violation" if self.tuning and self.tuning.l1_ratio else "decrement"
+
+    @property
     def free_coef(self) -> Floats:
         """As the solver has them: with several classes, the others' differences from the first."""
         return self.coef[1:] - self.coef[0] if self.response.classes[2:] else self.coef

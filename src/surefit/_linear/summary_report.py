@@ -87,10 +87,7 @@ def _measures(summary: "Summary") -> list[tuple[str, str]]:
         if fit.kind != "penalised":
             measures += [("AIC", number(summary.aic, 7)), ("BIC", number(summary.bic, 7))]
     state = "converged" if fit.certificate.converged else "NOT converged"
-    steps, measure = (
-        counted(fit.certificate.iterations, "step"),
-        "gap" if is_quantile else "decrement",
-    )
+    steps, measure = counted(fit.certificate.iterations, "step"), fit.measure
     return [*measures, ("Solver", f"{state} in {steps}, {measure} {fit.certificate.decrement:.0e}")]
 
 

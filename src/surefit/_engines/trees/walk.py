@@ -71,7 +71,8 @@ def paths_of(trees: Trees) -> Paths:
         trees.null_left,
         trees.level_start,
     )
-    _pack(*(frozen(np.ascontiguousarray(field)) for field in fields), slots, nodes)
+    arguments = [*(frozen(np.ascontiguousarray(field)) for field in fields), slots, nodes]
+    _pack(*arguments)
     arrays: tuple[Array, ...] = (trees.outputs, trees.value, trees.level_bits)
     outputs, value, level_bits = (np.require(array, requirements=["C", "W"]) for array in arrays)
     n_levels = trees.n_levels[used].astype(np.float64)
