@@ -80,7 +80,7 @@ def cautions(fit: LinearFit) -> Iterator[Caution]:
     if not fit.certificate.converged:
         message = (
             f"The fit did not converge in {counted(fit.certificate.iterations, 'step')} ("
-            f"{fit.measure} {fit.certificate.decrement:.1e}), so its coefficients are not the optimum. "
+            f"{fit.measure} {fit.certificate.decrement:.1e}), so it is not at the optimum. "
             "Raise max_iter if it was reached; otherwise merge rare levels, pass alpha > 0, or use "
             "the family's default link."
         )
