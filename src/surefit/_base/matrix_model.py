@@ -115,6 +115,9 @@ class MatrixModel(Estimator):
 
     def _matrix(self, table: Table) -> Matrix:
         self._require_finite(table)
+        return self._unchecked_matrix(table)
+
+    def _unchecked_matrix(self, table: Table) -> Matrix:
         fit: MatrixFit = self._fitted
         matrix = Matrix(table.numbers, table.sparse)
         if fit.encoder.variables:
@@ -126,6 +129,17 @@ class MatrixModel(Estimator):
     def _new_rows(self, X: Any) -> tuple[NewRows, Matrix]:
         rows = self._read_new_rows(Arguments(X))
         return rows, self._matrix(rows.table)
+
+    def _projected(self, X: Any, axes: Floats, centre: Floats) -> Floats:
+        """`(X - centre) @ axes.T`. Nulls show in it, which spares a pass to find them."""
+        with self._working(), np.errstate(invalid="ignore", over="ignore"):
+            rows = self._read_new_rows(Arguments(X))
+            if self._fitted.encoder.variables or not axes.all():
+                self._require_finite(rows.table)
+            scores = self._unchecked_matrix(rows.table).project(axes, centre)
+            if not np.isfinite(scores.sum()):
+                self._require_finite(rows.table)
+        return rows.spread(scores)
 
     def _scored_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[Sample, Matrix]:
         sample = self._read_scored_rows(Arguments(X, y, sample_weight))

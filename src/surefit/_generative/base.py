@@ -12,6 +12,8 @@ from surefit._base.roles import Arguments
 from surefit._base.scores import accuracy
 from surefit._data.categories import Level
 from surefit._engines.matrices.matrix import Matrix
+from surefit._engines.matrices.softmax import as_probabilities
+from surefit._runtime.threads import Jobs
 from surefit._saved import record
 from surefit._types import Array, Floats, Integers
 from surefit.errors import DataError
@@ -103,7 +105,8 @@ class GenerativeClassifier(ClassifierMixin, MatrixModel):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each of `classes_`."""
         rows, joint = self._scores(X)
-        return np.asarray(rows.spread(scipy.special.softmax(joint, axis=1)))
+        with Jobs(self.n_jobs):
+            return np.asarray(rows.spread(as_probabilities(np.ascontiguousarray(joint))))
 
     def predict_log_proba(self, X: Any) -> Floats:
         """The logarithm of `predict_proba`, accurate in the tails."""

@@ -189,9 +189,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
 
     def transform(self, X: Any) -> Floats:
         """The rows' discriminant coordinates."""
-        with self._working():
-            rows, matrix = self._new_rows(X)
-            return rows.spread(matrix.project(self._directions()[0], self.xbar_))
+        return self._projected(X, self._directions()[0], self.xbar_)
 
 
 @document_parameters

@@ -119,12 +119,9 @@ class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Unsupervised
         """(component, column)."""
         raise NotImplementedError
 
-    def _scores(self, matrix: Matrix) -> Floats:
-        return matrix.project(self._forward(), self._fitted.mean)
-
     def transform(self, X: Any) -> Floats:
         """(row, component): the rows' scores."""
-        return self._for_each_row(X, self._scores)
+        return self._projected(X, self._forward(), self.mean_)
 
     def inverse_transform(self, X: Any) -> Floats:
         """The rows that have these scores, in the columns of `column_names_`."""

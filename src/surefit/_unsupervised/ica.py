@@ -12,7 +12,12 @@ from surefit._base.matrix_model import (
     generator,
     given_array,
 )
-from surefit._engines.components.independent import Whitened, find_rotation, nearest_rotation
+from surefit._engines.components.independent import (
+    Whitened,
+    find_rotation,
+    nearest_rotation,
+    warm_start,
+)
 from surefit._engines.components.principal import Rows, principal_axes
 from surefit._engines.matrices.spectrum import fixed_signs
 from surefit._runtime.messages import require_count, require_number, warn
@@ -107,7 +112,8 @@ class ICA(Projection):
         )
         weight = np.empty(0) if lesson.weight is None else np.array(lesson.weight)
         data = Whitened(lesson.matrix.project(forward, mean), weight, total_weight(lesson))
-        point, n_iter = find_rotation(data, nearest_rotation(start), self.max_iter, self.tol)
+        start = warm_start(data, nearest_rotation(start), random)
+        point, n_iter = find_rotation(data, start, self.max_iter, self.tol)
         gradient = float(np.abs(point.gradient).max())
         gaussian = np.abs(point.stabilities) < _GAUSSIAN_STABILITY / np.sqrt(len(data.rows))
         if gaussian.sum() > 1:

@@ -19,12 +19,14 @@ from surefit._engines.clustering.lloyd import Lloyd, Restarts, best_clustering
 from surefit._engines.matrices.matrix import Matrix
 from surefit._engines.mixtures.tiles import Gaussians
 from surefit._runtime.messages import counted, require_choice, require_count, require_number, warn
+from surefit._runtime.threads import parallel_map
 from surefit._saved import record
 from surefit._types import Floats, Integers
 from surefit._unsupervised.base import Unsupervised, column_factors
 from surefit.errors import ConvergenceWarning, SurefitWarning
 
 _AUTOMATIC_RESTARTS = 10
+_STRETCH_CELLS = 300_000
 
 
 @record
@@ -108,7 +110,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
             inertias = np.array([best.inertia])
         if not best.sizes.all() and not best.inertia:
             found = counted(int(np.count_nonzero(best.sizes)), "distinct point")
-            warn(f"There are only {found} for {count} clusters. Lower n_clusters.", SurefitWarning)
+            warn(
+                f"The rows hold only {found} for {count} clusters. Lower n_clusters.",
+                SurefitWarning,
+            )
         elif not best.converged and self.tol:
             warn(
                 f"The centres still moved at step {best.n_iter}. Raise max_iter.",
@@ -152,10 +157,21 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
 
     def predict(self, X: Any) -> Integers:
         """Each row's nearest centre; -1 for a row that missing="drop" leaves out."""
-        return self._for_each_row(
-            X,
-            lambda m: self._assigned(m).clusters.labels if m.n_rows else np.empty(0, np.int32),
-            -1,
+        return self._for_each_row(X, self._nearest, -1)
+
+    def _nearest(self, matrix: Matrix) -> Integers:
+        """A stretch of rows at a time, so that their float32 copy stays in cache."""
+        size = (
+            max(_STRETCH_CELLS // matrix.width, 1024)
+            if matrix.sparse is None
+            else matrix.n_rows + 1
+        )
+
+        def of_stretch(first: int) -> Integers:
+            return self._assigned(matrix.stretch(slice(first, first + size))).clusters.labels
+
+        return np.concatenate(
+            [np.empty(0, np.int32), *parallel_map(of_stretch, range(0, matrix.n_rows, size))]
         )
 
     def transform(self, X: Any) -> Floats:

@@ -4,7 +4,6 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.special
 
 from surefit._base.docstrings import documenting
 from surefit._base.matrix_model import Lesson, MatrixFit, generator
@@ -12,6 +11,7 @@ from surefit._engines.clustering.cloud import Cloud, unit_factor
 from surefit._engines.clustering.lloyd import Restarts, best_clustering
 from surefit._engines.matrices.matrix import Matrix
 from surefit._engines.matrices.moments import Moments, column_moments
+from surefit._engines.matrices.softmax import as_probabilities
 from surefit._engines.mixtures.em import (
     SHAPES,
     Likelihood,
@@ -197,7 +197,7 @@ class MixtureModel(Density):
 
     def predict_proba(self, X: Any) -> Floats:
         """(row, component): the responsibilities."""
-        return self._for_each_row(X, lambda m: scipy.special.softmax(self._joint(m), axis=1))
+        return self._for_each_row(X, lambda m: as_probabilities(self._joint(m)))
 
     def sample(self, n_samples: int = 1) -> tuple[Floats, Integers]:
         """Random rows, in the columns of `column_names_`, and the component of each."""

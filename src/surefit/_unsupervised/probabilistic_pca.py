@@ -159,8 +159,11 @@ class ProbabilisticPCA(PrincipalModel, Criteria, Density):
         )
 
     def _scores(self, matrix: Matrix) -> Floats:
-        """The factors' posterior means, given the values that are known."""
         return self._posterior(matrix, "means", self.n_components_)
+
+    def transform(self, X: Any) -> Floats:
+        """The factors' posterior means, given the values that are known."""
+        return self._for_each_row(X, self._scores)
 
     def _log_densities(self, matrix: Matrix) -> Floats:
         return self._posterior(matrix, "log_densities")

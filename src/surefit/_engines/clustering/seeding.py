@@ -9,7 +9,7 @@ from surefit._runtime.intrinsics import LANES, broadcast, fma, lane_sum, lesser,
 from surefit._types import Floats, Integers
 
 _LEAST_SAMPLED_ROWS = 8_000
-_SAMPLED_ROWS_A_CLUSTER = 150
+_SAMPLED_ROWS_A_CLUSTER = 400
 
 
 def stand_in(cloud: Cloud, n_clusters: int, random: np.random.Generator) -> Cloud:

@@ -18,6 +18,8 @@ from surefit._types import Floats
 
 _BLOCK_ROWS = 1000  # a product of this many numbers up to 2 is finite
 _MOST_FIXED_POINT_STEPS = 12
+_LEAST_SAMPLED_ROWS = 5_000
+_SAMPLED_ROWS_A_SOURCE = 300
 _MEMORY = 7
 _LEAST_CURVATURE = 1e-2
 _HALVINGS = 10
@@ -117,6 +119,20 @@ def _search_line(data: Whitened, point: Point, step: Floats) -> tuple[Point, Flo
             return found, step
         step = step / 2
     return None
+
+
+def warm_start(data: Whitened, start: Floats, random: np.random.Generator) -> Floats:
+    """In a large table, the rotation that a sample of the rows leads to."""
+    size = max(_LEAST_SAMPLED_ROWS, _SAMPLED_ROWS_A_SOURCE * len(start))
+    if len(data.rows) < 4 * size or len(data.weight):
+        return start
+    rows = data.rows[np.sort(random.integers(len(data.rows), size=size))]
+    rows -= rows.mean(axis=0)
+    variances, axes = np.linalg.eigh(rows.T @ rows / size)
+    if variances[0] < 0.1:  # it missed the few rows that make up some source
+        return start
+    sample = Whitened(rows @ ((axes / np.sqrt(variances)) @ axes.T), data.weight, size)
+    return find_rotation(sample, start, _MOST_FIXED_POINT_STEPS, 1e-3)[0].rotation
 
 
 def find_rotation(data: Whitened, start: Floats, max_iter: int, tol: float) -> tuple[Point, int]:
