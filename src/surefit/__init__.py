@@ -8,8 +8,16 @@ if TYPE_CHECKING:
     from surefit import errors as errors
     from surefit import families as families
     from surefit import kernels as kernels
+    from surefit import metrics as metrics
     from surefit import plot as plot
     from surefit._base.model_file import load as load
+    from surefit._decisions.bias_variance import bias_variance as bias_variance
+    from surefit._decisions.calibrated import Calibrated as Calibrated
+    from surefit._decisions.conformal import Conformal as Conformal
+    from surefit._decisions.evaluation import compare as compare
+    from surefit._decisions.evaluation import evaluate as evaluate
+    from surefit._decisions.target_encoder import TargetEncoder as TargetEncoder
+    from surefit._decisions.thresholded import Thresholded as Thresholded
     from surefit._examples import load_example as load_example
     from surefit._generative.counts import BernoulliNB as BernoulliNB
     from surefit._generative.counts import MultinomialNB as MultinomialNB
@@ -72,6 +80,8 @@ _HOMES = {
     "BayesianGaussianMixture": "surefit._unsupervised.mixtures",
     "BayesianLinearRegression": "surefit._linear.bayesian",
     "BernoulliNB": "surefit._generative.counts",
+    "Calibrated": "surefit._decisions.calibrated",
+    "Conformal": "surefit._decisions.conformal",
     "DecisionTreeClassifier": "surefit._trees.decision_tree",
     "DecisionTreeRegressor": "surefit._trees.decision_tree",
     "ElasticNet": "surefit._linear.shrinkage",
@@ -105,13 +115,18 @@ _HOMES = {
     "RandomFourierFeatures": "surefit._kernel_models.feature_maps",
     "Ridge": "surefit._linear.shrinkage",
     "SVC": "surefit._kernel_models.svc",
+    "TargetEncoder": "surefit._decisions.target_encoder",
+    "Thresholded": "surefit._decisions.thresholded",
     "anova": "surefit._linear.comparing",
+    "bias_variance": "surefit._decisions.bias_variance",
+    "compare": "surefit._decisions.evaluation",
+    "evaluate": "surefit._decisions.evaluation",
     "load": "surefit._base.model_file",
     "load_example": "surefit._examples",
     "regularization_path": "surefit._linear.shrinkage",
     "side_by_side": "surefit._linear.comparing",
 }
-_SUBMODULES = ("errors", "families", "kernels", "plot")
+_SUBMODULES = ("errors", "families", "kernels", "metrics", "plot")
 
 __all__ = [
     "GLM",
@@ -123,6 +138,8 @@ __all__ = [
     "BayesianGaussianMixture",
     "BayesianLinearRegression",
     "BernoulliNB",
+    "Calibrated",
+    "Conformal",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
     "ElasticNet",
@@ -151,7 +168,12 @@ __all__ = [
     "RandomForestRegressor",
     "RandomFourierFeatures",
     "Ridge",
+    "TargetEncoder",
+    "Thresholded",
     "anova",
+    "bias_variance",
+    "compare",
+    "evaluate",
     "load",
     "load_example",
     "regularization_path",

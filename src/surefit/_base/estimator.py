@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
-from numbers import Integral
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -163,11 +163,19 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
         The file holds no code and no training rows. It is written whole or not at all.
         """
-        parameters = self.get_params(deep=False)
+        fitted = self._require_fitted()
+        save_model(Path(path), type(self).__name__, self._file_parameters(), fitted)
+
+    def _saved_parameters(self) -> dict[str, Any]:
+        """Replacements for parameters that a model file cannot hold as they are."""
+        return {}
+
+    def _file_parameters(self) -> dict[str, Any]:
+        parameters: dict[str, Any] = self.get_params(deep=False) | self._saved_parameters()
         for name in ("cv", "random_state"):  # splits and generators belong to one fit
-            if not isinstance(parameters.get(name, 0), Integral):
+            if not isinstance(parameters.get(name, 0), Real | str):
                 parameters[name] = None
-        save_model(Path(path), type(self).__name__, parameters, self._require_fitted())
+        return parameters
 
     def _role_columns(self, source: Source, given: Arguments) -> set[str]:
         columns = set()

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import surefit
-from surefit._base.records import decode, encode
+from surefit._base.records import ESTIMATORS, build_estimator, decode, encode
 from surefit._runtime.files import replacing
 from surefit._types import Array
 from surefit.errors import ModelFileError
@@ -21,7 +21,6 @@ FORMAT_VERSION = 1
 
 _MANIFEST = "model.json"
 _MOST_MANIFEST_BYTES = 256 * 2**20
-_ESTIMATORS = frozenset(name for name in surefit.__all__ if name[0].isupper())
 _DAMAGE = (
     ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError, RecursionError,
     EOFError, NotImplementedError, RuntimeError, zipfile.BadZipFile, zlib.error,
@@ -29,7 +28,7 @@ _DAMAGE = (
 
 
 def save_model(path: Path, estimator: str, parameters: dict[str, Any], fitted: Any) -> None:
-    if estimator not in _ESTIMATORS:
+    if estimator not in ESTIMATORS:
         raise ModelFileError(
             f"Cannot save a {estimator}: only surefit's own classes have a format."
         )
@@ -88,7 +87,7 @@ def _read_model(archive: zipfile.ZipFile, path: str, file_size: int) -> Any:
         manifest = json.loads(member.read(_MOST_MANIFEST_BYTES))
     if manifest["format"] != "surefit" or not manifest["version"] >= 1:
         raise ValueError("it has no surefit header")
-    if manifest["version"] > FORMAT_VERSION or str(manifest["estimator"]) not in _ESTIMATORS:
+    if manifest["version"] > FORMAT_VERSION or str(manifest["estimator"]) not in ESTIMATORS:
         raise ModelFileError(
             f"{path} holds a {manifest['estimator']!r:.40} in format {manifest['version']}, "
             f"which surefit {surefit.__version__} cannot read. Upgrade surefit."
@@ -104,12 +103,11 @@ def _read_model(archive: zipfile.ZipFile, path: str, file_size: int) -> Any:
         with archive.open(name) as member:
             return _read_array(member.read(size))
 
-    model = getattr(surefit, manifest["estimator"])(**decode(manifest["parameters"], load_array))
-    model._fitted = decode(manifest["fitted"], load_array)
-    if type(model._fitted) is not model._fitted_type:
+    if (fitted := decode(manifest["fitted"], load_array)) is None:
         raise ValueError("it holds no fitted model")
-    model._check_loaded()
-    return model
+    return build_estimator(
+        manifest["estimator"], decode(manifest["parameters"], load_array), fitted
+    )
 
 
 def _read_array(stored: bytes) -> Array:

@@ -1,6 +1,5 @@
 """What models that see rows as points share: kernel models, neighbours and local regression."""
 
-import copy
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -136,16 +135,12 @@ class PointModel(Estimator):
         if isinstance(self, ClassifierMixin) != bool(self._fitted.outcome.classes):
             raise ValueError("its classes do not suit its kind of model")
 
-    def _saved_parameters(self) -> dict[str, Any]:
-        """Replacements for parameters that a model file cannot hold as they are."""
-        return {}
-
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to a file that `surefit.load` reads.
 
         The file holds no code. It holds the training rows that prediction needs.
         """
-        Estimator.save(copy.copy(self).set_params(**self._saved_parameters()), path)
+        super().save(path)
 
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31))

@@ -9,10 +9,14 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
+import surefit
 from surefit._saved import RECORDS
 from surefit._types import Array
 from surefit.errors import ModelFileError
+
+ESTIMATORS = frozenset(name for name in surefit.__all__ if name[0].isupper())
 
 
 def encode(value: Any, keep_array: Callable[[Array], str]) -> Any:
@@ -30,6 +34,14 @@ def encode(value: Any, keep_array: Callable[[Array], str]) -> Any:
         return {"dict": {key: encode(item, keep_array) for key, item in value.items()}}
     if RECORDS.get(type(value).__name__) is type(value):
         return {"record": type(value).__name__, **encode(vars(value), keep_array)}
+    if type(value).__name__ in ESTIMATORS and hasattr(value, "_file_parameters"):
+        parts = {"parameters": value._file_parameters(), "fitted": vars(value).get("_fitted")}
+        return {"estimator": type(value).__name__, **encode(parts, keep_array)}
+    if isinstance(value, BaseEstimator):
+        raise ModelFileError(
+            f"Cannot save the {type(value).__name__} inside this model: only surefit's own classes "
+            "have a format. Use pickle, for files that you trust."
+        )
     raise ModelFileError(
         f"Cannot save {value!r:.80}: a model file holds data, never code. Give families and links "
         "by name, or use pickle, for files that you trust."
@@ -47,6 +59,8 @@ def decode(stored: Any, load_array: Callable[[str], Array]) -> Any:
     if "array" in stored:
         return load_array(stored["array"])
     fields = {key: decode(item, load_array) for key, item in dict(stored["dict"]).items()}
+    if "estimator" in stored:
+        return build_estimator(stored["estimator"], **fields)
     if "record" not in stored:
         return fields
     cls = RECORDS[stored["record"]]
@@ -59,6 +73,19 @@ def decode(stored: Any, load_array: Callable[[str], Array]) -> Any:
     return built
 
 
+def build_estimator(name: str, parameters: dict[str, Any], fitted: Any) -> Any:
+    """`fitted` is None for a wrapper's unfitted `model`."""
+    if name not in ESTIMATORS:
+        raise ValueError(f"it holds a {name!r:.40}, which needs a newer surefit")
+    model = getattr(surefit, name)(**parameters)
+    if fitted is not None:
+        if type(fitted) is not model._fitted_type:
+            raise ValueError("it holds no fitted model")
+        model._fitted = fitted
+        model._check_loaded()
+    return model
+
+
 @functools.cache
 def _hints(cls: Any) -> dict[str, Any]:
     hints = typing.get_type_hints(cls)
@@ -69,6 +96,8 @@ def _conforms(value: Any, hint: Any) -> bool:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):
         return any(_conforms(value, option) for option in arguments)
+    if hint is BaseEstimator:
+        return isinstance(value, BaseEstimator) and "_fitted" in vars(value)
     if origin is Literal:
         return isinstance(value, str) and value in arguments
     if origin is tuple and isinstance(value, tuple):

@@ -1,0 +1,1 @@
+"""From scores to decisions: wrappers, evaluation and comparison, for any estimator."""

@@ -1,0 +1,206 @@
+"""Probabilities that mean what they say."""
+
+from typing import Any, Literal
+
+import numpy as np
+import scipy.optimize
+import scipy.special
+from sklearn.base import BaseEstimator
+
+from surefit._decisions.models import call, scoring_method
+from surefit._decisions.rows import Rows
+from surefit._decisions.wrapper import Wrapper, document_splitting
+from surefit._engines.kernels.platt import fit_sigmoid
+from surefit._runtime.messages import listed, require_choice
+from surefit._saved import record
+from surefit._types import Array, Floats, Integers
+from surefit.errors import DataError, SurefitError
+
+_LEAST_ISOTONIC_ROWS = 1000  # of the rarest class
+_LEAST_PLATT_ROWS = 50  # of the rarest of several classes
+
+
+@record
+class CalibrationMap:
+    """From scores to probabilities. Each curve is a line in the log-odds, or knots to join."""
+
+    method: Literal["platt", "isotonic", "temperature"]
+    curves: tuple[Floats, ...]  # one for two classes or a temperature, else one for each class
+    sharpness: float = 1.0  # multiplies several classes' scores before each is set against the rest
+
+    def is_valid(self) -> bool:
+        n_dimensions = 2 if self.method == "isotonic" else 1
+        return len(self.curves) > 0 and all(
+            c.ndim == n_dimensions and len(c) == 2 and c.size > 0 for c in self.curves
+        )
+
+    def _chance(self, curve: Floats, odds: Floats) -> Floats:
+        if self.method == "isotonic":
+            return np.asarray(np.interp(odds, curve[0], curve[1]))
+        return np.asarray(scipy.special.expit(curve[0] * odds + curve[1]))
+
+    def apply(self, scores: Floats) -> Floats:
+        if scores.ndim == 1:
+            both = np.empty((len(scores), 2))
+            both[:, 1] = self._chance(self.curves[0], scores)
+            both[:, 0] = 1 - both[:, 1]
+            return both
+        if self.method == "temperature":
+            return np.asarray(scipy.special.softmax(self.curves[0][0] * scores, axis=1))
+        odds = _against_rest(self.sharpness * scores)
+        chances = np.array(list(map(self._chance, self.curves, odds))).T
+        chances[chances.sum(axis=1) == 0] = 1
+        return np.asarray(chances / chances.sum(axis=1, keepdims=True))
+
+
+def _against_rest(scores: Floats) -> Floats:
+    """(class, row): each class's log-odds against all the others."""
+    own = scores.T
+    before, after = np.full_like(own, -np.inf), np.full_like(own, -np.inf)
+    with np.errstate(invalid="ignore"):  # rows without a prediction
+        before[1:] = np.logaddexp.accumulate(own[:-1])
+        after[:-1] = np.logaddexp.accumulate(own[:0:-1])[::-1]
+        return np.asarray(own - np.logaddexp(before, after))
+
+
+def _isotonic_knots(scores: Floats, is_class: Array, weight: Floats, margin: float) -> Floats:
+    values, position = np.unique(scores, return_inverse=True)  # only equal scores are ties
+    totals = np.bincount(position, weight)
+    means = np.bincount(position, weight * is_class) / totals
+    found = scipy.optimize.isotonic_regression(means, weights=totals)
+    ends = np.union1d(found.blocks[:-1], found.blocks[1:] - 1)
+    return np.stack([values[ends], found.x[ends].clip(margin, 1 - margin)])
+
+
+def _inverse_temperature(scores: Floats, y: Integers, weight: Floats) -> float:
+    """Labels are softened by one row, as Platt's are, so that the answer is finite."""
+    scores = np.stack([-scores, scores]) / 2 if scores.ndim == 1 else np.ascontiguousarray(scores.T)
+    scores = scores - scores.mean(axis=0)
+    total, scale = weight.sum(), float(np.abs(scores).max()) or 1.0
+    observed = weight @ scores[y, np.arange(len(y))] * total / (total + 2)
+
+    def slope(log_factor: float) -> float:
+        chances = scipy.special.softmax(scores * (np.exp(log_factor) / scale), axis=0)
+        return float(weight @ (chances * scores).sum(axis=0) - observed)
+
+    if slope(-20) >= 0 or slope(40) <= 0:
+        return 0.0  # the scores tell nothing
+    return float(np.exp(scipy.optimize.brentq(slope, -20, 40, xtol=1e-10)) / scale)
+
+
+def fit_map(method: str, scores: Floats, y: Integers, weight: Floats) -> CalibrationMap:
+    weight = weight / min(weight.mean(), 1)  # weights that add up to 1 do not mean one row
+    margin = 0.0
+    if method == "auto":
+        rarest, margin = np.bincount(y).min(), 0.5 / len(y)  # no finite sample proves certainty
+        few = "platt" if scores.ndim == 1 or rarest >= _LEAST_PLATT_ROWS else "temperature"
+        method = "isotonic" if rarest >= _LEAST_ISOTONIC_ROWS else few
+    if method == "temperature":
+        factor = _inverse_temperature(scores, y, weight)
+        return CalibrationMap("temperature", (np.array([factor, 0.0]),))
+    # At the wrong temperature, the rivals' scores would be pooled in the wrong proportions.
+    factor = 1.0 if scores.ndim == 1 else _inverse_temperature(scores, y, weight) or 1.0
+    pairs = [(1, scores)] if scores.ndim == 1 else list(enumerate(_against_rest(factor * scores)))
+    if method == "isotonic":
+        knots = (_isotonic_knots(odds, y == k, weight, margin) for k, odds in pairs)
+        return CalibrationMap("isotonic", tuple(knots), factor)
+    lines = (np.array(fit_sigmoid(odds, (y == k) - 0.5, weight)) for k, odds in pairs)
+    return CalibrationMap("platt", tuple(lines), factor)
+
+
+@record
+class CalibratedFit:
+    model: BaseEstimator
+    hidden: tuple[str, ...]
+    source: Literal["decision_function", "predict_proba"]
+    floor: float  # stands for a probability of 0, which has no logarithm
+    map: CalibrationMap
+
+
+def _as_log_odds(raw: Floats, source: str, floor: float) -> Floats:
+    if source == "decision_function":
+        return raw
+    logs = np.log(np.maximum(raw, floor))
+    return np.asarray(logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs)
+
+
+@document_splitting
+class Calibrated(Wrapper):
+    """Any classifier, with its scores mapped to probabilities on rows that it did not see.
+
+    With several folds, the map is learnt from all their scores and the model is then fitted to
+    all rows.
+
+    Parameters
+    ----------
+    model : classifier
+    method : {"auto", "platt", "isotonic", "temperature"}, default="auto"
+        "auto" is isotonic from 1,000 rows of the rarest class, and otherwise Platt's sigmoid; or
+        one temperature, if the rarest of three or more classes has under 50.
+    {parameters}
+
+    Examples
+    --------
+    >>> import surefit as sf
+    >>> penguins = sf.load_example("penguins").dropna()
+    >>> tree = sf.DecisionTreeClassifier(formula="sex ~ body_mass_g + species")
+    >>> sf.Calibrated(tree).fit(penguins).method_
+    'platt'
+    """
+
+    _fitted_type = CalibratedFit
+    method: str
+
+    def __init__(
+        self,
+        model: Any,
+        method: str = "auto",
+        *,
+        cv: Any = 5,
+        groups: str | None = None,
+        time: str | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self._keep(locals())
+
+    @property
+    def method_(self) -> str:
+        """The method that was used."""
+        return str(self._require_fitted().map.method)
+
+    def _check_parameters(self) -> None:
+        require_choice(
+            "method", self.method, ("auto", "platt", "sigmoid", "isotonic", "temperature")
+        )
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        is_shared = len(self.classes_) == 2 or self.method_ == "temperature"
+        if len(self._fitted.map.curves) != (1 if is_shared else len(self.classes_)):
+            raise ValueError("its calibration does not match its classes")
+
+    def _learn(self, rows: Rows) -> CalibratedFit:
+        source: Any = scoring_method(self.model, "decision_function")
+        model, raw, scored = self._held_out_scores(rows, lambda fit, part: part.call(fit, source))
+        classes, y = np.asarray(model.classes_), rows.y[scored]
+        if absent := classes[np.bincount(y, minlength=len(classes)) == 0].tolist():
+            raise DataError(
+                f"Class {listed(absent)} is absent from the held-out rows, so its probability "
+                "cannot be calibrated. Hold out more rows."
+            )
+        if raw.ndim == 2 and raw.shape[1] != len(classes):
+            raise SurefitError(f"{source} must give one score for each class, not for each pair.")
+        floor = max(float(raw[raw > 0].min(initial=0.02)) / 2, 1e-300)
+        curves = fit_map(self.method, _as_log_odds(raw, source, floor), y, rows.weight[scored])
+        return CalibratedFit(model, self._hidden(rows, model), source, floor, curves)
+
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Floats:
+        """The calibrated probability of each of `classes_`."""
+        fit: CalibratedFit = self._require_fitted()
+        raw = np.asarray(call(fit.model, fit.source, self._features(X), None, offset), np.float64)
+        return fit.map.apply(_as_log_odds(raw, fit.source, fit.floor))
+
+    def predict(self, X: Any, *, offset: Any = None) -> Array:
+        """The most probable class of each row."""
+        chances = self.predict_proba(X, offset=offset)
+        return self._labels(chances.argmax(axis=1), chances[:, 0])

@@ -1,0 +1,144 @@
+"""The metrics that suit a task. Each gives its value, and every row's influence on that."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from surefit._decisions.models import core, family_of, layers
+from surefit._decisions.rows import Rows
+from surefit._types import Array, Floats
+from surefit.errors import DataError
+from surefit.families import Family
+from surefit.metrics._amounts import unit_deviances
+from surefit.metrics._ranking import area_under_roc, average_precision
+
+_RARE = 0.1  # the share of positives below which average precision leads
+_LEAST_CHANCE = 1e-15
+
+Predictions = dict[str, Array]
+Measured = tuple[float, Floats]
+
+
+@dataclass(frozen=True)
+class Measure:
+    needs: str  # a key of `Predictions`
+    compute: Callable[[Array, Array, Floats], Measured]
+    is_share: bool = False  # from 0 to 1, and the higher the better; else a loss
+    is_ranking: bool = False
+
+    def of(self, rows: Rows, predictions: Predictions) -> Measured:
+        return self.compute(rows.y, predictions[self.needs], rows.weight)
+
+
+def _mean_of(loss: Callable[[Array, Array], Array]) -> Callable[[Array, Array, Floats], Measured]:
+    def compute(y: Array, predicted: Array, weight: Floats) -> Measured:
+        values, shares = loss(y, predicted), weight / weight.sum()
+        mean = float(np.average(values, weights=weight))
+        with np.errstate(invalid="ignore"):
+            return mean, shares * (values - mean)
+
+    return compute
+
+
+def _root_mean_square(y: Array, predicted: Array, weight: Floats) -> Measured:
+    square, influence = _mean_of(lambda y, mean: (y - mean) ** 2)(y, predicted, weight)
+    return square**0.5, influence / (2 * square**0.5 or 1)
+
+
+def _log_loss(y: Array, chances: Floats) -> Array:
+    return np.asarray(-np.log(chances[np.arange(len(y)), y].clip(_LEAST_CHANCE)))
+
+
+def _brier(y: Array, chances: Floats) -> Array:
+    squares: Floats = np.square(chances - (y[:, None] == np.arange(chances.shape[1]))).sum(axis=1)
+    return squares / 2 if chances.shape[1] == 2 else squares
+
+
+def positive_class(model: Any, classes: Array) -> int:
+    labels = (getattr(layer, "pos_label", None) for layer in layers(model))
+    return 0 if any(label is not None and label == classes[0] for label in labels) else 1
+
+
+def _class_measures(models: Sequence[Any], rows: Rows, classes: Array) -> dict[str, Measure]:
+    has_chances = all(hasattr(model, "predict_proba") for model in models)
+    found = {}
+    if len(classes) == 2 and all(map(_has_scores, models)):
+        positive = positive_class(models[0], classes)
+
+        def ranked(metric: Callable[[Array, Floats, Floats], Measured]) -> Measure:
+            sign = 1 if positive else -1
+            return Measure("score", lambda y, s, w: metric(y == positive, sign * s, w), True, True)
+
+        found = {"roc_auc": ranked(area_under_roc), "average_precision": ranked(average_precision)}
+        if np.average(rows.y == positive, weights=rows.weight) < _RARE:
+            found = dict(reversed(found.items()))
+    if has_chances:
+        found["log_loss"] = Measure("chances", _mean_of(_log_loss))
+        found["brier"] = Measure("chances", _mean_of(_brier))
+    return found | {"accuracy": Measure("best", _mean_of(np.equal), True)}
+
+
+def _has_scores(model: Any) -> bool:
+    return hasattr(model, "predict_proba") or hasattr(model, "decision_function")
+
+
+def _quantile_of(model: Any) -> float | None:
+    own = core(model)
+    loss = getattr(own, "family", getattr(own, "loss", "quantile"))
+    return (own.quantile or 0.5) if hasattr(own, "quantile") and loss == "quantile" else None
+
+
+def _family(models: Sequence[Any]) -> Family | None:
+    return next(filter(None, map(family_of, models)), None)
+
+
+def measures_for(models: Sequence[Any], rows: Rows) -> dict[str, Measure]:
+    """Those that all the models can answer, the most telling first."""
+    if rows.classes is not None:
+        return _class_measures(models, rows, rows.classes)
+    found = {}
+    if (quantile := _quantile_of(models[0])) is not None:
+        pinball = _mean_of(lambda y, q: (y - q) * (quantile - (y < q)))
+        found["pinball"] = Measure("quantile", pinball)
+    if (family := _family(models)) is not None:
+        found["deviance"] = Measure("mean", _mean_of(lambda y, m: unit_deviances(family, y, m)))
+    found["rmse"] = Measure("mean", _root_mean_square)
+    found["mae"] = Measure("median", _mean_of(lambda y, middle: np.abs(y - middle)))
+    return found
+
+
+def predictions_of(model: Any, rows: Rows) -> Predictions:
+    predicted = np.ravel(rows.call(model, "predict"))
+    if rows.classes is None:
+        found = dict.fromkeys(("mean", "median", "quantile"), predicted.astype(np.float64))
+    else:
+        found = {"best": (predicted[:, None] == rows.classes).argmax(axis=1)}
+        if hasattr(model, "predict_proba"):
+            found["chances"] = np.asarray(rows.call(model, "predict_proba"), np.float64)
+            found["score"] = found["chances"][:, -1]
+        elif hasattr(model, "decision_function") and len(rows.classes) == 2:
+            found["score"] = np.asarray(rows.call(model, "decision_function"), np.float64)
+    if any(np.isnan(values).any() for values in found.values()):
+        raise DataError(f"{type(model).__name__} gave no prediction (NaN) for some rows.")
+    return found
+
+
+def no_skill(model: Any, rows: Rows) -> Predictions:
+    """The best constant for these rows: a constant rate, if there is an exposure."""
+    if rows.classes is not None:
+        shares = np.bincount(rows.y, rows.weight, len(rows.classes)) / rows.weight.sum()
+        best, chances = np.full(len(rows), shares.argmax()), np.tile(shares, (len(rows), 1))
+        return {"best": best, "chances": chances, "score": np.zeros(len(rows))}
+    size, shift = np.ones(len(rows)) if rows.exposure is None else rows.exposure, np.zeros(1)
+    family = family_of(model)
+    if rows.offset is not None and family is None:
+        shift = rows.offset
+    elif rows.offset is not None and family is not None and family.link.name == "log":
+        size = size * np.exp(rows.offset)
+    rates, weight = (rows.y - shift) / size, rows.weight * size
+    levels = [0.5, _quantile_of(model) or 0.5]
+    constants = np.quantile(rates, levels, weights=weight, method="inverted_cdf")
+    constants = np.r_[np.average(rates, weights=weight), constants]
+    return dict(zip(("mean", "median", "quantile"), constants[:, None] * size + shift, strict=True))

@@ -1,0 +1,110 @@
+"""What wrappers and verbs ask of a model, be it ours or any scikit-learn estimator."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+import scipy.special
+from sklearn.base import is_classifier, is_regressor
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection._search import BaseSearchCV
+
+from surefit._base.estimator import Estimator
+from surefit._types import Floats
+from surefit.errors import SurefitError
+from surefit.families import FAMILIES, Family, family_named
+
+
+def layers(model: Any) -> list[Any]:
+    """The model, then each one that it wraps; the fitted ones where there are any."""
+    if isinstance(model, FrozenEstimator | BaseSearchCV):
+        return [model, *layers(getattr(model, "best_estimator_", model.estimator))]
+    if isinstance(model, Estimator) and hasattr(model, "model"):
+        return [model, *layers(getattr(model, "model_", model.model))]
+    return [model]
+
+
+def core(model: Any) -> Any:
+    return layers(model)[-1]
+
+
+def setting(models: Sequence[Any], name: str) -> Any:
+    """The first value that any layer of these models has for one of our role parameters."""
+    ours = (layer for model in models for layer in layers(model) if isinstance(layer, Estimator))
+    values = (getattr(layer, name, None) for layer in ours)
+    # Neighbours have scikit-learn's other meaning of weights= too.
+    unset = (None, "uniform", "distance") if name == "weights" else (None,)
+    return next((v for v in values if isinstance(v, str | None) and v not in unset), None)
+
+
+def require_predictor(model: Any, user: str) -> None:
+    is_estimator = hasattr(model, "__sklearn_tags__") and not isinstance(model, type)
+    if not (is_estimator and (is_classifier(model) or is_regressor(model))):
+        raise SurefitError(
+            f"{user} needs a classifier or a regressor, such as LogisticRegression(), but got "
+            f"{model!r:.60}."
+        )
+
+
+def family_of(model: Any) -> Family | None:
+    """The distribution whose deviance suits this model, unless that is the Gaussian."""
+    own = core(model)
+    name = getattr(own, "family", None) if isinstance(own, Estimator) else None
+    if isinstance(name, Family):
+        return name
+    if name not in FAMILIES or name == "gaussian":
+        return None
+    if name == "negative_binomial" and own.theta is None:
+        return FAMILIES["poisson"]  # an estimated theta would move the yardstick with the fit
+    power = float(own.power) if isinstance(own.power, Real) else None
+    return family_named(name, power=power, theta=own.theta)
+
+
+def columns_in(X: Any) -> list[Any]:
+    if isinstance(X, pd.DataFrame):
+        return list(X.columns)
+    frame = nw.from_native(X, pass_through=True)
+    return frame.columns if isinstance(frame, nw.DataFrame) else []
+
+
+def select(X: Any, names: Sequence[Any]) -> Any:
+    if isinstance(X, pd.DataFrame):
+        return X[list(names)]
+    return nw.from_native(X).select(list(names)).to_native()
+
+
+def without(X: Any, hidden: Sequence[str]) -> Any:
+    names = columns_in(X) if hidden else []
+    kept = [name for name in names if str(name) not in hidden]
+    return X if len(kept) == len(names) else select(X, kept)
+
+
+def call(model: Any, method: str, X: Any, exposure: Any = None, offset: Any = None) -> Any:
+    if exposure is None and offset is None:
+        return getattr(model, method)(X)
+    roles = {"exposure": exposure, "offset": offset}
+    return getattr(model, method)(X, **{k: v for k, v in roles.items() if v is not None})
+
+
+def scoring_method(model: Any, preferred: str) -> str:
+    for method in (preferred, "predict_proba", "decision_function"):
+        if hasattr(model, method):
+            return method
+    raise SurefitError(
+        f"A {type(model).__name__} gives no scores: it has neither predict_proba nor "
+        "decision_function. Use a classifier that has one."
+    )
+
+
+def class_shares(model: Any, X: Any, offset: Any = None) -> Floats:
+    """(row, class): probabilities, or else margins squeezed into their range."""
+    method = scoring_method(model, "predict_proba")
+    scores = np.asarray(call(model, method, X, offset=offset), np.float64)
+    if method == "predict_proba":
+        return scores
+    if scores.ndim == 1:
+        return np.asarray(scipy.special.expit(np.column_stack([-scores, scores])))
+    return np.asarray(scipy.special.softmax(scores, axis=1))

@@ -1,0 +1,281 @@
+"""The user's rows with their roles, in a form that can be split and handed to any estimator."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from sklearn.base import clone, is_classifier
+from sklearn.pipeline import Pipeline
+
+from surefit._base.estimator import Estimator, Training
+from surefit._base.responses import numeric_response, only_response, read_classes
+from surefit._base.roles import Arguments, require_same_index
+from surefit._base.scores import class_codes
+from surefit._base.splits import Split, Splitter
+from surefit._data.categories import Categories
+from surefit._data.columns import Column, as_categories
+from surefit._data.sources import Source, open_table, read_vectors
+from surefit._data.table import Table
+from surefit._decisions.models import call, core, layers, setting, without
+from surefit._formula.parsing import Formula, Name, columns_of
+from surefit._runtime.messages import listed, require_number
+from surefit._types import Array, Floats, Integers
+from surefit.errors import DataError, SurefitError
+
+_GIVEN_GROUPS = "groups="
+
+
+def indexable(data: Any) -> Any:
+    if data is None or isinstance(data, str | Real | np.ndarray | pd.Series | pd.DataFrame):
+        return data
+    if scipy.sparse.issparse(data):
+        return data.tocsr()
+    first = data[0] if isinstance(data, list | tuple) and data else None
+    if isinstance(data, Mapping) or isinstance(first, Mapping):
+        return pd.DataFrame(data)
+    if isinstance(data, list | tuple):
+        return data
+    frame = nw.from_native(data, pass_through=True, allow_series=True)
+    if isinstance(frame, nw.LazyFrame):
+        return frame.collect().to_native()
+    return data if isinstance(frame, nw.DataFrame | nw.Series) else np.asarray(data)
+
+
+def take(data: Any, rows: Integers) -> Any:
+    if data is None or isinstance(data, str | Real):
+        return data
+    if isinstance(data, np.ndarray | pd.Series | pd.DataFrame):
+        return data.take(rows, axis=0)
+    if scipy.sparse.issparse(data):
+        return data[rows]
+    if isinstance(data, list | tuple):
+        return [data[row] for row in rows]
+    return nw.from_native(data, allow_series=True)[rows].to_native()
+
+
+def _has_response(model: Any) -> bool:
+    return "~" in (setting([model], "formula") or "").strip()[1:]
+
+
+class _Reader(Estimator):
+    """Reads the response and roles as these models would, and leaves the features to them."""
+
+    def __init__(self, models: Sequence[Any], groups: str | None, time: str | None) -> None:
+        for name in ("formula", "weights", "offset", "exposure"):
+            setattr(self, name, setting(models, name))
+        self.formula = setting(list(filter(_has_response, models)) or models, "formula")
+        self.groups = groups or setting(models, "groups")
+        self.time = time or setting(models, "time")
+        self.missing = "drop" if setting(models, "missing") == "drop" else "error"
+        self.unseen, self._name = "mean", type(models[0]).__name__
+
+    def _resolve_formula(self, source: Source, given: Arguments) -> tuple[Formula, bool]:
+        formula, has_formula = super()._resolve_formula(source, given)
+        keeps_features = self.missing == "drop"  # to find the rows that the model would drop
+        return formula if keeps_features else Formula(formula.responses, True, (), ()), has_formula
+
+    def _require_finite(self, table: Table) -> None:
+        pass
+
+    def _no_response(self) -> DataError:
+        return DataError(str(super()._no_response()).replace("_Reader", self._name))
+
+
+@dataclass(slots=True)
+class _KeyedTraining(Training):
+    groups: Column
+
+    def column(self, name: str) -> Column:
+        return self.groups if name == _GIVEN_GROUPS else Training.column(self, name)
+
+
+@dataclass(slots=True)
+class Rows:
+    """Rows of positive weight. `given` holds them as the user did."""
+
+    given: Arguments
+    y: Array  # numbers, or positions among `classes`
+    classes: Array | None
+    weight: Floats
+    exposure: Floats | None
+    offset: Floats | None
+    clusters: Integers | None
+    response_columns: tuple[str, ...]
+    groups: str | None
+    time: str | None
+    training: Training  # as first read: `take` leaves it whole
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: Integers) -> "Rows":
+        names = ("y", "weight", "exposure", "offset", "clusters")
+        parts = {name: take(getattr(self, name), rows) for name in names}
+        return replace(self, given=Arguments(*(take(part, rows) for part in self.given)), **parts)
+
+    def splits(self, cv: Any, seed: int) -> list[Split]:
+        """A fraction is one split that holds out that share. Classes are spread evenly."""
+        codes = None if self.classes is None else self.y
+        strata = np.zeros(len(self)) if codes is None else codes.astype(np.float64)
+        if len(self) < 2:
+            raise DataError("X has 1 sample, so no rows can be held out.")
+        splitter = Splitter(self.training, self.groups, self.time, strata, seed)
+        if isinstance(cv, Real) and not isinstance(cv, Integral):
+            require_number("cv", cv, 0, 1, "()")
+            return splitter.holdouts(1, float(cv))
+        return splitter.cross_validation(cv, codes)
+
+    def _takes_named_y(self, model: Any) -> bool:
+        is_ours = isinstance(model, Estimator) and isinstance(core(model), Estimator)
+        return is_ours and (
+            isinstance(self.given.y, str) or (self.given.y is None and _has_response(model))
+        )
+
+    def _keys(self) -> dict[str, str]:
+        keys = {"groups": self.groups, "time": self.time}
+        return {role: name for role, name in keys.items() if name and name != _GIVEN_GROUPS}
+
+    def hidden_from(self, model: Any) -> tuple[str, ...]:
+        """The columns of X that this model would mistake for features."""
+        knows_y = self._takes_named_y(model) or _has_response(model)
+        hidden = [] if knows_y else list(self.response_columns)
+        takes = model.get_params(deep=False) if isinstance(model, Estimator) else ()
+        for role, name in self._keys().items():
+            if role not in takes and setting([model], role) != name:
+                hidden.append(name)
+        used = getattr(model, "feature_names_in_", ()) if hidden else ()
+        return tuple(name for name in hidden if name not in used)
+
+    def fit(self, model: Any) -> Any:
+        """A copy of `model`, fitted to these rows."""
+        copy, given = clone(model), self.given
+        if isinstance(copy, Estimator):
+            takes = copy.get_params(deep=False)
+            copy.set_params(**{r: c for r, c in self._keys().items() if takes.get(r, c) is None})
+        labels = self.y if self.classes is None else self.classes[self.y]
+        options = {"sample_weight": given.sample_weight, "exposure": given.exposure}
+        options["offset"] = given.offset
+        options = {_fit_parameter(copy, k): v for k, v in options.items() if v is not None}
+        if self.groups and "groups" in inspect.signature(copy.fit).parameters:
+            options |= {} if getattr(copy, "groups", None) else {"groups": self.clusters}
+        X = without(given.X, self.hidden_from(copy))
+        return copy.fit(X, given.y if self._takes_named_y(copy) else labels, **options)
+
+    def fit_with_every_class(self, model: Any) -> Any:
+        if self.classes is not None:
+            absent = self.classes[np.bincount(self.y, minlength=len(self.classes)) == 0]
+            if len(absent):
+                raise DataError(
+                    f"Class {listed(absent.tolist())} is absent from the training rows of a fold, "
+                    "so its held-out scores would mean nothing. Use folds that spread each class, "
+                    "or merge or remove classes with only 1 sample, group or time."
+                )
+        return self.fit(model)
+
+    def features(self, model: Any) -> Any:
+        return without(self.given.X, self.hidden_from(model))
+
+    def call(self, model: Any, method: str) -> Any:
+        return call(model, method, self.features(model), self.given.exposure, self.given.offset)
+
+
+def _fit_parameter(model: Any, name: str) -> str:
+    if isinstance(model, Pipeline):
+        return f"{model.steps[-1][0]}__{_fit_parameter(model[-1], name)}"
+    parameters = inspect.signature(model.fit).parameters
+    if name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        return name
+    raise SurefitError(f"{type(model).__name__}.fit takes no {name}. Leave it out.")
+
+
+def _remembered_response(model: Any) -> str | None:
+    own = core(model)
+    if isinstance(own, Estimator) and own.__sklearn_is_fitted__() and not _has_response(own):
+        return next((label for label, _ in own._fitted.inputs.roles.responses), None)
+    return None
+
+
+def _as_table(X: Any) -> Any:
+    """Documents, for a pipeline that starts with a vectoriser, stand as one blank column."""
+    is_vector = isinstance(X, list | tuple) or getattr(X, "ndim", 2) == 1
+    if not (is_vector and len(X) and isinstance(next(iter(X)), str)):
+        return X
+    return pd.DataFrame(np.zeros(len(X)), X.index if isinstance(X, pd.Series) else None)
+
+
+def _response(training: Training, model: Any, is_fitted: bool) -> tuple[Array, Array | None]:
+    name = type(layers(model)[0]).__name__
+    if not is_classifier(model):
+        return numeric_response(only_response(training, name), "Use a classifier."), None
+    if not is_fitted:
+        (codes, levels), dtype = read_classes(training, name)
+        return codes.astype(np.intp), np.array(levels, dtype)
+    classes = np.asarray(model.classes_)
+    codes = class_codes(training.sample, tuple(classes.tolist()))
+    if (codes < 0).any():
+        found, labels = as_categories(training.sample.responses[0].column)
+        raise DataError(
+            f"y holds the class {labels[found[codes.argmin()]]!r}, which the model never saw. Fit "
+            "it on rows of every class."
+        )
+    return codes, classes
+
+
+def _given_groups(groups: Any, table: Any, origin: Integers | None) -> Column:
+    source = open_table(table)
+    require_same_index(source, Arguments(table, groups))
+    column = read_vectors(groups, "groups")[0][0]
+    length = len(column.values.codes if isinstance(column.values, Categories) else column.values)
+    if length != source.n_rows:
+        raise DataError(f"X has {source.n_rows:,} rows, but groups has {length:,}.")
+    return column if origin is None else column.take(origin)
+
+
+def read_rows(
+    models: Sequence[Any],
+    given: Arguments,
+    groups: Any = None,
+    time: str | None = None,
+    is_fitted: bool = False,
+) -> Rows:
+    """`groups` names a column, or holds a label for each row. Roles default to the models' own."""
+    given = Arguments(*map(indexable, given))
+    if given.y is None:
+        given = given._replace(y=_remembered_response(models[0]))
+    table, has_labels = _as_table(given.X), not isinstance(groups, str | None)
+    reader = _Reader(models, None if has_labels else groups, time)
+    if is_fitted:  # new rows need only the roles that they are scored with
+        source = open_table(table)
+        for role, argument in (
+            ("weights", given.sample_weight),
+            ("groups", groups),
+            ("time", time),
+        ):
+            if argument is None and getattr(reader, role) not in source:
+                setattr(reader, role, None)
+    training = reader._read_training(given._replace(X=table))
+    sample, origin = training.sample, training.sample.table.origin
+    y, classes = _response(training, models[0], is_fitted)
+    if has_labels:
+        parts = {name: getattr(training, name) for name in Training.__slots__}
+        training = _KeyedTraining(**parts, groups=_given_groups(groups, table, origin))
+    key = _GIVEN_GROUPS if has_labels else reader.groups
+    return Rows(
+        given if origin is None else Arguments(*(take(part, origin) for part in given)),
+        y,
+        classes,
+        np.ones(len(y)) if sample.weight is None else sample.weight,
+        sample.exposure,
+        sample.offset,
+        None if key is None else as_categories(training.column(key)).codes.astype(np.intp),
+        columns_of(tuple(Name(*name) for name in training.inputs.roles.responses)),
+        key,
+        reader.time,
+        training,
+    )
