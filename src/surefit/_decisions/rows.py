@@ -87,7 +87,7 @@ class _Reader(Estimator):
         return DataError(str(super()._no_response()).replace("_Reader", self._name))
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class _KeyedTraining(Training):
     groups: Column
 
