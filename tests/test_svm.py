@@ -222,6 +222,19 @@ def test_linear_fits_are_certified_on_skewed_columns(standardize, C, loss):
     assert model.duality_gap_ <= 1e-6
 
 
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_linear_fits_are_certified_where_descent_stalls(loss):
+    X, y = text()
+    X = scipy.sparse.hstack([X, np.random.default_rng(0).lognormal(3, 2, (600, 1))], "csr")
+    assert sf.LinearSVC(loss=loss).fit(X, y).duality_gap_ <= 1e-6
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_hard_margin_is_certified(seed):
+    X = problem(5000, seed=seed)[0]
+    assert sf.LinearSVC(1e6).fit(X, X[:, 0] > 0).duality_gap_ <= 1e-6
+
+
 @pytest.mark.parametrize("model", [sf.SVC(max_iter=3), sf.LinearSVC(loss="hinge", max_iter=1)])
 def test_an_unfinished_fit_warns(model):
     with pytest.warns(ConvergenceWarning, match="raise max_iter"):

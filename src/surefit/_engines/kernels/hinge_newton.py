@@ -154,8 +154,11 @@ def solve_by_newton(
     else:
         solver = _Solver(features, problem, np.append(start.coef, start.intercept))
     if problem.is_squared:
-        solver.minimise(0.5, tol / 10, most_steps)
-        return solver.plane()
+        for share in (1e-1, 1e-4, 1e-7):  # at a large cost, the gap lags behind Newton's promise
+            solver.minimise(0.5, tol * share, most_steps)
+            if (plane := solver.plane()).gap <= max(tol, 1e3 * _ROUNDING):
+                break
+        return plane
     width, best, stalls = _NARROWING if solver.coef.any() else 1.0, None, 0
     if solver.coef.any():  # centre the rounded corner on the true one
         solver.anchor = problem.costs / 2
