@@ -274,3 +274,26 @@ def test_lasso(alpha):
     expected = sf.Lasso(alpha if alpha.isalpha() else float(alpha)).fit(FRAME, "pay")
     close(sf.load("m").predict(FRAME), expected.predict(FRAME), 1e-7)
     assert "needs --alpha" in refusal("fit", "data.csv", *options)
+
+
+def test_level_writes_the_intervals_that_python_gives():
+    FRAME.to_csv("data.csv", index=False)
+    run("fit", "data.csv", *FIT, "--level", "0.8", "--out", "m")
+    found = pd.read_csv(io.StringIO(run("predict", "m", "data.csv").stdout))
+    model = sf.Conformal(sf.GLM("poisson", exposure="e"), 0.8, cv=5).fit(FRAME, "count")
+    close(found[["lower", "upper"]], model.predict_interval(FRAME), 1e-7)
+    assert "classes" in refusal("fit", "data.csv", *FIT, "--calibrate")
+
+
+@pytest.mark.parametrize("target", ["label", "binary"])
+def test_calibrated_sets_and_evaluate(target):
+    frame = mixed_frame()[["x", "g", "w", target]]
+    frame.to_csv("data.csv", index=False)
+    wrappers = ["--calibrate", "--level", "0.9"]
+    run("fit", "data.csv", "--target", target, "--weights", "w", *wrappers, "--out", "m")
+    found = pd.read_csv(io.StringIO(run("predict", "m", "data.csv").stdout))
+    assert np.array_equal(found.filter(like="in_set_"), sf.load("m").predict_set(frame))
+    printed = pd.read_csv(io.StringIO(run("evaluate", "m", "data.csv").stdout), sep=r"\s+")
+    close(printed, sf.evaluate(sf.load("m"), frame), 1e-3)
+    frame.drop(columns=target).to_csv("data.csv", index=False)
+    assert target in refusal("evaluate", "m", "data.csv")

@@ -77,6 +77,13 @@ def test_evaluate_matches_scikit_learn():
     assert sf.evaluate(GaussianNB(), FRAME[["x"]], FRAME.z > 2.9).index[0] == "average_precision"
 
 
+def test_evaluate_reports_coverage_and_width():
+    model = sf.Conformal(sf.LinearRegression(formula="normal ~ x")).fit(FRAME)
+    table, limits = sf.evaluate(model, FRAME).estimate, model.predict_interval(FRAME)
+    close(table["coverage"], metrics.coverage(FRAME.normal, limits))
+    close(table["width"], metrics.mean_width(limits))
+
+
 def test_the_baseline_keeps_the_exposure():
     rng = np.random.default_rng(13)
     X, exposure = rng.normal(size=(200, 1)), rng.uniform(0.1, 30, 200)

@@ -59,7 +59,7 @@ DateFormat = Annotated[str | None, typer.Option(help="For dates that are not ISO
 # The library's messages speak Python; here they name flags, and count data rows from 1.
 _FLAGS = "missing|unseen|family|link|alpha|power|theta|weights|weight_type|cov|max_iter|n_jobs"
 _FLAGS += "|n_estimators|learning_rate|max_depth|max_leaves|min_samples_leaf|max_features|quantile"
-_FLAGS += "|ccp_alpha|random_state|groups|time|cluster|lags|l1_ratio"
+_FLAGS += "|level|ccp_alpha|random_state|groups|time|cluster|lags|l1_ratio"
 _FLAGS += "|kernel|gamma|approximation|n_components|n_neighbors|metric|bandwidth|C"
 _FLAGS += "|n_clusters|covariance_type|shrinkage"
 _REWORDINGS = (
@@ -70,6 +70,7 @@ _REWORDINGS = (
     (r"\b(power|theta|cluster|lags)= applies", r"--\1 applies"),
     (r"firth=True or alpha > 0", "--firth or --alpha above 0"),
     (r"firth=True", "--firth"),
+    (r"more rows, cv=5, or", "more rows, or"),
     (r"use LogisticRegression", "use --family binomial or --family multinomial"),
     (r"\b(pass|Pass) alpha > 0", r"\1 --alpha above 0"),
     (r"use \w+Classifier", "use --family binomial or --family multinomial"),
@@ -259,6 +260,12 @@ def fit(
     drop: Annotated[
         list[str] | None, typer.Option(help="A column to leave out. Repeatable.")
     ] = None,
+    calibrate: Annotated[
+        bool, typer.Option("--calibrate", help="Calibrate a classifier's probabilities.")
+    ] = False,
+    level: Annotated[
+        float | None, typer.Option(help="Add conformal intervals or sets at this level, as in 0.9.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="Where to save the model.")] = None,
     max_iter: Annotated[int | None, typer.Option(help="Newton steps. [default: 100]")] = None,
     n_jobs: Annotated[int | None, typer.Option(help="Threads. [default: all cores]")] = None,
@@ -282,7 +289,7 @@ def fit(
         "approximation": approximation, "bandwidth": bandwidth, "n_clusters": n_clusters,
         "n_components": _count_or_other(n_components), "covariance_type": covariance_type,
         "shrinkage": _number_or_word(shrinkage), "standardize": standardize, "text": text,
-        "n_neighbors": _count_or_other(n_neighbors),
+        "n_neighbors": _count_or_other(n_neighbors), "calibrate": calibrate, "level": level,
     }  # fmt: skip
     with _reporting():
         from surefit._cli import commands
@@ -315,6 +322,28 @@ def predict(
 
         reading = Reading(data, encoding, skip_rows, decimal, date_format)
         commands.predict(model, reading, out, rate)
+
+
+@app.command()
+def evaluate(
+    model: Annotated[Path, typer.Argument(help="A file saved by `surefit fit` or `save`.")],
+    data: Data,
+    target: Annotated[
+        str | None, typer.Option(help="The response column. [default: the model's]")
+    ] = None,
+    level: Annotated[float, typer.Option(help="Of the confidence limits.")] = 0.95,
+    encoding: Encoding = "utf-8",
+    skip_rows: SkipRows = 0,
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
+) -> None:
+    """Score a model on DATA that it has not seen, with limits and a no-skill baseline."""
+    with _reporting():
+        from surefit._cli import commands
+        from surefit._cli.reading import Reading
+
+        reading = Reading(data, encoding, skip_rows, decimal, date_format)
+        commands.evaluate(model, reading, target, level)
 
 
 def main() -> None:

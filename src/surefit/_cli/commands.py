@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from sklearn.base import is_classifier, is_regressor
 
 import surefit
 from surefit._base.point_model import PointFit
-from surefit._cli import matrix_models, point_models, tree_models
+from surefit._cli import matrix_models, point_models, tree_models, wrappers
 from surefit._cli.cells import Expected
 from surefit._cli.levels import match_levels
 from surefit._cli.reading import Reading, refuse_total_row, without_empty_rows
@@ -18,6 +19,7 @@ from surefit._cli.writing import require_writable, write_predictions
 from surefit._data.categories import Categories, Level
 from surefit._data.columns import Column, as_categories
 from surefit._data.sources import open_table
+from surefit._decisions.models import core, setting
 from surefit._formula.factors import CategoricalVariable
 from surefit._formula.parsing import Name, columns_of, parse_formula
 from surefit._formula.variables import variable
@@ -43,7 +45,8 @@ def fit(
     drop: list[str],
     parameters: dict[str, Any],
 ) -> None:
-    """`parameters` are the estimator's own."""
+    """`parameters` are the estimator's own, with `calibrate` and `level` for its wrappers."""
+    calibrate, level = parameters.pop("calibrate", False), parameters.pop("level", None)
     losses = {"boosting": ROBUST_LOSSES, "glm": ("quantile",)}.get(kind, ())
     if family is None and losses and "quantile" in parameters:
         family = "quantile"
@@ -83,13 +86,18 @@ def fit(
         name for name in available if name in expected and table[name].null_count == len(table)
     ]:
         raise DataError(f"Column {empty[0]!r} is empty. Leave it out with --drop.")
-    model = _choose_model(table, kind, responses, family, parameters).fit(table, target)
-    describe = point_models.describe if kind in point_models.KINDS else tree_models.describe
-    describe = matrix_models.describe if kind in matrix_models.KINDS else describe
-    summary = repr(model.summary()) if kind == "glm" else describe(model)
+    model = _choose_model(table, kind, responses, family, parameters)
+    model = wrappers.wrap(model, calibrate, level).fit(table, target)
+    summary = "\n\n".join([_describe(core(model), kind), *wrappers.describe(model)])
     if out is not None:
         model.save(out)
     print(summary)
+
+
+def _describe(model: Any, kind: str) -> str:
+    describe = point_models.describe if kind in point_models.KINDS else tree_models.describe
+    describe = matrix_models.describe if kind in matrix_models.KINDS else describe
+    return repr(model.summary()) if kind == "glm" else describe(model)
 
 
 def _columns_used(
@@ -198,7 +206,34 @@ def predict(model_path: Path, reading: Reading, out: Path | None, rate: bool) ->
     model = surefit.load(model_path)
     if not (hasattr(model, "predict") or isinstance(model, Unsupervised)):
         raise SurefitError(f"{model_path} holds a {type(model).__name__}, which does not predict.")
-    fit: LinearFit | TreeFit | PointFit = model._fitted
+    table = _read_for(model, model_path, reading, rate, {})
+    roles = {"exposure": 1.0} if rate else {}
+    write_predictions(
+        _predictions(model, table, roles) | wrappers.regions(model, table, roles), out
+    )
+
+
+def evaluate(model_path: Path, reading: Reading, target: str | None, level: float) -> None:
+    model = surefit.load(model_path)
+    if not (is_classifier(model) or is_regressor(model)):
+        raise SurefitError(f"{model_path} holds a {type(model).__name__}, which has no response.")
+    known = tuple(Name(*name) for name in core(model)._fitted.inputs.roles.responses)
+    if not (responses := (target,) if target else columns_of(known)):
+        raise SurefitError("The model does not name its response. Pass --target.")
+    has_text = any(isinstance(label, str) for label in getattr(model, "classes_", ()))
+    extra: dict[str, Expected] = dict.fromkeys(responses, "text" if has_text else "value")
+    extra |= dict.fromkeys(filter(None, [setting([model], "weights")]), "number")
+    extra |= dict.fromkeys(filter(None, [setting([model], "groups")]), "text")
+    table = _read_for(model, model_path, reading, False, extra)
+    scores = surefit.evaluate(model, table, target, level=level)
+    print(scores.rename_axis(None).to_string(float_format="{:.4g}".format))
+
+
+def _read_for(
+    model: Any, model_path: Path, reading: Reading, rate: bool, extra: dict[str, Expected]
+) -> Any:
+    """The model's columns, and those of `extra` that the file has."""
+    fit: LinearFit | TreeFit | PointFit = core(model)._fitted
     inputs, file = fit.inputs, without_empty_rows(reading.open(), only_at_end=True)
     if rate and not inputs.has_exposure:
         raise SurefitError("--rate applies only to a model that was fitted with an exposure.")
@@ -216,14 +251,16 @@ def predict(model_path: Path, reading: Reading, out: Path | None, rate: bool) ->
     for role in (inputs.roles.offset, None if rate else inputs.roles.exposure):
         if role is not None and role in file.table.column_names:
             expected[role] = "number"
+    if (by := setting([model], "by")) is not None:
+        extra = {by: "any", **extra}
+    expected = {k: v for k, v in extra.items() if k in file.table.column_names} | expected
     columns = {
         name: match_levels(column, name, factors[name])
         if name in factors and kinds[name] == "category"
         else pd.arrays.ArrowExtensionArray(column)
         for name, column in reading.typed(file, expected).items()
     }
-    table = pd.DataFrame(columns) if columns else file.table
-    write_predictions(_predictions(model, table, {"exposure": 1.0} if rate else {}), out)
+    return pd.DataFrame(columns) if columns else file.table
 
 
 def _levels_of_variables(fit: LinearFit | TreeFit | PointFit) -> dict[Name, tuple[Level, ...]]:

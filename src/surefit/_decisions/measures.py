@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from surefit._decisions.conformal import Conformal
 from surefit._decisions.models import core, family_of, layers
 from surefit._decisions.rows import Rows
 from surefit._types import Array, Floats
@@ -94,10 +95,7 @@ def _family(models: Sequence[Any]) -> Family | None:
     return next(filter(None, map(family_of, models)), None)
 
 
-def measures_for(models: Sequence[Any], rows: Rows) -> dict[str, Measure]:
-    """Those that all the models can answer, the most telling first."""
-    if rows.classes is not None:
-        return _class_measures(models, rows, rows.classes)
+def _amount_measures(models: Sequence[Any]) -> dict[str, Measure]:
     found = {}
     if (quantile := _quantile_of(models[0])) is not None:
         pinball = _mean_of(lambda y, q: (y - q) * (quantile - (y < q)))
@@ -107,6 +105,24 @@ def measures_for(models: Sequence[Any], rows: Rows) -> dict[str, Measure]:
     found["rmse"] = Measure("mean", _root_mean_square)
     found["mae"] = Measure("median", _mean_of(lambda y, middle: np.abs(y - middle)))
     return found
+
+
+def measures_for(models: Sequence[Any], rows: Rows) -> dict[str, Measure]:
+    """Those that all the models can answer, the most telling first."""
+    classes = rows.classes
+    found = _amount_measures(models) if classes is None else _class_measures(models, rows, classes)
+    if all(isinstance(model, Conformal) for model in models):
+        found["coverage"] = Measure("covered", _mean_of(lambda y, covered: covered), True)
+        found["width"] = Measure("width", _mean_of(lambda y, width: width))
+    return found
+
+
+def _regions(model: Conformal, rows: Rows) -> Predictions:
+    if rows.classes is not None:
+        sets = rows.call(model, "predict_set")
+        return {"covered": sets[np.arange(len(rows)), rows.y], "width": sets.sum(axis=1)}
+    low, high = rows.call(model, "predict_interval").T
+    return {"covered": (low <= rows.y) & (rows.y <= high), "width": high - low}
 
 
 def predictions_of(model: Any, rows: Rows) -> Predictions:
@@ -120,6 +136,8 @@ def predictions_of(model: Any, rows: Rows) -> Predictions:
             found["score"] = found["chances"][:, -1]
         elif hasattr(model, "decision_function") and len(rows.classes) == 2:
             found["score"] = np.asarray(rows.call(model, "decision_function"), np.float64)
+    if isinstance(model, Conformal):
+        found |= _regions(model, rows)
     if any(np.isnan(values).any() for values in found.values()):
         raise DataError(f"{type(model).__name__} gave no prediction (NaN) for some rows.")
     return found
@@ -127,6 +145,16 @@ def predictions_of(model: Any, rows: Rows) -> Predictions:
 
 def no_skill(model: Any, rows: Rows) -> Predictions:
     """The best constant for these rows: a constant rate, if there is an exposure."""
+    found = _constants(model, rows)
+    if isinstance(model, Conformal):
+        ends = [(1 - model.level) / 2, (1 + model.level) / 2]
+        low, high = np.quantile(rows.y, ends, weights=rows.weight, method="inverted_cdf")
+        width = high - low if rows.classes is None else model.level * len(rows.classes)
+        found |= {"covered": np.full(len(rows), model.level), "width": np.full(len(rows), width)}
+    return found
+
+
+def _constants(model: Any, rows: Rows) -> Predictions:
     if rows.classes is not None:
         shares = np.bincount(rows.y, rows.weight, len(rows.classes)) / rows.weight.sum()
         best, chances = np.full(len(rows), shares.argmax()), np.tile(shares, (len(rows), 1))
