@@ -25,7 +25,8 @@ from surefit._saved import record
 from surefit._types import Floats, Integers
 from surefit.errors import DataError, SurefitError
 
-_LEAST_THREADED_CELLS = 50_000  # in a class
+# Classes of this many cells take a thread each. Larger ones share their rows among the threads.
+_THREADED_CELLS = range(50_000, 1_000_000)
 
 _document_shrinkage = documenting(
     """shrinkage : float, "auto" or None, default=None
@@ -228,9 +229,9 @@ class QuadraticDiscriminantAnalysis(Discriminant):
         classes = [
             gaps._replace(rows=rows) for rows in np.split(order, np.bincount(codes).cumsum()[:-1])
         ]
-        is_large = matrix.n_rows * matrix.width > _LEAST_THREADED_CELLS * count
+        by_class = matrix.n_rows * matrix.width // count in _THREADED_CELLS
         scatters = list(
-            (parallel_map if is_large else map)(lambda own: own.scatter(scale), classes)
+            (parallel_map if by_class else map)(lambda own: own.scatter(scale), classes)
         )
         # A direction in which no rows differ, as among a factor's indicators, is idle.
         is_determined = min(len(scatter.axes) for scatter in scatters) == matrix.width or (

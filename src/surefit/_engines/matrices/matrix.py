@@ -24,7 +24,7 @@ from surefit._types import Array, Floats, Integers
 
 Span = slice | Integers  # some rows
 
-_BLOCK_CELLS = 50_000
+_BLOCK_CELLS = 100_000
 _LEAST_BLOCK_ROWS = 256
 _IN_ORDER = frozen(np.empty(0, np.int64))
 
