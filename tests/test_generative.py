@@ -63,6 +63,14 @@ def test_discriminants_match_scikit_learn(n_classes):
         close(QDA(reg_param=reg_param).fit(X, y).predict_proba(X), peer.predict_proba(X), 1e-8)
 
 
+def test_large_classes_far_from_the_origin():
+    X, y = measurements(110_000, 20, 2)
+    model = QDA().fit(np.c_[X + 1e6, np.full(len(y), 0.1)], y)
+    close(model.means_[:, :20], [X[y == k].mean(axis=0) + 1e6 for k in (0, 1)], 1e-14)
+    expected = [np.pad(np.cov(X[y == k].T, bias=True), (0, 1)) for k in (0, 1)]
+    close(model.covariance_, expected, atol=1e-9)
+
+
 def test_the_textbook_discriminant():
     X = np.array([-1, -1, 2, 2])[:, None] + np.sqrt(1.5) * np.array([-1, 1, -1, 1])[:, None]
     model = LDA(priors=[0.6, 0.4]).fit(X, [0, 0, 1, 1])

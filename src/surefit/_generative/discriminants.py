@@ -9,9 +9,14 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from surefit._base.docstrings import documenting
 from surefit._base.matrix_model import Lesson, document_parameters
-from surefit._engines.matrices.covariances import Gaps, within_scale
+from surefit._engines.matrices.covariances import (
+    Gaps,
+    Scatter,
+    moments_and_covariances,
+    within_scale,
+)
 from surefit._engines.matrices.matrix import Matrix
-from surefit._engines.matrices.moments import class_moments
+from surefit._engines.matrices.moments import Moments, class_moments
 from surefit._engines.matrices.spectrum import (
     NEGLIGIBLE,
     Spectrum,
@@ -217,22 +222,34 @@ class QuadraticDiscriminantAnalysis(Discriminant):
         if len(self._fitted.spectra) != len(self._fitted.classes):
             raise ValueError("it lacks a covariance for each class")
 
+    def _scatters(
+        self, lesson: Lesson, codes: Integers, count: int
+    ) -> tuple[Moments, list[Gaps], list[Scatter]]:
+        matrix, weight = lesson.matrix, lesson.weight
+        order = np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable")
+        members = np.split(order, np.bincount(codes).cumsum()[:-1])
+        cells, covariances = matrix.n_rows * matrix.width // count, None
+        if (
+            cells >= _THREADED_CELLS.stop
+            and weight is None
+            and min(map(len, members)) > matrix.width
+        ):
+            moments, covariances = moments_and_covariances(matrix, members)
+        else:
+            moments = class_moments(matrix, codes, count, weight)
+        scale = np.ones(matrix.width) if self.reg_param else within_scale(moments)
+        classes = [Gaps(matrix, weight, moments.means, codes, rows) for rows in members]
+        if covariances is not None:
+            return moments, classes, [Scatter.of(own, scale) for own in covariances]
+        each = parallel_map if cells in _THREADED_CELLS else map
+        return moments, classes, list(each(lambda own: own.scatter(scale), classes))
+
     def _learn(self, lesson: Lesson, codes: Integers, head: ClassFit) -> DiscriminantFit:
         require_number("reg_param", self.reg_param, 0, 1, "[]")
         if self.reg_param and self.shrinkage is not None:
             raise SurefitError("reg_param and shrinkage are two ways to shrink. Choose one.")
-        matrix, count = lesson.matrix, len(head.classes)
-        moments = class_moments(matrix, codes, count, lesson.weight)
-        scale = np.ones(matrix.width) if self.reg_param else within_scale(moments)
-        order = np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable")
-        gaps = Gaps(matrix, lesson.weight, moments.means, codes)
-        classes = [
-            gaps._replace(rows=rows) for rows in np.split(order, np.bincount(codes).cumsum()[:-1])
-        ]
-        by_class = matrix.n_rows * matrix.width // count in _THREADED_CELLS
-        scatters = list(
-            (parallel_map if by_class else map)(lambda own: own.scatter(scale), classes)
-        )
+        moments, classes, scatters = self._scatters(lesson, codes, len(head.classes))
+        matrix, scale, gaps = lesson.matrix, scatters[0].scale, classes[0]._replace(rows=None)
         # A direction in which no rows differ, as among a factor's indicators, is idle.
         is_determined = min(len(scatter.axes) for scatter in scatters) == matrix.width or (
             scatters[0].covers((moments.means - moments.mean) / scale)

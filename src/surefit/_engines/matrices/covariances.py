@@ -1,14 +1,16 @@
 """The covariance of rows about their class means, shrunk if asked or if it must be."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from surefit._engines.matrices.matrix import Matrix, Span
-from surefit._engines.matrices.moments import Moments, weighted
+from surefit._engines.matrices.moments import Moments, column_moments, weighted
 from surefit._engines.matrices.spectrum import NEGLIGIBLE, Spectrum, descending_eigenpairs
 from surefit._types import Floats, Integers
 
+_ANCHOR_ROWS = 256
 _LEAST_AUTOMATIC_SHRINKAGE = 1e-8
 
 
@@ -18,6 +20,12 @@ class Scatter(NamedTuple):
     scale: Floats
     variances: Floats
     axes: Floats
+
+    @classmethod
+    def of(cls, covariance: Floats, scale: Floats) -> "Scatter":
+        return cls(
+            scale, *_significant(*descending_eigenpairs(covariance / scale / scale[:, None]))
+        )
 
     def shrunk(self, shrinkage: float) -> Spectrum:
         variances = (1 - shrinkage) * self.variances + shrinkage
@@ -91,9 +99,8 @@ class Gaps(NamedTuple):
             block = weighted(self._block(span), self.weight, span)
             return block.T @ block
 
-        covariance = self.matrix.add_up(gram, width * width / 16, self.rows) / self.total
-        return Scatter(
-            scale, *_significant(*descending_eigenpairs(covariance / scale / scale[:, None]))
+        return Scatter.of(
+            self.matrix.add_up(gram, width * width / 16, self.rows) / self.total, scale
         )
 
     def advised_shrinkage(self, scatter: Scatter) -> float:
@@ -111,3 +118,23 @@ class Gaps(NamedTuple):
         distance = np.square(variances - 1).sum() + len(precisions) - len(variances)
         advised = noise / distance if 1e-9 * fourth / total < noise < distance else 1.0
         return float(max(advised, _LEAST_AUTOMATIC_SHRINKAGE))
+
+
+def moments_and_covariances(matrix: Matrix, classes: Sequence[Integers]) -> tuple[Moments, Floats]:
+    """Of each class's unweighted rows, in one pass about the mean of a few of them."""
+
+    def of_class(rows: Integers) -> tuple[Floats, Floats]:
+        few = matrix.take(rows[:: len(rows) // _ANCHOR_ROWS + 1])
+        anchor = column_moments(few, None).means[0]
+
+        def sums(span: Span) -> Floats:
+            block = matrix.block(span, anchor)
+            return np.vstack([np.ones(len(block)) @ block, block.T @ block])
+
+        found = matrix.add_up(sums, matrix.width**2 / 16, rows) / len(rows)
+        return anchor + found[0], found[1:] - np.outer(found[0], found[0])
+
+    means, covariances = map(np.array, zip(*map(of_class, classes), strict=True))
+    counts = np.array([len(rows) for rows in classes], np.float64)
+    squares = covariances.diagonal(axis1=1, axis2=2).clip(0) * counts[:, None]
+    return Moments(counts, means, squares), covariances
