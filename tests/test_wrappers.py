@@ -241,6 +241,29 @@ def test_zero_weights_and_dropped_rows_are_deleted():
         assert whole.predict(gaps)[0] is None
 
 
+def test_rows_are_dropped_through_layers_and_only_for_the_model_s_columns():
+    gaps = FRAME[["x", "binary"]].assign(x=FRAME.x.mask(FRAME.index % 7 == 0))
+    model = sf.Conformal(sf.Calibrated(sf.LogisticRegression(missing="drop"))).fit(gaps, "binary")
+    close(sf.evaluate(model, gaps.assign(unused=np.nan)), sf.evaluate(model, gaps.dropna()))
+
+
+def test_default_noise_model_saves_and_takes_one_row(tmp_path):
+    frame = FRAME.assign(normal=FRAME.normal * (1 + 9 * (FRAME.h == "v")))
+    line = sf.LinearRegression(formula="normal ~ x + h")
+    sf.Conformal(line, residuals="normalized").fit(frame).save(tmp_path / "m")
+    model = sf.load(tmp_path / "m")
+    narrow, wide = (np.ptp(model.predict_interval({"x": 0.0, "h": h})) for h in "uv")
+    assert wide > 4 * narrow
+
+
+def test_other_libraries_models_take_mappings_and_aligned_groups():
+    model = sf.Conformal(LinearRegression(), groups="h").fit(FRAME[["x", "h"]], FRAME.normal)
+    row = FRAME[["x", "h"]].head(1)
+    close(model.predict_interval(row.iloc[0].to_dict()), model.predict_interval(row))
+    with pytest.raises(DataError, match="index of groups"):
+        model.fit(FRAME[["x"]], FRAME.normal, groups=FRAME.g[::-1])
+
+
 def test_text_pipelines():
     texts, y = ["buy now cheap", "see you at lunch"] * 30, ["spam", "ham"] * 30
     model = sf.Calibrated(make_pipeline(CountVectorizer(), MultinomialNB()))

@@ -252,8 +252,9 @@ class Conformal(Wrapper):
         fit: ConformalFit = self._require_fitted()
         if fit.kind != "interval":
             raise SurefitError("A classifier has no intervals. Use predict_set.")
-        X = X if isinstance(X, dict) else indexable(X)
-        given = Arguments(self._features(X), exposure=exposure, offset=offset)
+        features = self._features(X)
+        features = indexable(features) if fit.folds[0].noise_columns else features
+        given = Arguments(features, exposure=exposure, offset=offset)
         low, high, unit = np.stack([fold.band(fit.model, given) for fold in fit.folds], axis=1)
         limits = np.tile([-np.inf, np.inf], (low.shape[1], 1))
         for rows, cells in self._cells(X, len(limits)):

@@ -15,7 +15,7 @@ from sklearn.pipeline import Pipeline
 
 from surefit._base.estimator import Estimator, Training
 from surefit._base.responses import numeric_response, only_response, read_classes
-from surefit._base.roles import Arguments, require_same_index
+from surefit._base.roles import Arguments
 from surefit._base.scores import class_codes
 from surefit._base.splits import Split, Splitter
 from surefit._data.categories import Categories
@@ -38,7 +38,8 @@ def indexable(data: Any) -> Any:
         return data.tocsr()
     first = data[0] if isinstance(data, list | tuple) and data else None
     if isinstance(data, Mapping) or isinstance(first, Mapping):
-        return pd.DataFrame(data)
+        is_row = isinstance(data, Mapping) and all(map(pd.api.types.is_scalar, data.values()))
+        return pd.DataFrame([data] if is_row else data)
     if isinstance(data, list | tuple):
         return data
     frame = nw.from_native(data, pass_through=True, allow_series=True)
@@ -50,9 +51,10 @@ def indexable(data: Any) -> Any:
 def take(data: Any, rows: Integers) -> Any:
     if data is None or isinstance(data, str | Real):
         return data
-    if isinstance(data, np.ndarray | pd.Series | pd.DataFrame):
-        return data.take(rows, axis=0)
-    if scipy.sparse.issparse(data):
+    is_array = isinstance(data, np.ndarray)
+    if isinstance(data, pd.Series | pd.DataFrame) or (is_array and data.flags.c_contiguous):
+        return data.take(rows, axis=0)  # quicker than indexing, but it copies other layouts whole
+    if is_array or scipy.sparse.issparse(data):
         return data[rows]
     if isinstance(data, list | tuple):
         return [data[row] for row in rows]
@@ -72,13 +74,16 @@ class _Reader(Estimator):
         self.formula = setting(list(filter(_has_response, models)) or models, "formula")
         self.groups = groups or setting(models, "groups")
         self.time = time or setting(models, "time")
-        self.missing = "drop" if setting(models, "missing") == "drop" else "error"
+        drops = any(setting([core(model)], "missing") == "drop" for model in models)
+        self.missing = "drop" if drops else "error"
+        self.fitted_features: tuple[str, ...] = ()
         self.unseen, self._name = "mean", type(models[0]).__name__
 
     def _resolve_formula(self, source: Source, given: Arguments) -> tuple[Formula, bool]:
         formula, has_formula = super()._resolve_formula(source, given)
-        keeps_features = self.missing == "drop"  # to find the rows that the model would drop
-        return formula if keeps_features else Formula(formula.responses, True, (), ()), has_formula
+        # Features matter here only to find the rows that the model would drop.
+        read = self.fitted_features or formula.feature_columns if self.missing == "drop" else ()
+        return formula._replace(terms=(), feature_columns=read), has_formula
 
     def _require_finite(self, table: Table) -> None:
         pass
@@ -229,7 +234,9 @@ def _response(training: Training, model: Any, is_fitted: bool) -> tuple[Array, A
 
 def _given_groups(groups: Any, table: Any, origin: Integers | None) -> Column:
     source = open_table(table)
-    require_same_index(source, Arguments(table, groups))
+    has_index = isinstance(groups, pd.Series) and source.index is not None
+    if has_index and not groups.index.equals(source.index):
+        raise DataError("The index of groups differs from the index of X. Align them.")
     column = read_vectors(groups, "groups")[0][0]
     length = len(column.values.codes if isinstance(column.values, Categories) else column.values)
     if length != source.n_rows:
@@ -252,6 +259,8 @@ def read_rows(
     reader = _Reader(models, None if has_labels else groups, time)
     if is_fitted:  # new rows need only the roles that they are scored with
         source = open_table(table)
+        names = getattr(models[0], "feature_names_in_", ())
+        reader.fitted_features = tuple(name for name in names if name in source)
         for role, argument in (
             ("weights", given.sample_weight),
             ("groups", groups),

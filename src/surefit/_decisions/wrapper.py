@@ -1,6 +1,6 @@
 """What `Calibrated`, `Thresholded` and `Conformal` share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from surefit._base.docstrings import documenting
 from surefit._base.estimator import Estimator
 from surefit._base.roles import Arguments
 from surefit._decisions.models import core, require_predictor, without
-from surefit._decisions.rows import Rows, read_rows
+from surefit._decisions.rows import Rows, indexable, read_rows
 from surefit._runtime.seeds import seed_of
 from surefit._types import Array, Floats, Integers
 from surefit.errors import DataError, SurefitError
@@ -143,7 +143,10 @@ class Wrapper(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
         return () if isinstance(core(model), Estimator) else rows.hidden_from(model)
 
     def _features(self, X: Any) -> Any:
-        return without(X, self._require_fitted().hidden)
+        fit = self._require_fitted()
+        if isinstance(X, Mapping | list) and not isinstance(core(fit.model), Estimator):
+            X = indexable(X)  # as it was for the fit
+        return without(X, fit.hidden)
 
     def _labels(self, best: Integers, scores: Floats) -> Array:
         """A row that has no score has no class."""
