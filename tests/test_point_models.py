@@ -130,6 +130,7 @@ def test_tuning_holds_out_whole_groups(model, chosen):
     """Each group is one noisy row, twice over. Only a leak makes a rough fit look good."""
     data = FRAME[["x", "z"]].assign(y=np.random.default_rng(1).normal(size=150), id=range(150))
     model, data = clone(model).set_params(formula="y ~ x + z"), pd.concat([data, data])
+    data["x"] += np.linspace(0, 1e-6, len(data))  # exact copies are held out together anyway
     leaky = getattr(model.fit(data), chosen)
     assert getattr(model.set_params(groups="id").fit(data), chosen) > 5 * leaky
 

@@ -94,11 +94,6 @@ def weights_of(sample: Sample) -> Floats:
     return np.ones(sample.table.n_rows) if sample.weight is None else np.array(sample.weight)
 
 
-def copies_of(weight: Floats) -> Floats:
-    """How many rows each stands for: its weight if all are whole numbers, and otherwise one."""
-    return weight if (weight == np.round(weight)).all() else np.ones(len(weight))
-
-
 def targets_of(sample: Sample) -> Floats:
     """(row, target)."""
     advice = "For classes, use SVC or KNeighborsClassifier."

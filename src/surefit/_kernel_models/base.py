@@ -193,7 +193,8 @@ class KernelModel(KernelUser):
     n_components: int = 500
 
     def _approximation(self) -> tuple[str | None, int]:
-        if (kind := getattr(self.approximation, "_kind", None)) is not None:
+        kind = getattr(self.approximation, "_kind", None)
+        if kind is not None and not isinstance(self.approximation, type):
             return kind, self.approximation.n_components
         require_choice("approximation", self.approximation, (None, "nystroem", "fourier"))
         return self.approximation, self.n_components
@@ -203,15 +204,28 @@ class KernelModel(KernelUser):
         return super()._saved_parameters() | {"approximation": kind, "n_components": count}
 
     def _centring(self) -> Centring:
-        is_linear = self.kernel in ("linear", Linear()) and getattr(self, "fit_intercept", False)
-        return "all" if is_linear else super()._centring()
+        if self.kernel in ("linear", Linear()):
+            return "all" if self._has_intercept() else "none"
+        return super()._centring()
+
+    def _has_intercept(self) -> bool:
+        return bool(getattr(self, "fit_intercept", False))
+
+    def _require_plain_approximation(self) -> None:
+        """A transformer gives its kind, size and seed, so any other setting would be ignored."""
+        own, defaults = self.get_params(deep=False), type(self.approximation)().get_params()
+        for name, value in self.approximation.get_params(deep=False).items():
+            is_free = name in ("n_components", "random_state", "n_jobs")
+            if not is_free and value not in (defaults[name], own[name]):
+                raise SurefitError(f"Set {name}= on the model, not on its approximation.")
 
     def _expand(self, setting: Setting) -> tuple[Basis, Expansion]:
         kind, count = self._approximation()
-        given: Any = self.approximation
-        if not isinstance(given, str) and (given.kernel, given.gamma) != ("rbf", "scale"):
-            raise SurefitError("Set the kernel and gamma on the model, not on its approximation.")
-        basis, mixing = setting.draw(str(kind), count, self._seed())
+        drawer: PointModel = self
+        if not isinstance(self.approximation, str):
+            self._require_plain_approximation()
+            drawer = self if self.approximation.random_state == 0 else self.approximation
+        basis, mixing = setting.draw(str(kind), count, drawer._seed())
         return basis, Expansion(setting.points, basis.columns(), len(basis), mixing)
 
     def _require_memory(self, n_rows: int, n_matrices: float) -> None:

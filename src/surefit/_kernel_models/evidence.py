@@ -7,14 +7,13 @@ import numpy as np
 import scipy.linalg
 import scipy.optimize
 
-from surefit._engines.distances.points import Points, is_sparse
 from surefit._engines.kernels.matrices import Compiled
 from surefit._engines.kernels.program import as_program
 from surefit._engines.kernels.ridge import weighted_cholesky
 from surefit._kernel_models.base import Setting
 from surefit._kernel_models.basis import similarity_of
 from surefit._runtime.progress import report
-from surefit._types import Floats, Integers
+from surefit._types import Floats
 from surefit.kernels._kernels import Kernel, KernelSum, ScaledKernel
 
 _SPREADS = (1.0, 10.0, 0.1, 0.01, 0.001)  # default widths are tried for variances times these
@@ -35,19 +34,14 @@ def posterior(
     return factor, solved, float(-np.sum(roots * y * solved) / 2 - y.shape[1] * volume)
 
 
-def distinct_rows(points: Points, y: Floats) -> tuple[Integers, Integers]:
-    """One of each set of identical rows, and each row's set. Copies would imply no noise."""
-    keys = points
-    if is_sparse(points):
-        keys = points @ np.random.default_rng(0).normal(size=(points.shape[1], 2))
-    return np.unique(np.hstack([y, keys]), axis=0, return_index=True, return_inverse=True)[1:]
-
-
 class Evidence:
-    """A function of the logarithms of the kernel's numbers and, last, of the noise."""
+    """A function of the logarithms of the kernel's numbers and, last, of the noise.
 
-    def __init__(self, setting: Setting, y: Floats) -> None:
-        self._setting, self._y = setting, y
+    `n_repeats` counts further observations, which equal a row and whose weight it already holds.
+    """
+
+    def __init__(self, setting: Setting, y: Floats, n_repeats: float) -> None:
+        self._setting, self._y, self._n_repeats = setting, y, n_repeats * y.shape[1]
         self._variance = float(np.average(y * y, axis=0, weights=setting.weight).mean()) or 1.0
 
     def _posterior(self, kernel: Any, noise: float) -> tuple[Floats, Floats, float] | None:
@@ -75,6 +69,8 @@ class Evidence:
         report("log likelihood {:.6g}", evidence)
         inverse = scipy.linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
         by_noise = noise * (np.sum(solved * solved) - solved.shape[1] * inverse.trace()) / 2
+        evidence -= self._n_repeats * math.log(noise / self._variance) / 2
+        by_noise -= self._n_repeats / 2
         if (roots != 1).any():
             inverse *= roots
             inverse *= roots.T

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
+from surefit._base.copies import find_copies
 from surefit._base.estimator import Training
 from surefit._base.point_model import Outcome, PointRegressor, document_parameters, targets_of
 from surefit._engines.distances.points import Points
@@ -20,7 +21,7 @@ from surefit._kernel_models.base import (
     document_kernel,
 )
 from surefit._kernel_models.basis import Basis, similarity_of
-from surefit._kernel_models.evidence import Evidence, distinct_rows, posterior
+from surefit._kernel_models.evidence import Evidence, posterior
 from surefit._runtime.blas import blas_for_order, single_threaded_blas
 from surefit._runtime.messages import require_choice, require_count, require_number
 from surefit._saved import record
@@ -120,6 +121,9 @@ class GaussianProcessRegressor(PointRegressor, KernelModel):
 
     _fitted_type = ProcessFit
 
+    def _has_intercept(self) -> bool:
+        return bool(self.normalize_y)
+
     def _tuned(self, setting: Setting, y: Floats) -> tuple[Any, float]:
         noise = None if isinstance(self.alpha, str) and self.alpha == "auto" else self.alpha
         if noise is not None:
@@ -132,11 +136,11 @@ class GaussianProcessRegressor(PointRegressor, KernelModel):
         if self.approximation is not None and len(y) > _MOST_TUNING_ROWS:
             drawn = np.random.default_rng(self._seed()).choice(len(y), _MOST_TUNING_ROWS, False)
             setting, y = setting.take(drawn), y[drawn]
-        rows, copies = distinct_rows(setting.points, y)
-        distinct = setting.take(rows)
-        distinct.weight = np.bincount(copies, setting.weight).astype(np.float64)
-        with blas_for_order(len(rows)):
-            evidence = Evidence(distinct, y[rows])
+        copies = find_copies(setting.points, y, setting.weight)
+        distinct = setting.take(copies.rows)
+        distinct.weight = copies.weight
+        with blas_for_order(len(copies.rows)):
+            evidence = Evidence(distinct, y[copies.rows], float(np.sum(copies.observations - 1)))
             kernel, noise = evidence.maximise(noise, self.n_restarts_optimizer, self._seed())
         return kernel, float(noise)
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from surefit._base.copies import find_copies
 from surefit._base.estimator import Training
 from surefit._base.point_model import (
     Outcome,
     PointRegressor,
-    copies_of,
     document_parameters,
     targets_of,
 )
@@ -140,7 +140,9 @@ class KernelRidge(PointRegressor, KernelModel):
             )
         alphas = self._candidates(ridge.values.sum() / weight.sum())
         if self._leaves_one_out(self.cv):
-            errors = ridge.left_out_errors(alphas * weight.sum(), 1 / copies_of(weight))
+            copies = find_copies(problem.setting.points, problem.y, weight)
+            shares = (copies.weight / copies.observations)[copies.sets] / weight
+            errors = ridge.left_out_errors(alphas * weight.sum(), shares)
             errors = np.nan_to_num(errors, nan=np.inf, posinf=np.inf) / weight.sum()
         else:
             splits = self._splits(training, self.cv, problem.y[:, 0])
@@ -155,9 +157,8 @@ class KernelRidge(PointRegressor, KernelModel):
             require_number("alpha", self.alpha, 0)
         y, expansion = targets_of(training.sample), None
         if is_exact := self.approximation is None:
-            self._require_memory(
-                len(y), 1.1 + 2 * (tunes or not self.alpha) + (self.cv is not None)
-            )
+            has_folds = tunes and not self._leaves_one_out(self.cv)
+            self._require_memory(len(y), 1.1 + 2 * (tunes or not self.alpha) + has_folds)
         setting = self._setting(training)
         if is_exact:
             basis = Basis.of_rows(setting.kernel, setting.points, setting.positions)

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from surefit._base.copies import find_copies
 from surefit._base.embedding import Embedding
 from surefit._base.estimator import Training
 from surefit._base.point_model import (
     Outcome,
     PointFit,
     PointRegressor,
-    copies_of,
     document_parameters,
     prepared,
     targets_of,
@@ -122,16 +122,19 @@ class LocallyWeightedRegression(PointRegressor):
     def _trials(
         self, training: Training, points: Floats, y: Floats, weight: Floats
     ) -> list[_Trial]:
-        splits: list[Any] = [(None, np.arange(len(y)))]
         if len(y) < 2:
             raise DataError("There is only one sample to choose a bandwidth by. Give it a number.")
-        if not self._leaves_one_out(self.cv):
+        if self._leaves_one_out(self.cv):
+            copies = find_copies(points, y, weight)
+            points, y, weight = points[copies.rows], y[copies.rows], copies.weight
+            splits: list[Any] = [(None, np.arange(len(y)))]
+        else:
             splits = self._splits(training, self.cv, y[:, 0])
         trials, random = [], np.random.default_rng(self._seed())
         for kept, held in splits:
             if len(held) > (most := _MOST_HELD_ROWS // len(splits) + 1):
                 held = random.choice(held, most, replace=False)
-            own = (held, 1 / copies_of(weight)[held]) if kept is None else None
+            own = (held, 1 / copies.observations[held]) if kept is None else None
             kept = slice(None) if kept is None else kept
             model = Neighbourhoods.of(points[kept], y[kept], weight[kept], self.degree)
             trials.append(_Trial(model, points[held], y[held], weight[held], own))

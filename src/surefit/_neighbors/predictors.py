@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from surefit._base.copies import copies_of, find_copies
 from surefit._base.docstrings import documenting
 from surefit._base.estimator import Training
 from surefit._base.point_model import (
     Outcome,
     PointClassifier,
     PointRegressor,
-    copies_of,
     document_parameters,
     prepared,
     targets_of,
@@ -117,17 +117,34 @@ class _Predictor(Searcher):
             return rows
         return np.random.default_rng(self._seed()).choice(rows, most, replace=False)
 
+    def _left_out_search(
+        self, points: Points, index: Index, voters: _Voters
+    ) -> tuple[Integers, Floats, Integers, Floats]:
+        """Each row is left out with those of its copies that are not observations of their own."""
+        found = find_copies(points, voters.y, voters.copies * voters.strength)
+        every, is_apart = np.arange(len(voters.y)), found.observations[found.sets] > 1
+        firsts = np.where(is_apart, every, found.rows[found.sets])
+        heads, sets = np.unique(firsts, return_inverse=True)
+        if len(heads) < len(every):
+            index = Index(points[heads], self.metric, self.algorithm)
+        held, places = self._thinned(every), np.bincount(sets, voters.copies)
+        distances: Floats = np.empty((len(held), 0))
+        others: Integers = np.empty((len(held), 0), np.intp)
+        if k := min(_CANDIDATES[-1], len(heads) - 1):
+            distances, others = index.nearest_others(sets[held], points[held], k)
+        distances, rows = np.c_[np.zeros(len(held)), distances], np.c_[held, heads[others]]
+        copies = np.c_[((voters.copies - 1) * is_apart)[held], places[others]]
+        if copies[:, 0].any():  # they wait their turn among the rows at distance zero
+            order = np.lexsort((rows, distances))
+            rows, copies = (np.take_along_axis(part, order, 1) for part in (rows, copies))
+        return held, distances, rows, copies
+
     def _held_out_searches(
         self, training: Training, points: Points, index: Index, voters: _Voters
     ) -> Iterator[tuple[Integers, Floats, Integers, Floats]]:
         """Held-out rows, and their neighbours' distances, positions and places."""
         if self._leaves_one_out(self.cv):
-            held = self._thinned(np.arange(len(voters.y)))
-            k = min(_CANDIDATES[-1], len(voters.y) - 1)
-            distances, rows = index.nearest_others(held, points[held], k)
-            # Only one of a row's copies is left out.
-            copies = np.c_[voters.copies[held] - 1, voters.copies[rows]]
-            yield held, np.c_[np.zeros(len(held)), distances], np.c_[held, rows], copies
+            yield self._left_out_search(points, index, voters)
             return
         strata = voters.y if voters.n_classes else voters.y[:, 0]
         for kept, held in (splits := self._splits(training, self.cv, strata)):
