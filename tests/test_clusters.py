@@ -268,3 +268,42 @@ def test_one_components_bound_is_the_evidence(shape):
     gammas = scipy.special.multigammaln(43 / 2, 3) - scipy.special.multigammaln(3 / 2, 3)
     evidence = gammas - 60 * np.log(np.pi) + sizes @ [3 / 2, -43 / 2] - 1.5 * np.log(41)
     close(40 * model.lower_bound_, evidence)
+
+
+@pytest.mark.parametrize("count", [1, 2, 9])
+@pytest.mark.parametrize("gap", [0, 1e9])
+def test_predict_finds_the_nearest_centre_where_products_lose_it(count, gap):
+    X = blobs(3000)[0] + gap * (np.arange(3000) % 2)[:, None]
+    model = sf.KMeans(count).fit(X)
+    squares = np.square(X[:, None] - model.cluster_centers_).sum(axis=2)
+    assert (model.predict(X) == squares.argmin(axis=1)).all()
+    assert model.predict(X[:0]).shape == model.predict(scipy.sparse.csr_array(X[:0])).shape == (0,)
+
+
+def test_a_batch_keeps_a_label_for_each_row():
+    X = blobs()[0]
+    weight = np.arange(len(X)) % 4
+    model = sf.KMeans(3).fit(X).partial_fit(X, sample_weight=weight)
+    assert model.labels_.tolist() == np.where(weight > 0, model.predict(X), -1).tolist()
+
+
+def test_starting_centres_in_a_frame_are_matched_by_name():
+    X = pd.DataFrame(blobs()[0], columns=list("abcde"))
+    start, turned = X[:3].to_numpy(), X[:3][list("edcba")]
+    for make in (
+        lambda own: sf.KMeans(3, init=own, max_iter=1, tol=0),
+        lambda own: sf.GaussianMixture(3, means_init=own, max_iter=1, tol=0),
+    ):
+        assert make(turned).fit(X).score(X) == make(start).fit(X).score(X)
+
+
+@pytest.mark.parametrize(
+    "model", [sf.GaussianMixture("bic"), sf.BayesianGaussianMixture(3), sf.ProbabilisticPCA()]
+)
+def test_equal_weights_that_sum_to_one_change_no_density(model):
+    X = blobs()[0]
+    shares = np.full(len(X), 1 / len(X))
+    plain = model.fit(X).score_samples(X)
+    assert model.fit(X, sample_weight=shares).score_samples(X) == pytest.approx(plain, rel=1e-8)
+    if hasattr(model, "bic"):
+        assert model.bic(X, shares) == pytest.approx(model.bic(X), rel=1e-12)

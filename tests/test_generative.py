@@ -182,3 +182,21 @@ def test_refusals_name_the_cause():
         LDA(priors=[0.5, 0.4, 0.4]).fit(*measurements())
     with pytest.raises(DataError, match="Every class rules out"):
         sf.MultinomialNB(0).fit(np.eye(2), [0, 1]).predict([[1, 1]])
+
+
+@pytest.mark.parametrize("labelled", [dict, pd.Series])
+@pytest.mark.parametrize("names", [["a", "b", "c"], [0, 1, 2]])
+def test_labelled_priors_are_matched_by_label(labelled, names):
+    X, y = counts()
+    y, given = np.array(names)[y], labelled({names[1]: 0.5, names[2]: 0.3, names[0]: 0.2})
+    assert LDA(priors=given).fit(X, y).priors_.tolist() == [0.2, 0.5, 0.3]
+    model = sf.MultinomialNB("cv", class_prior=given).fit(X, y).partial_fit(X, y)
+    assert np.exp(model.class_log_prior_) == pytest.approx([0.2, 0.5, 0.3])
+    with pytest.raises(SurefitError, match="no share for"):
+        LDA(priors={names[0]: 1.0}).fit(X, y)
+
+
+def test_text_that_is_not_named_as_such_is_flagged():
+    mail = {"body": [f"call {k}" for k in range(60)], "spam": [0, 1] * 30}
+    with pytest.warns(sf.errors.SurefitWarning, match="'body'.*text="):
+        sf.MultinomialNB().fit(mail, "spam")

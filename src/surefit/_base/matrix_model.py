@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.utils import check_random_state
 
 from surefit._base.docstrings import documenting
@@ -17,12 +18,14 @@ from surefit._base.sample import Sample
 from surefit._data.table import Table
 from surefit._engines.matrices.matrix import Matrix
 from surefit._formula.encoder import Encoder, Run
+from surefit._formula.factors import CategoricalVariable
 from surefit._runtime.blas import single_threaded_blas
+from surefit._runtime.messages import warn
 from surefit._runtime.progress import Progress
 from surefit._runtime.threads import Jobs
 from surefit._saved import record
 from surefit._types import Array, Floats
-from surefit.errors import DataError, SurefitError
+from surefit.errors import DataError, SurefitError, SurefitWarning
 
 document_parameters = documenting(
     """formula : str, optional
@@ -80,6 +83,13 @@ class Lesson(NamedTuple):
         """The first fields of every `MatrixFit`."""
         return self.training.inputs, self.embedding
 
+    def given_points(self, parameter: str, value: Any, count: int) -> Floats:
+        """A parameter that holds rows. A frame with the model's column names is matched by name."""
+        if isinstance(value, pd.DataFrame):
+            value, names = value.rename(columns=str), list(self.encoder.column_names())
+            value = value[names] if set(names) <= set(value.columns) else value
+        return given_array(parameter, value, count, self.matrix.width)
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class MatrixModel(Estimator):
@@ -107,11 +117,22 @@ class MatrixModel(Estimator):
         table = training.sample.table
         if training.terms is not None or table.categories or training.text:
             embedding, points = Embedding.learn(training, False, "none")
+            self._flag_identifiers(embedding.encoder, table.n_rows)
             return Lesson(training, embedding, Matrix.of(points))
         width = len(table.names)  # plain numbers are used where they lie
         encoder = Encoder(False, table.names, (), (Run(0, width),))
         embedding = Embedding(encoder, np.zeros(width), np.ones(width), table.sparse is not None)
         return Lesson(training, embedding, Matrix(table.numbers, table.sparse))
+
+    def _flag_identifiers(self, encoder: Encoder, n_rows: int) -> None:
+        remedy = "Leave it out" + ", or name it in text= if it is text" * hasattr(self, "text")
+        for own in encoder.variables:
+            if isinstance(own, CategoricalVariable) and len(own.levels) >= max(0.9 * n_rows, 50):
+                warn(
+                    f"{own.label!r} has about as many levels as there are rows, and each is "
+                    f"matched whole. {remedy}.",
+                    SurefitWarning,
+                )
 
     def _matrix(self, table: Table) -> Matrix:
         self._require_finite(table)

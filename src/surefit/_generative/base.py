@@ -1,8 +1,10 @@
 """What generative classifiers share: Bayes' rule over each class's log density."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import scipy.special
 from sklearn.base import ClassifierMixin
 
@@ -13,10 +15,11 @@ from surefit._base.scores import accuracy
 from surefit._data.categories import Level
 from surefit._engines.matrices.matrix import Matrix
 from surefit._engines.matrices.softmax import as_probabilities
+from surefit._runtime.messages import listed
 from surefit._runtime.threads import Jobs
 from surefit._saved import record
 from surefit._types import Array, Floats, Integers
-from surefit.errors import DataError
+from surefit.errors import DataError, SurefitError
 
 
 @record
@@ -45,6 +48,19 @@ class ClassFit(MatrixFit):
         )
 
 
+def given_priors(parameter: str, given: Any, classes: tuple[Level, ...]) -> Floats:
+    """In the order of `classes`. A dict, or a Series with an index of its own, is read by label."""
+    if isinstance(given, pd.Series) and not (
+        isinstance(given.index, pd.RangeIndex) and set(given.index) != set(classes)
+    ):
+        given = given.to_dict()
+    if isinstance(given, Mapping):
+        if absent := [label for label in classes if label not in given]:
+            raise SurefitError(f"{parameter} gives no share for {listed(absent)}.")
+        given = [given[label] for label in classes]
+    return given_shares(parameter, given, len(classes))
+
+
 class GenerativeClassifier(ClassifierMixin, MatrixModel):  # type: ignore[misc]
     _fitted: Any
 
@@ -56,11 +72,9 @@ class GenerativeClassifier(ClassifierMixin, MatrixModel):  # type: ignore[misc]
         """(row, class): the log of prior times density, but for a constant in each row."""
         raise NotImplementedError
 
-    def _priors(self, counts: Floats) -> Floats:
+    def _priors(self, counts: Floats, classes: tuple[Level, ...]) -> Floats:
         given = getattr(self, "priors", None)
-        return (
-            counts / counts.sum() if given is None else given_shares("priors", given, len(counts))
-        )
+        return counts / counts.sum() if given is None else given_priors("priors", given, classes)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model. `y` holds the labels or names their column, unless a formula does."""
@@ -75,7 +89,7 @@ class GenerativeClassifier(ClassifierMixin, MatrixModel):  # type: ignore[misc]
     ) -> None:
         codes = codes.astype(np.int64)
         counts = np.bincount(codes, lesson.weight, len(classes)).astype(np.float64)
-        head = ClassFit(*lesson.origin, classes, dtype, counts, self._priors(counts))
+        head = ClassFit(*lesson.origin, classes, dtype, counts, self._priors(counts, classes))
         self._fitted = self._learn(lesson, codes, head)
 
     @property

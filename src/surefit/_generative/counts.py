@@ -8,12 +8,13 @@ import pandas as pd
 import scipy.special
 
 from surefit._base.docstrings import documenting
-from surefit._base.matrix_model import Lesson, document_parameters, given_shares
+from surefit._base.matrix_model import Lesson, document_parameters
 from surefit._base.splits import Splitter
+from surefit._data.categories import Level
 from surefit._data.scan import LOW
 from surefit._engines.matrices.matrix import Matrix
 from surefit._engines.matrices.moments import class_totals
-from surefit._generative.base import ClassFit
+from surefit._generative.base import ClassFit, given_priors
 from surefit._generative.naive_bayes import NaiveBayes
 from surefit._runtime.messages import listed, require_count, require_number
 from surefit._runtime.threads import ordered_sum
@@ -31,7 +32,7 @@ _document_counting = documenting(
         Columns of text to turn into counts of their terms; see docs/text.md.
     fit_prior : bool, default=True
         Whether priors are the classes' shares, rather than equal.
-    class_prior : array, optional
+    class_prior : array or dict, optional
     cv : int, splitter or list of splits, default=5""",
     "counting",
 )
@@ -73,9 +74,9 @@ class CountingBayes(NaiveBayes):
         """Each class's log probability of a row, as slopes and an intercept."""
         raise NotImplementedError
 
-    def _priors(self, counts: Floats) -> Floats:
+    def _priors(self, counts: Floats, classes: tuple[Level, ...]) -> Floats:
         if self.class_prior is not None:
-            return given_shares("class_prior", self.class_prior, len(counts))
+            return given_priors("class_prior", self.class_prior, classes)
         return counts / counts.sum() if self.fit_prior else np.full(len(counts), 1 / len(counts))
 
     def _learn(self, lesson: Lesson, codes: Integers, head: ClassFit) -> CountsFit:
@@ -83,14 +84,14 @@ class CountingBayes(NaiveBayes):
             require_number("alpha", self.alpha, 0)
         self._require_countable(lesson.matrix, lesson.encoder)
         totals = self._totals(lesson.matrix, codes, len(head.classes), lesson.weight)
-        alpha = self._best_alpha(lesson, codes, len(totals)) if tunes else self.alpha
+        alpha = self._best_alpha(lesson, codes, head.classes) if tunes else self.alpha
         return CountsFit(**vars(head), totals=totals, alpha=float(alpha))
 
     def _require_countable(self, matrix: Matrix, encoder: Any) -> None:
         pass
 
-    def _best_alpha(self, lesson: Lesson, codes: Integers, count: int) -> float:
-        events = self._events(lesson.matrix)
+    def _best_alpha(self, lesson: Lesson, codes: Integers, classes: tuple[Level, ...]) -> float:
+        events, count = self._events(lesson.matrix), len(classes)
         weight = np.ones(len(codes)) if lesson.weight is None else lesson.weight
 
         def brier_scores(split: Any) -> Floats:
@@ -103,7 +104,7 @@ class CountingBayes(NaiveBayes):
             truth, scores = codes[split.held_out, None] == np.arange(count), []
             for alpha in _ALPHAS:
                 slopes, intercepts = self._line(totals, counts, alpha)
-                joint = held.project(slopes) + intercepts + _log(self._priors(counts))
+                joint = held.project(slopes) + intercepts + _log(self._priors(counts, classes))
                 errors = np.square(scipy.special.softmax(joint, axis=1) - truth).sum(axis=1)
                 scores.append(weight[split.held_out] @ errors)
             return np.array(scores)

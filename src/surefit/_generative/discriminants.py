@@ -38,7 +38,7 @@ _document_shrinkage = documenting(
         How far a covariance moves towards the diagonal of the pooled one, from 0 to 1. "auto" is
         Ledoit and Wolf's estimate. None is 0, unless the rows cannot determine the covariance, as
         when columns outnumber them; then it is "auto". See `shrinkage_`.
-    priors : array, optional
+    priors : array or dict, optional
         By default, the classes' shares.""",
     "shrinkage",
 )

@@ -57,7 +57,7 @@ class NaiveBayes(GenerativeClassifier):
             codes = _known_codes(sample, fit.classes)
             counts = fit.counts + np.bincount(codes, sample.weight, len(fit.counts))
             fit = self._absorb(fit, matrix, codes, sample.weight)
-            self._fitted = replace(fit, counts=counts, priors=self._priors(counts))
+            self._fitted = replace(fit, counts=counts, priors=self._priors(counts, fit.classes))
         return self
 
     def predict_joint_log_proba(self, X: Any) -> Floats:
@@ -102,7 +102,7 @@ class GaussianNB(NaiveBayes):
 
     Parameters
     ----------
-    priors : array, optional
+    priors : array or dict, optional
     var_smoothing : float, default=1e-9
         The share of each column's own variance that is added to its variance in every class.
     text : str, list or dict, optional

@@ -1,7 +1,7 @@
 """What models without a response share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -9,6 +9,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from surefit._base.matrix_model import Lesson, MatrixModel
 from surefit._base.roles import Arguments
+from surefit._base.sample import Sample
 from surefit._engines.matrices.matrix import Matrix
 from surefit._engines.matrices.moments import column_moments
 from surefit._runtime.messages import counted, require_choice, require_count
@@ -53,6 +54,13 @@ class Unsupervised(MatrixModel):
             raise DataError(f"{type(self).__name__} needs two rows or more, not 1 sample.")
 
 
+def _as_counts(sample: Sample) -> Sample:
+    """Weights that average less than one cannot be counts of rows, so they are scaled up to it."""
+    if sample.weight is None or (mean := sample.weight.mean()) >= 1:
+        return sample
+    return replace(sample, weight=sample.weight / mean)
+
+
 class Density(Unsupervised):
     def _log_densities(self, matrix: Matrix) -> Floats:
         raise NotImplementedError
@@ -66,7 +74,7 @@ class Density(Unsupervised):
         with self._working():
             sample, matrix = self._scored_rows(X, None, sample_weight)
             mean, total = np.average(
-                self._log_densities(matrix), weights=sample.weight, returned=True
+                self._log_densities(matrix), weights=_as_counts(sample).weight, returned=True
             )
         return float(mean), float(total)
 
@@ -143,6 +151,13 @@ class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Unsupervised
     @property
     def _n_features_out(self) -> int:
         return self.n_components_
+
+
+def with_counts(lesson: Lesson) -> Lesson:
+    """For models whose priors or BIC depend on how many rows there are."""
+    return lesson._replace(
+        training=replace(lesson.training, sample=_as_counts(lesson.training.sample))
+    )
 
 
 def total_weight(lesson: Lesson) -> float:

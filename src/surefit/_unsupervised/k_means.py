@@ -11,22 +11,22 @@ from surefit._base.matrix_model import (
     MatrixFit,
     document_parameters,
     generator,
-    given_array,
 )
+from surefit._base.roles import Arguments
+from surefit._data.table import Table
 from surefit._engines.clustering.assignment import WEIGHT
 from surefit._engines.clustering.cloud import Cloud, unit_factor
 from surefit._engines.clustering.lloyd import Lloyd, Restarts, best_clustering
+from surefit._engines.clustering.nearest import nearest_centres
 from surefit._engines.matrices.matrix import Matrix
 from surefit._engines.mixtures.tiles import Gaussians
 from surefit._runtime.messages import counted, require_choice, require_count, require_number, warn
-from surefit._runtime.threads import parallel_map
 from surefit._saved import record
 from surefit._types import Floats, Integers
 from surefit._unsupervised.base import Unsupervised, column_factors
 from surefit.errors import ConvergenceWarning, SurefitWarning
 
 _AUTOMATIC_RESTARTS = 10
-_STRETCH_CELLS = 300_000
 
 
 @record
@@ -46,6 +46,15 @@ class KMeansFit(MatrixFit):
             and self.centres.shape[1:] == (self.width,)
             and len(self.centres) > 0
         )
+
+
+def _in_place(labels: Integers, table: Table, n_rows: int) -> Integers:
+    """A label for each of the user's rows: -1 for those that `table` leaves out."""
+    if table.origin is None:
+        return labels
+    placed = np.full(n_rows, -1, labels.dtype)
+    placed[table.origin] = labels
+    return placed
 
 
 @document_parameters
@@ -105,7 +114,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
             require_choice("init", self.init, ("k-means++", "random"))
             best, inertias = best_clustering(cloud, count, restarts, generator(self.random_state))
         else:
-            centres = given_array("init", self.init, count, matrix.width)
+            centres = lesson.given_points("init", self.init, count)
             best = Lloyd(cloud, centres).run(restarts.max_iter, restarts.tol)
             inertias = np.array([best.inertia])
         if not best.sizes.all() and not best.inertia:
@@ -119,10 +128,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
                 f"The centres still moved at step {best.n_iter}. Raise max_iter.",
                 ConvergenceWarning,
             )
-        self.labels_ = best.labels
-        if (rows := lesson.training.sample.table.origin) is not None:
-            self.labels_ = np.full(lesson.training.source.n_rows, -1, best.labels.dtype)
-            self.labels_[rows] = best.labels
+        self.labels_ = _in_place(
+            best.labels, lesson.training.sample.table, lesson.training.source.n_rows
+        )
         inertia = float(best.inertia / unit / unit)
         return KMeansFit(
             *lesson.origin, best.centres, best.sizes, factors, unit, inertia,
@@ -153,6 +161,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
             self._fitted = replace(fit, centres=centres, sizes=fit.sizes + won)
             assigned = Lloyd(assigned.cloud, centres)
             self._fitted.inertia, self.labels_ = self._inertia(assigned), assigned.clusters.labels
+            if sample.table.origin is not None:
+                source, _ = self._open(Arguments(X), fit.inputs)
+                self.labels_ = _in_place(self.labels_, sample.table, source.n_rows)
         return self
 
     def predict(self, X: Any) -> Integers:
@@ -160,19 +171,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
         return self._for_each_row(X, self._nearest, -1)
 
     def _nearest(self, matrix: Matrix) -> Integers:
-        """A stretch of rows at a time, so that their float32 copy stays in cache."""
-        size = (
-            max(_STRETCH_CELLS // matrix.width, 1024)
-            if matrix.sparse is None
-            else matrix.n_rows + 1
-        )
-
-        def of_stretch(first: int) -> Integers:
-            return self._assigned(matrix.stretch(slice(first, first + size))).clusters.labels
-
-        return np.concatenate(
-            [np.empty(0, np.int32), *parallel_map(of_stretch, range(0, matrix.n_rows, size))]
-        )
+        if matrix.sparse is not None and matrix.n_rows:
+            return self._assigned(matrix).clusters.labels
+        fit = self._fitted
+        return nearest_centres(matrix, fit.centres, fit.factors * fit.unit)
 
     def transform(self, X: Any) -> Floats:
         """(row, cluster): the distances."""

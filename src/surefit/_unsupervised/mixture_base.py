@@ -27,7 +27,7 @@ from surefit._engines.mixtures.em import (
 from surefit._runtime.messages import require_choice, require_count, require_number, warn
 from surefit._saved import record
 from surefit._types import Floats, Integers
-from surefit._unsupervised.base import Density
+from surefit._unsupervised.base import Density, with_counts
 from surefit.errors import ConvergenceWarning, DataError
 
 _RELATIVE_FLOOR = 1e-6
@@ -107,6 +107,7 @@ class MixtureModel(Density):
             raise DataError(
                 "A mixture needs dense input, not sparse. Pass X.toarray(), or use KMeans."
             )
+        lesson = with_counts(lesson)
         moments = column_moments(matrix, lesson.weight)
         if self.reg_covar == "auto":
             local = local_variances(matrix, moments.variance)

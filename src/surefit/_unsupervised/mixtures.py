@@ -89,7 +89,9 @@ class GaussianMixture(MixtureModel, Criteria):
         else:
             self._require_rows("n_components", self.n_components, lesson.matrix)
             if has_start:
-                run = self._run(setting.rows, setting.likelihood, (self._given_start(setting), 0.0))
+                run = self._run(
+                    setting.rows, setting.likelihood, (self._given_start(lesson, setting), 0.0)
+                )
                 objectives = run.trace[-1:]
             else:
                 run, objectives = self._best_run(
@@ -104,11 +106,11 @@ class GaussianMixture(MixtureModel, Criteria):
             )
         return self._recorded(lesson, run, objectives, bics)
 
-    def _given_start(self, setting: Setting) -> Mixture:
+    def _given_start(self, lesson: Lesson, setting: Setting) -> Mixture:
         count, width = int(self.n_components), setting.rows.matrix.width
         means = shares = covariances = None
         if self.means_init is not None:
-            means = given_array("means_init", self.means_init, count, width)
+            means = lesson.given_points("means_init", self.means_init, count)
         if self.weights_init is not None:
             shares = given_shares("weights_init", self.weights_init, count).clip(1e-300)
         if (given := self.precisions_init) is not None:

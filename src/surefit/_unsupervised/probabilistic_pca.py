@@ -15,7 +15,7 @@ from surefit._engines.matrices.spectrum import Spectrum, fixed_signs
 from surefit._runtime.messages import listed, require_count, require_number, warn
 from surefit._saved import record
 from surefit._types import Floats
-from surefit._unsupervised.base import Criteria, Density, least_bic, total_weight
+from surefit._unsupervised.base import Criteria, Density, least_bic, total_weight, with_counts
 from surefit._unsupervised.pca import PrincipalFit, PrincipalModel
 from surefit.errors import ConvergenceWarning, DataError
 
@@ -102,6 +102,7 @@ class ProbabilisticPCA(PrincipalModel, Criteria, Density):
     def _learn(self, lesson: Lesson) -> ProbabilisticFit:
         require_count("max_iter", self.max_iter, 1)
         require_number("tol", self.tol, 0)
+        lesson = with_counts(lesson)
         self._require_spread(matrix := lesson.matrix)
         if (width := matrix.width) < 2:
             raise DataError("ProbabilisticPCA needs two columns or more, not n_features=1.")

@@ -46,13 +46,6 @@ class Matrix:
     def take(self, rows: Integers) -> Self:
         return self.of(self.block(rows) if self.sparse is None else self.sparse[rows])
 
-    def stretch(self, rows: slice) -> Self:
-        """These rows, without a copy if they are dense."""
-        if self.sparse is not None:
-            return self.of(self.sparse[rows])
-        blocks = [block[rows] for block in self.numbers.blocks]
-        return type(self)(Numbers(len(blocks[0]), blocks))
-
     def block(
         self,
         rows: Span = slice(None),
