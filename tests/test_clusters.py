@@ -307,3 +307,20 @@ def test_equal_weights_that_sum_to_one_change_no_density(model):
     assert model.fit(X, sample_weight=shares).score_samples(X) == pytest.approx(plain, rel=1e-8)
     if hasattr(model, "bic"):
         assert model.bic(X, shares) == pytest.approx(model.bic(X), rel=1e-12)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_array])
+def test_predict_refuses_what_is_not_finite(count, bad, form):
+    X = blobs()[0]
+    model = sf.KMeans(count).fit(X)
+    X[7, 2] = bad
+    with pytest.raises(DataError, match="x2"):
+        model.predict(form(X))
+
+
+def test_a_choice_by_bic_among_levels_is_flagged():
+    X = pd.DataFrame(blobs(width=2)[0], columns=["a", "b"]).assign(zone=["n", "s"] * 300)
+    with pytest.warns(SurefitWarning, match="each level of 'zone'"):
+        sf.GaussianMixture("bic").fit(X)

@@ -17,7 +17,7 @@ from surefit._data.table import Table
 from surefit._engines.clustering.assignment import WEIGHT
 from surefit._engines.clustering.cloud import Cloud, unit_factor
 from surefit._engines.clustering.lloyd import Lloyd, Restarts, best_clustering
-from surefit._engines.clustering.nearest import nearest_centres
+from surefit._engines.clustering.nearest import clearly_nearest
 from surefit._engines.matrices.matrix import Matrix
 from surefit._engines.mixtures.tiles import Gaussians
 from surefit._runtime.messages import counted, require_choice, require_count, require_number, warn
@@ -168,13 +168,22 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
 
     def predict(self, X: Any) -> Integers:
         """Each row's nearest centre; -1 for a row that missing="drop" leaves out."""
-        return self._for_each_row(X, self._nearest, -1)
+        with self._working():
+            rows = self._read_new_rows(Arguments(X))
+            return rows.spread(self._nearest(rows.table), -1)
 
-    def _nearest(self, matrix: Matrix) -> Integers:
-        if matrix.sparse is not None and matrix.n_rows:
-            return self._assigned(matrix).clusters.labels
+    def _nearest(self, table: Table) -> Integers:
+        """Nulls leave a row in doubt, which spares a pass to find them."""
         fit = self._fitted
-        return nearest_centres(matrix, fit.centres, fit.factors * fit.unit)
+        matrix = self._matrix(table) if fit.encoder.variables else self._unchecked_matrix(table)
+        if matrix.sparse is not None and matrix.n_rows:
+            self._require_finite(table)
+            return self._assigned(matrix).clusters.labels
+        labels = clearly_nearest(matrix, fit.centres, fit.factors * fit.unit)
+        if len(doubtful := np.flatnonzero(labels < 0)):
+            self._require_finite(table)
+            labels[doubtful] = self._assigned(matrix.take(doubtful)).clusters.labels
+        return labels
 
     def transform(self, X: Any) -> Floats:
         """(row, cluster): the distances."""

@@ -10,7 +10,8 @@ from surefit._engines.clustering.cloud import Cloud
 from surefit._engines.clustering.lloyd import Lloyd, Restarts, best_clustering
 from surefit._engines.mixtures.em import Mixture, Run, Shape
 from surefit._engines.mixtures.variational import Variational
-from surefit._runtime.messages import require_choice, require_count, require_number, warn
+from surefit._formula.factors import CategoricalVariable
+from surefit._runtime.messages import listed, require_choice, require_count, require_number, warn
 from surefit._types import Floats
 from surefit._unsupervised.base import Criteria, freedom, least_bic
 from surefit._unsupervised.mixture_base import MixtureFit, MixtureModel, Setting, document_mixture
@@ -85,6 +86,7 @@ class GaussianMixture(MixtureModel, Criteria):
         if self.n_components == "bic":
             if has_start:
                 raise SurefitError("A start of your own needs a number as n_components.")
+            self._flag_levels(lesson)
             run, objectives, bics = self._search(setting)
         else:
             self._require_rows("n_components", self.n_components, lesson.matrix)
@@ -105,6 +107,16 @@ class GaussianMixture(MixtureModel, Criteria):
                 SurefitWarning,
             )
         return self._recorded(lesson, run, objectives, bics)
+
+    def _flag_levels(self, lesson: Lesson) -> None:
+        """An indicator that is constant in a component earns whatever density the floor allows."""
+        labels = [v.label for v in lesson.encoder.variables if isinstance(v, CategoricalVariable)]
+        if labels and self.reg_covar == "auto" and self.covariance_type != "spherical":
+            warn(
+                f"The BIC rewards a component for each level of {listed(labels, 3)}, by an amount "
+                "that rests on reg_covar. Leave categories out with formula=, or set reg_covar.",
+                SurefitWarning,
+            )
 
     def _given_start(self, lesson: Lesson, setting: Setting) -> Mixture:
         count, width = int(self.n_components), setting.rows.matrix.width

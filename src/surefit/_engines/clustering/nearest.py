@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from surefit._engines.clustering.cloud import Cloud, squared_distance
-from surefit._engines.clustering.lloyd import Lloyd
+from surefit._engines.clustering.cloud import squared_distance
 from surefit._engines.matrices.matrix import Matrix
 from surefit._runtime.compiling import allocating_kernel
 from surefit._types import Floats, Integers
@@ -11,8 +10,8 @@ from surefit._types import Floats, Integers
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
-def nearest_centres(matrix: Matrix, centres: Floats, factor: Floats) -> Integers:
-    """By a matrix product. Rows whose choice rounding could change are measured as in a fit."""
+def clearly_nearest(matrix: Matrix, centres: Floats, factor: Floats) -> Integers:
+    """By a matrix product. -1 for a row with a null, or whose choice rounding could change."""
     origin = np.median(centres, axis=0)
     scaled = (centres - origin) * factor
     slopes, squares = -2 * scaled * factor, np.square(scaled).sum(axis=1)
@@ -22,11 +21,7 @@ def nearest_centres(matrix: Matrix, centres: Floats, factor: Floats) -> Integers
         with np.errstate(over="ignore", invalid="ignore"):
             return np.asarray(_clear_winners(gaps, factor, slopes @ gaps.T, squares))
 
-    labels = matrix.apply(screened, matrix.width * len(centres) / 8).astype(np.int32)
-    if len(doubtful := np.flatnonzero(labels < 0)):
-        cloud = Cloud(matrix.take(doubtful), None, factor)
-        labels[doubtful] = Lloyd(cloud, centres).clusters.labels
-    return labels
+    return matrix.apply(screened, matrix.width * len(centres) / 8).astype(np.int32)
 
 
 @allocating_kernel
