@@ -324,3 +324,20 @@ def test_a_choice_by_bic_among_levels_is_flagged():
     X = pd.DataFrame(blobs(width=2)[0], columns=["a", "b"]).assign(zone=["n", "s"] * 300)
     with pytest.warns(SurefitWarning, match="each level of 'zone'"):
         sf.GaussianMixture("bic").fit(X)
+
+
+@pytest.mark.parametrize("start", ["k-means++", "given"])
+def test_a_far_column_among_many_levels_changes_no_cluster(start):
+    rng = np.random.default_rng(0)
+    truth = np.arange(900) % 3
+    near = pd.DataFrame({"time": 10 * truth + rng.normal(size=900)})
+    near["zone"] = rng.integers(0, 100, 900).astype(str)
+    far = near.assign(time=near["time"] + 1.7e9)
+    rows = pd.get_dummies(far, dtype=float).to_numpy()
+    model = sf.KMeans(3, init=rows[:3] if start == "given" else start).fit(far)
+    assert adjusted_rand_score(truth, model.labels_) == 1
+    assert (model.predict(far) == model.labels_).all()
+    assert model.inertia_ == pytest.approx(sf.KMeans(3).fit(near).inertia_, rel=1e-6)
+    distances = np.linalg.norm(rows[:, None] - model.cluster_centers_, axis=2)
+    assert model.transform(far) == pytest.approx(distances, rel=1e-9)
+    assert model.partial_fit(far).inertia_ == pytest.approx(np.square(distances.min(axis=1)).sum())

@@ -29,7 +29,7 @@ _BLOCK_COLUMNS = 256
 _FAR = 30  # standard deviations
 
 
-def _full_columns(points: Any) -> Mask:
+def full_columns(points: Any) -> Mask:
     """Those of a sparse matrix that centring would not fill in."""
     full = np.ones(points.shape[1], bool)
     for rows in (
@@ -117,7 +117,7 @@ class Embedding:
     ) -> None:
         centred = (scaled | (centring in ("far", "all"))) & (centring != "none")
         if is_sparse(points) and centred.any():
-            centred &= _full_columns(points)
+            centred &= full_columns(points)
         if not (scaled.any() or centred.any()):
             return
         means, deviations = moments(points, np.ones(points.shape[0]) if weight is None else weight)

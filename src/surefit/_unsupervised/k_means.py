@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
+from surefit._base.embedding import full_columns
 from surefit._base.matrix_model import (
     Lesson,
     MatrixFit,
@@ -27,6 +28,7 @@ from surefit._unsupervised.base import Unsupervised, column_factors
 from surefit.errors import ConvergenceWarning, SurefitWarning
 
 _AUTOMATIC_RESTARTS = 10
+_MIDDLE_ROWS = 63
 
 
 @record
@@ -46,6 +48,20 @@ class KMeansFit(MatrixFit):
             and self.centres.shape[1:] == (self.width,)
             and len(self.centres) > 0
         )
+
+
+def _near_origin(matrix: Matrix) -> tuple[Matrix, Floats]:
+    """The rows less a point, and that point.
+
+    Sparse distances come from products, which lose a column that lies far from zero, such as a
+    time. Such a column has an entry in every row, so moving it fills nothing in.
+    """
+    origin, sparse = np.zeros(matrix.width), matrix.sparse
+    if sparse is None or not matrix.n_rows or not (full := full_columns(sparse)).any():
+        return matrix, origin
+    origin[full] = np.median(sparse[:: -(-matrix.n_rows // _MIDDLE_ROWS)][:, full].toarray(), 0)
+    entries = sparse.data - origin[sparse.indices], sparse.indices, sparse.indptr
+    return Matrix.of(type(sparse)(entries, sparse.shape)), origin
 
 
 def _in_place(labels: Integers, table: Table, n_rows: int) -> Integers:
@@ -105,7 +121,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
         return Restarts(count, is_auto, self.init, int(self.max_iter), float(self.tol))
 
     def _learn(self, lesson: Lesson) -> KMeansFit:
-        matrix, count, restarts = lesson.matrix, self.n_clusters, self._restarts()
+        (matrix, origin), count, restarts = (
+            _near_origin(lesson.matrix),
+            self.n_clusters,
+            self._restarts(),
+        )
         self._require_rows("n_clusters", count, matrix)
         factors = column_factors(lesson, self.standardize)
         unit = unit_factor(matrix, factors)
@@ -115,7 +135,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
             best, inertias = best_clustering(cloud, count, restarts, generator(self.random_state))
         else:
             centres = lesson.given_points("init", self.init, count)
-            best = Lloyd(cloud, centres).run(restarts.max_iter, restarts.tol)
+            best = Lloyd(cloud, centres - origin).run(restarts.max_iter, restarts.tol)
             inertias = np.array([best.inertia])
         if not best.sizes.all() and not best.inertia:
             found = counted(int(np.count_nonzero(best.sizes)), "distinct point")
@@ -133,13 +153,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
         )
         inertia = float(best.inertia / unit / unit)
         return KMeansFit(
-            *lesson.origin, best.centres, best.sizes, factors, unit, inertia,
+            *lesson.origin, best.centres + origin, best.sizes, factors, unit, inertia,
             inertias / unit / unit, int(best.n_iter),
         )  # fmt: skip
 
     def _assigned(self, matrix: Matrix, weight: Floats | None = None) -> Lloyd:
-        fit = self._fitted
-        return Lloyd(Cloud(matrix, weight, fit.factors * fit.unit), fit.centres)
+        fit, (matrix, origin) = self._fitted, _near_origin(matrix)
+        return Lloyd(Cloud(matrix, weight, fit.factors * fit.unit), fit.centres - origin)
 
     def _inertia(self, assigned: Lloyd) -> float:
         unit = self._fitted.unit
@@ -159,7 +179,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
             shares = won / np.where(won > 0, won + fit.sizes, 1.0)
             centres = fit.centres + shares[:, None] * assigned.measure()[1]
             self._fitted = replace(fit, centres=centres, sizes=fit.sizes + won)
-            assigned = Lloyd(assigned.cloud, centres)
+            assigned = self._assigned(matrix, sample.weight)
             self._fitted.inertia, self.labels_ = self._inertia(assigned), assigned.clusters.labels
             if sample.table.origin is not None:
                 source, _ = self._open(Arguments(X), fit.inputs)
@@ -194,9 +214,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
             if matrix.sparse is None:
                 roots = np.tile(factors, (len(fit.centres), 1))
                 return -2 * Gaussians.of(fit.centres, roots, 0 * fit.sizes).log_densities(matrix)
-            own = Cloud(matrix, None, factors).points.squares[:, None]
-            found = own - 2 * matrix.project(fit.centres * factors**2)
-            return np.asarray(found + np.square(fit.centres * factors).sum(axis=1))
+            matrix, origin = _near_origin(matrix)
+            own, centres = (
+                Cloud(matrix, None, factors).points.squares[:, None],
+                fit.centres - origin,
+            )
+            found = own - 2 * matrix.project(centres * factors**2)
+            return np.asarray(found + np.square(centres * factors).sum(axis=1))
 
         return np.asarray(np.sqrt(self._for_each_row(X, squares).clip(0)) / fit.unit)
 
