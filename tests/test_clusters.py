@@ -341,3 +341,13 @@ def test_a_far_column_among_many_levels_changes_no_cluster(start):
     distances = np.linalg.norm(rows[:, None] - model.cluster_centers_, axis=2)
     assert model.transform(far) == pytest.approx(distances, rel=1e-9)
     assert model.partial_fit(far).inertia_ == pytest.approx(np.square(distances.min(axis=1)).sum())
+
+
+def test_a_far_column_among_many_levels_changes_no_mixture():
+    rng = np.random.default_rng(0)
+    near = pd.DataFrame({"time": 4 * (np.arange(900) % 3) + rng.normal(size=900)})
+    near["zone"] = rng.integers(0, 100, 900).astype(str)
+    far = near.assign(time=near["time"] + 1.7e9)
+    model = sf.GaussianMixture(3, covariance_type="spherical")
+    expected = model.fit(near).score_samples(near)
+    assert model.fit(far).score_samples(far) == pytest.approx(expected, abs=1e-3)

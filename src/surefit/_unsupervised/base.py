@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from surefit._base.embedding import full_columns
 from surefit._base.matrix_model import Lesson, MatrixModel
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
@@ -18,6 +19,7 @@ from surefit.errors import DataError
 
 Result = TypeVar("Result")
 
+_MIDDLE_ROWS = 63
 _PATIENCE = 3  # counts past the best, before a search by BIC ends
 
 
@@ -158,6 +160,20 @@ def with_counts(lesson: Lesson) -> Lesson:
     return lesson._replace(
         training=replace(lesson.training, sample=_as_counts(lesson.training.sample))
     )
+
+
+def near_origin(matrix: Matrix) -> tuple[Matrix, Floats]:
+    """The rows less a point, and that point.
+
+    Sparse distances come from products, which lose a column that lies far from zero, such as a
+    time. Such a column has an entry in every row, so moving it fills nothing in.
+    """
+    origin, sparse = np.zeros(matrix.width), matrix.sparse
+    if sparse is None or not matrix.n_rows or not (full := full_columns(sparse)).any():
+        return matrix, origin
+    origin[full] = np.median(sparse[:: -(-matrix.n_rows // _MIDDLE_ROWS)][:, full].toarray(), 0)
+    entries = sparse.data - origin[sparse.indices], sparse.indices, sparse.indptr
+    return Matrix.of(type(sparse)(entries, sparse.shape)), origin
 
 
 def total_weight(lesson: Lesson) -> float:

@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
-from surefit._base.embedding import full_columns
 from surefit._base.matrix_model import (
     Lesson,
     MatrixFit,
@@ -24,11 +23,10 @@ from surefit._engines.mixtures.tiles import Gaussians
 from surefit._runtime.messages import counted, require_choice, require_count, require_number, warn
 from surefit._saved import record
 from surefit._types import Floats, Integers
-from surefit._unsupervised.base import Unsupervised, column_factors
+from surefit._unsupervised.base import Unsupervised, column_factors, near_origin
 from surefit.errors import ConvergenceWarning, SurefitWarning
 
 _AUTOMATIC_RESTARTS = 10
-_MIDDLE_ROWS = 63
 
 
 @record
@@ -48,20 +46,6 @@ class KMeansFit(MatrixFit):
             and self.centres.shape[1:] == (self.width,)
             and len(self.centres) > 0
         )
-
-
-def _near_origin(matrix: Matrix) -> tuple[Matrix, Floats]:
-    """The rows less a point, and that point.
-
-    Sparse distances come from products, which lose a column that lies far from zero, such as a
-    time. Such a column has an entry in every row, so moving it fills nothing in.
-    """
-    origin, sparse = np.zeros(matrix.width), matrix.sparse
-    if sparse is None or not matrix.n_rows or not (full := full_columns(sparse)).any():
-        return matrix, origin
-    origin[full] = np.median(sparse[:: -(-matrix.n_rows // _MIDDLE_ROWS)][:, full].toarray(), 0)
-    entries = sparse.data - origin[sparse.indices], sparse.indices, sparse.indptr
-    return Matrix.of(type(sparse)(entries, sparse.shape)), origin
 
 
 def _in_place(labels: Integers, table: Table, n_rows: int) -> Integers:
@@ -122,7 +106,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
 
     def _learn(self, lesson: Lesson) -> KMeansFit:
         (matrix, origin), count, restarts = (
-            _near_origin(lesson.matrix),
+            near_origin(lesson.matrix),
             self.n_clusters,
             self._restarts(),
         )
@@ -158,7 +142,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
         )  # fmt: skip
 
     def _assigned(self, matrix: Matrix, weight: Floats | None = None) -> Lloyd:
-        fit, (matrix, origin) = self._fitted, _near_origin(matrix)
+        fit, (matrix, origin) = self._fitted, near_origin(matrix)
         return Lloyd(Cloud(matrix, weight, fit.factors * fit.unit), fit.centres - origin)
 
     def _inertia(self, assigned: Lloyd) -> float:
@@ -214,7 +198,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
             if matrix.sparse is None:
                 roots = np.tile(factors, (len(fit.centres), 1))
                 return -2 * Gaussians.of(fit.centres, roots, 0 * fit.sizes).log_densities(matrix)
-            matrix, origin = _near_origin(matrix)
+            matrix, origin = near_origin(matrix)
             own, centres = (
                 Cloud(matrix, None, factors).points.squares[:, None],
                 fit.centres - origin,

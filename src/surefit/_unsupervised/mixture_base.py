@@ -27,7 +27,7 @@ from surefit._engines.mixtures.em import (
 from surefit._runtime.messages import require_choice, require_count, require_number, warn
 from surefit._saved import record
 from surefit._types import Floats, Integers
-from surefit._unsupervised.base import Density, with_counts
+from surefit._unsupervised.base import Density, near_origin, with_counts
 from surefit.errors import ConvergenceWarning, DataError
 
 _RELATIVE_FLOOR = 1e-6
@@ -129,7 +129,7 @@ class MixtureModel(Density):
         size = max(_LEAST_SAMPLED_ROWS, 20 * count * (matrix.width + 10))
         if self.n_init != "auto" or matrix.n_rows <= 2 * size or count == 1:
             return setting
-        cloud = Cloud(matrix, setting.weight, self._factors(setting))
+        cloud = Cloud(near_origin(matrix)[0], setting.weight, self._factors(setting))
         picks, weight = cloud.sample(size, setting.random)
         return setting._replace(
             rows=Tiled(matrix.take(picks), weight, self.covariance_type), weight=weight
@@ -146,13 +146,14 @@ class MixtureModel(Density):
     def _best_run(self, setting: Setting, count: int, update: Update) -> tuple[Run, Floats]:
         """The best of the restarts, and the objective of each."""
         field, runs = self._sample_of(setting, count), []
-        cloud = Cloud(field.rows.matrix, field.weight, self._factors(setting))
+        matrix, origin = near_origin(field.rows.matrix)
+        cloud = Cloud(matrix, field.weight, self._factors(setting))
         n_runs = _AUTOMATIC_RESTARTS if self.n_init == "auto" else int(self.n_init)
         by_partition: dict[bytes, Run] = {}
         for _ in range(n_runs if count > 1 else 1):
             found = best_clustering(cloud, count, Restarts(1, True), setting.random)[0]
             if (key := np.sort(found.centres, axis=0).tobytes()) not in by_partition:
-                start = update(field.rows.of_partition(found.labels, found.centres))
+                start = update(field.rows.of_partition(found.labels, found.centres + origin))
                 by_partition[key] = self._run(field.rows, update, start)
             runs.append(by_partition[key])
         objectives = np.array([run.trace[-1] for run in runs])

@@ -13,7 +13,7 @@ from surefit._engines.mixtures.variational import Variational
 from surefit._formula.factors import CategoricalVariable
 from surefit._runtime.messages import listed, require_choice, require_count, require_number, warn
 from surefit._types import Floats
-from surefit._unsupervised.base import Criteria, freedom, least_bic
+from surefit._unsupervised.base import Criteria, freedom, least_bic, near_origin
 from surefit._unsupervised.mixture_base import MixtureFit, MixtureModel, Setting, document_mixture
 from surefit.errors import SurefitError, SurefitWarning
 
@@ -129,10 +129,12 @@ class GaussianMixture(MixtureModel, Criteria):
             stack = _given_spreads("precisions_init", given, count, width, self.covariance_type)
             covariances = 1 / stack if stack.ndim == 2 else np.linalg.inv(stack)
         if means is None or shares is None or covariances is None:
-            cloud = Cloud(setting.rows.matrix, setting.weight, self._factors(setting))
+            matrix, origin = near_origin(setting.rows.matrix)
+            cloud = Cloud(matrix, setting.weight, self._factors(setting))
             if means is None:
                 means = best_clustering(cloud, count, Restarts(1, True), setting.random)[0].centres
-            labels = Lloyd(cloud, means).clusters.labels
+                means = means + origin
+            labels = Lloyd(cloud, means - origin).clusters.labels
             found = setting.likelihood(setting.rows.of_partition(labels, means))[0]
             shares = found.shares if shares is None else shares
             covariances = found.covariances if covariances is None else covariances
