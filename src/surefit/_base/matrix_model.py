@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import check_random_state
 
 from surefit._base.docstrings import documenting
 from surefit._base.embedding import Embedding
@@ -22,6 +21,7 @@ from surefit._formula.factors import CategoricalVariable
 from surefit._runtime.blas import single_threaded_blas
 from surefit._runtime.messages import warn
 from surefit._runtime.progress import Progress
+from surefit._runtime.seeds import generator_of
 from surefit._runtime.threads import Jobs
 from surefit._saved import record
 from surefit._types import Array, Floats
@@ -177,7 +177,7 @@ def generator(random_state: Any) -> np.random.Generator:
         isinstance(random_state, Integral) and int(random_state) >= 0
     ):
         return np.random.default_rng(random_state)  # type: ignore[arg-type]
-    return np.random.default_rng(check_random_state(random_state).randint(2**31))
+    return np.random.default_rng(generator_of(random_state).randint(2**31))
 
 
 def given_array(parameter: str, value: Any, *shape: int) -> Floats:

@@ -10,7 +10,6 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils import check_random_state
 
 from surefit._base.docstrings import documenting
 from surefit._base.embedding import Embedding
@@ -24,6 +23,7 @@ from surefit._data.categories import Level
 from surefit._data.table import Table
 from surefit._engines.distances.points import Points
 from surefit._runtime.progress import Progress
+from surefit._runtime.seeds import generator_of
 from surefit._runtime.threads import Jobs
 from surefit._saved import record
 from surefit._types import Array, Floats, Integers
@@ -138,7 +138,7 @@ class PointModel(Estimator):
         super().save(path)
 
     def _seed(self) -> int:
-        return int(check_random_state(self.random_state).randint(2**31))
+        return int(generator_of(self.random_state).randint(2**31))
 
     def _splits(self, training: Training, cv: Any, strata: Array) -> list[Split]:
         splitter = Splitter(training, self.groups, self.time, strata, self._seed())

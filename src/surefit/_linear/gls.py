@@ -52,6 +52,10 @@ class GLS(LeastSquares):
     (0.6, array([2.]))
     """
 
+    sigma: Any
+    rho: float | None
+    method: str
+
     def __init__(
         self,
         *,
@@ -71,21 +75,7 @@ class GLS(LeastSquares):
         fit_intercept: bool = True,
         n_jobs: int | None = None,
     ) -> None:
-        self.sigma = sigma
-        self.rho = rho
-        self.method = method
-        self.formula = formula
-        self.offset = offset
-        self.weights = weights
-        self.groups = groups
-        self.time = time
-        self.cov = cov
-        self.cluster = cluster
-        self.lags = lags
-        self.missing = missing
-        self.unseen = unseen
-        self.fit_intercept = fit_intercept
-        self.n_jobs = n_jobs
+        self._keep(locals())
 
     @property
     def rho_(self) -> float:

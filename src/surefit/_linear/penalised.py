@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
-from sklearn.utils import check_random_state
 
 from surefit._base.docstrings import documenting
 from surefit._base.estimator import Training
@@ -28,6 +27,7 @@ from surefit._linear.results import Covariance, LinearFit, Tuning
 from surefit._linear.study import Solver, Study
 from surefit._linear.tuning import METHODS, Tuner, given_alphas
 from surefit._runtime.messages import require_choice, require_count, require_number
+from surefit._runtime.seeds import generator_of
 from surefit._runtime.threads import parallel_map
 from surefit.errors import DataError, SurefitError
 
@@ -118,7 +118,7 @@ class Penalised(LinearModel):
         response = training.sample.responses[0].column
         is_label = isinstance(self, ClassifierMixin) or response.kind == "category"
         strata: Any = as_categories(response).codes if is_label else response.values
-        seed = int(check_random_state(self.random_state).randint(2**31))
+        seed = int(generator_of(self.random_state).randint(2**31))
         splitter = Splitter(training, self.groups, self.time, strata, seed)
         return splitter.cross_validation(min(_N_FOLDS, n_rows) if self.cv is None else self.cv)
 
@@ -204,7 +204,7 @@ class Penalised(LinearModel):
             raise SurefitError(
                 "Only a penalty with alpha > 0 and l1_ratio > 0 selects coefficients."
             )
-        seeds = check_random_state(random_state).randint(2**31, size=n_resamples).tolist()
+        seeds = generator_of(random_state).randint(2**31, size=n_resamples).tolist()
         with self._working("Resampling"):
             settled = self._settled()
             training = self._training_again(settled, data)

@@ -62,6 +62,8 @@ class QuantileRegression(LeastSquares):
 
     _covariances = ("kernel", "nid", "iid", "classical", "cluster", "newey_west")
 
+    quantile: float
+
     def __init__(
         self,
         quantile: float = 0.5,
@@ -81,21 +83,7 @@ class QuantileRegression(LeastSquares):
         max_iter: int = 500,
         n_jobs: int | None = None,
     ) -> None:
-        self.quantile = quantile
-        self.formula = formula
-        self.offset = offset
-        self.weights = weights
-        self.groups = groups
-        self.time = time
-        self.weight_type = weight_type
-        self.cov = cov
-        self.cluster = cluster
-        self.lags = lags
-        self.missing = missing
-        self.unseen = unseen
-        self.fit_intercept = fit_intercept
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
+        self._keep(locals())
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

@@ -92,13 +92,9 @@ class PathProblem:
             elif not loss.is_quadratic:
                 walker = TallWalker(self.design, loss, self._rules)
             else:
-                own = (
-                    self.squares
-                    if rows is None
-                    else rows
-                    if isinstance(rows, Squares)
-                    else Squares.of(self.design, loss)
-                )
+                own = self.squares if rows is None else rows
+                if not isinstance(own, Squares):
+                    own = Squares.of(self.design, loss)
                 kind = RidgeWalker if self.penalty.is_plain_ridge else SquaresWalker
                 walker = kind(own, has_intercept, self._rules)
         walker.max_iter = self._max_iter
