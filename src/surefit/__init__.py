@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from surefit import metrics as metrics
     from surefit import plot as plot
     from surefit._base.model_file import load as load
+    from surefit._checks.check import check as check
+    from surefit._checks.finding import Finding as Finding
     from surefit._decisions.bias_variance import bias_variance as bias_variance
     from surefit._decisions.calibrated import Calibrated as Calibrated
     from surefit._decisions.conformal import Conformal as Conformal
@@ -85,6 +87,7 @@ _HOMES = {
     "DecisionTreeClassifier": "surefit._trees.decision_tree",
     "DecisionTreeRegressor": "surefit._trees.decision_tree",
     "ElasticNet": "surefit._linear.shrinkage",
+    "Finding": "surefit._checks.finding",
     "GLM": "surefit._linear.glm",
     "GLS": "surefit._linear.gls",
     "GaussianMixture": "surefit._unsupervised.mixtures",
@@ -119,6 +122,7 @@ _HOMES = {
     "Thresholded": "surefit._decisions.thresholded",
     "anova": "surefit._linear.comparing",
     "bias_variance": "surefit._decisions.bias_variance",
+    "check": "surefit._checks.check",
     "compare": "surefit._decisions.evaluation",
     "evaluate": "surefit._decisions.evaluation",
     "load": "surefit._base.model_file",
@@ -143,6 +147,7 @@ __all__ = [
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
     "ElasticNet",
+    "Finding",
     "GaussianMixture",
     "GaussianNB",
     "GaussianProcessRegressor",
@@ -172,6 +177,7 @@ __all__ = [
     "Thresholded",
     "anova",
     "bias_variance",
+    "check",
     "compare",
     "evaluate",
     "load",

@@ -16,7 +16,7 @@ from surefit._saved import RECORDS
 from surefit._types import Array
 from surefit.errors import ModelFileError
 
-ESTIMATORS = frozenset(name for name in surefit.__all__ if name[0].isupper())
+ESTIMATORS = frozenset(name for name in surefit.__all__ if name[0].isupper()) - {"Finding"}
 
 
 def encode(value: Any, keep_array: Callable[[Array], str]) -> Any:

@@ -22,7 +22,7 @@ from surefit._types import Array, Floats
 from surefit.errors import DataError, SurefitError
 
 
-def _is_fitted(model: Any) -> bool:
+def has_been_fitted(model: Any) -> bool:
     try:
         check_is_fitted(model)
     except NotFittedError:
@@ -39,7 +39,7 @@ def held_out_predictions(
     random_state: Any = 0,
 ) -> tuple[Rows, Predictions]:
     """A fitted model's predictions; or with `cv`, or an unfitted model, those out of fold."""
-    is_fitted = cv is None and _is_fitted(model)
+    is_fitted = cv is None and has_been_fitted(model)
     rows = read_rows([model], given, groups, time, is_fitted)
     if is_fitted:
         return rows, predictions_of(model, rows)

@@ -1,0 +1,102 @@
+"""`surefit.check`."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.pipeline import Pipeline
+
+from surefit._base.roles import Arguments
+from surefit._checks.context import Context
+from surefit._checks.findings import Findings
+from surefit._checks.nesting import inner_of, seen_from_outside
+from surefit._checks.registry import run_checks
+from surefit._decisions.evaluation import has_been_fitted
+from surefit._decisions.rows import indexable, read_rows
+from surefit._runtime.messages import counted
+from surefit._runtime.seeds import seed_of
+from surefit.errors import SurefitError
+
+# The checks of each kind of estimator, by the package that defines it. They see the bare estimator.
+_GROUPS: dict[str, tuple[str, ...]] = {}
+
+
+def check(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    exposure: Any = None,
+    offset: Any = None,
+    groups: Any = None,
+    time: str | None = None,
+    random_state: Any = 0,
+) -> Findings:
+    """Test a model's assumptions, and name the remedy for each that fails.
+
+    A finding needs both statistical evidence and a size that matters.
+
+    Parameters
+    ----------
+    model : estimator
+        Ours or another library's, bare or in wrappers and pipelines. If it is not fitted, a copy is
+        fitted to these rows.
+    X, y, sample_weight, exposure, offset
+        As for `fit`: the training rows, or later ones.
+    groups, time : str, optional
+        Columns that keep rows together, and in order. By default, the model's own.
+    random_state : int, default=0
+        Of the folds, and of the sample that stands for a large table.
+
+    Returns
+    -------
+    sequence of Finding
+        What is wrong, in order of harm. Its `passed` and `skipped` list the other checks.
+    """
+    if isinstance(model, type) or not hasattr(model, "__sklearn_tags__"):
+        raise SurefitError(f"check needs a model, such as GLM('poisson'), but got {model!r:.60}.")
+    given = Arguments(*map(indexable, (X, y, sample_weight, exposure, offset)))
+    if not has_been_fitted(model):
+        model = _fit(model, given, groups, time)
+    context = Context(model, given, groups, time, seed_of(random_state))
+    subject = f"{type(model).__name__} on {counted(context.n_rows, 'row')}"
+    findings = _check_estimator(subject, context)
+    return findings + run_checks(subject, ["supervised"] * context.is_supervised, context)
+
+
+def _fit(model: Any, given: Arguments, groups: Any, time: str | None) -> Any:
+    if is_classifier(model) or is_regressor(model):
+        return read_rows([model], given, groups, time).fit(model)
+    weights = {} if given.sample_weight is None else {"sample_weight": given.sample_weight}
+    return clone(model).fit(given.X, **weights)
+
+
+def _check_estimator(subject: str, context: Context) -> Findings:
+    """The checks of the innermost estimator's own assumptions, on the columns that reach it."""
+    model = context.model
+    if (inner := inner_of(model)) is None:
+        packages = (kind.__module__.rpartition(".")[0] for kind in type(model).__mro__)
+        return run_checks(
+            subject, next((_GROUPS[p] for p in packages if p in _GROUPS), ()), context
+        )
+    given, groups, time = context.given, context.groups, context.time
+    if isinstance(model, Pipeline) and len(model) > 1:
+        given, groups, time = _transformed(context), None, None
+    found = _check_estimator(subject, Context(inner[1], given, groups, time, context.seed))
+    outside = (seen_from_outside(finding, inner[0]) for finding in found)
+    return Findings(subject, outside, found.passed, found.skipped)
+
+
+def _transformed(context: Context) -> Arguments:
+    """What a pipeline's last step receives."""
+    model, given = context.model, context.given
+    if context.is_supervised:
+        rows = context.all_rows
+        labels = rows.y if rows.classes is None else rows.classes[rows.y]
+        given = rows.given._replace(X=rows.features(model), y=labels)
+    X = model[:-1].transform(given.X)
+    is_bare = isinstance(X, np.ndarray) or scipy.sparse.issparse(X)
+    parts = (part if part is None or not is_bare else np.asarray(part) for part in given[1:])
+    return Arguments(indexable(X), *parts)

@@ -1,0 +1,130 @@
+"""A fitted model with its rows, and whatever several checks need of them, computed on first use."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+
+from surefit._base.estimator import Estimator, Inputs
+from surefit._base.roles import Arguments
+from surefit._checks.finding import Skip
+from surefit._checks.nesting import innermost
+from surefit._data.sources import Source, open_table
+from surefit._data.table import Table
+from surefit._decisions.rows import Rows, read_rows, take
+from surefit._types import Integers
+
+MOST_ROWS = 10_000
+_LEAST_EVENTS = 1_000  # rare classes and counts carry the information, so they set the size
+_MOST_ROWS_FOR_EVENTS = 100_000
+
+T = TypeVar("T")
+
+
+def spread_rows(n_rows: int, size: int, rng: np.random.Generator) -> Integers:
+    """Up to `size` rows in order, one at random from each of that many stretches."""
+    if n_rows <= size:
+        return np.arange(n_rows)
+    edges = np.arange(size + 1) * n_rows // size
+    return edges[:-1] + (rng.random(size) * np.diff(edges)).astype(np.intp)
+
+
+class Context:
+    """`model` is fitted. `groups` and `time` are those given to `check`, if any."""
+
+    def __init__(
+        self, model: Any, given: Arguments, groups: Any = None, time: Any = None, seed: int = 0
+    ) -> None:
+        self.model, self.given, self.seed = model, given, seed
+        self.groups, self.time = groups, time
+        self.is_supervised = is_classifier(model) or is_regressor(model)
+        self._results: dict[Callable[[Context], Any], Any] = {}
+
+    def shared(self, compute: Callable[["Context"], T]) -> T:
+        """`compute(context)`, made once for all checks. So is its `Skip`."""
+        if compute not in self._results:
+            try:
+                self._results[compute] = compute(self)
+            except Skip as reason:
+                self._results[compute] = reason
+        result: T = self._results[compute]
+        if isinstance(result, Skip):
+            raise result
+        return result
+
+    def rng(self) -> np.random.Generator:
+        """A fresh one, so that no check's draws depend on which others ran."""
+        return np.random.default_rng(self.seed)
+
+    @cached_property
+    def inputs(self) -> Inputs | None:
+        """What our estimator remembers of its training table, unless a pipeline stands between."""
+        own = innermost(self.model, through_pipelines=False)
+        return own._fitted.inputs if isinstance(own, Estimator) else None
+
+    @cached_property
+    def all_rows(self) -> Rows:
+        """Of a supervised model: every row that it can use, with the response and roles."""
+        return read_rows([self.model], self.given, self.groups, self.time, is_fitted=True)
+
+    @cached_property
+    def n_rows(self) -> int:
+        return len(self.all_rows) if self.is_supervised else open_table(self.given.X).n_rows
+
+    @cached_property
+    def sampled(self) -> Integers:
+        """The rows that checks look at, unless they need all."""
+        size = MOST_ROWS
+        if self.is_supervised and self.n_rows > size:
+            y = self.all_rows.y[:: self.n_rows // size]
+            if self.all_rows.classes is None:
+                share = np.count_nonzero(y) / len(y)
+            else:
+                share = 1 - np.bincount(y).max() / len(y)
+            size = int(np.clip(_LEAST_EVENTS / max(share, 1e-9), size, _MOST_ROWS_FOR_EVENTS))
+        return spread_rows(self.n_rows, size, self.rng())
+
+    @cached_property
+    def rows(self) -> Rows:
+        """The sampled rows of a supervised model. `rows.fit(model)` refits a copy to them."""
+        every = self.all_rows
+        return every if len(self.sampled) == len(every) else every.take(self.sampled)
+
+    @cached_property
+    def X(self) -> Any:
+        """The sampled rows, as the model takes them."""
+        if self.is_supervised:
+            return self.rows.features(self.model)
+        return (
+            self.given.X if len(self.sampled) == self.n_rows else take(self.given.X, self.sampled)
+        )
+
+    def read_features(self, X: Any) -> Table:
+        """The columns of X that the model reads, nulls and all."""
+        if np.ndim(X) == 1:
+            raise Skip("X is a list of texts, not a table.")
+        source: Source = open_table(X)
+        if self.inputs is None:
+            names = tuple(map(str, getattr(self.model, "feature_names_in_", source.names)))
+            return source.read(names if source.named else source.names)
+        self.inputs.schema.match_columns(source, type(self.model).__name__)
+        kinds = zip(self.inputs.schema.names, self.inputs.schema.kinds, strict=True)
+        if factors := {name for name, kind in kinds if kind == "category"}:
+            return source.read_columns(self.inputs.schema.names, factors)
+        return source.read(self.inputs.schema.names)
+
+    @cached_property
+    def table(self) -> Table:
+        """The features of the sampled rows."""
+        return self.read_features(self.X)
+
+    @cached_property
+    def is_training(self) -> bool:
+        """Whether the model was fitted to these rows. If it does not remember, they count as so."""
+        if (inputs := self.inputs) is None:
+            return True
+        if not self.is_supervised:
+            return inputs.n_rows + inputs.n_dropped == self.n_rows
+        return inputs.n_rows == self.n_rows

@@ -1,0 +1,55 @@
+"""The few kinds of plot that findings draw. Each takes its axes last, to suit `partial`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from surefit._runtime.messages import printable
+from surefit._types import Floats
+from surefit.plot._axes import label_axes
+
+_MOST_BARS = 12
+_MOST_POINTS = 3000
+
+
+def bars(
+    labels: Sequence[Any],
+    values: Sequence[float] | Floats,
+    measure: str,
+    limit: float | None,
+    ax: Any,
+) -> None:
+    """The first few values, from the top down. A dashed line marks `limit`."""
+    shown = [printable(str(label))[:40] for label in labels[:_MOST_BARS]]
+    ax.barh(range(len(shown)), values[:_MOST_BARS], 0.6, color="C0")
+    ax.set_yticks(range(len(shown)), shown, parse_math=False)
+    ax.set_ylim(max(len(shown), 3) - 0.4, -0.6)
+    if limit is not None:
+        ax.axvline(limit, color="C3", lw=1, ls="--")
+    label_axes(ax, measure, "")
+
+
+def points(x: Floats, y: Floats, x_label: str, y_label: str, ax: Any) -> None:
+    """A scatter plot; of many rows, an even sample."""
+    step, is_few = -(-len(x) // _MOST_POINTS), len(x) < 500
+    ax.scatter(x[::step], y[::step], 14 if is_few else 6, alpha=0.7 if is_few else 0.3, lw=0)
+    label_axes(ax, x_label, y_label)
+
+
+def binned_means(x: Floats, y: Floats, weight: Floats) -> tuple[Floats, Floats, Floats]:
+    """In bins of x of about equal count: the mean of x, that of y, and its standard error."""
+    n_bins = int(np.clip(len(x) ** 0.4, 2, 20))
+    edges = np.quantile(x, np.arange(1, n_bins) / n_bins)
+    bins = np.unique(np.searchsorted(edges, x), return_inverse=True)[1]
+    totals = np.bincount(bins, weight)
+    centres, means = (np.bincount(bins, weight * v) / totals for v in (x, y))
+    return centres, means, np.sqrt(np.bincount(bins, (weight * (y - means[bins])) ** 2)) / totals
+
+
+def trend(x: Floats, y: Floats, weight: Floats, x_label: str, y_label: str, ax: Any) -> None:
+    """The weighted mean of y along x, with 95% limits."""
+    centres, means, errors = binned_means(x, y, weight)
+    ax.plot(centres, means, ".-", color="C3", lw=1.2)
+    ax.fill_between(centres, means - 2 * errors, means + 2 * errors, color="C3", alpha=0.2, lw=0)
+    label_axes(ax, x_label, y_label)

@@ -1,0 +1,1 @@
+"""Checks of any classifier or regressor. They see it whole, with its wrappers and pipeline."""
