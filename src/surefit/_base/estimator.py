@@ -48,9 +48,11 @@ class Inputs:
     n_dropped: int
     profile: Profile
     fingerprint: Floats
+    class_factors: Floats | None = None  # what a classifier's `class_weight` came to
 
     def is_valid(self) -> bool:
-        return self.fingerprint.ndim == 2 and len(self.fingerprint) == 3
+        is_positive = self.class_factors is None or bool(np.all(self.class_factors > 0))
+        return is_positive and self.fingerprint.ndim == 2 and len(self.fingerprint) == 3
 
     def describes_same_data(self, other: "Inputs") -> bool:
         if (self.n_rows, self.fingerprint.shape) != (other.n_rows, other.fingerprint.shape):

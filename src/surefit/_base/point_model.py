@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
+from surefit._base.classifier import Classifier
 from surefit._base.docstrings import documenting
 from surefit._base.embedding import Embedding
 from surefit._base.estimator import Estimator, Inputs, NewRows, Training
@@ -127,8 +128,8 @@ class PointModel(Estimator):
         return self
 
     def _check_loaded(self) -> None:
-        if isinstance(self, ClassifierMixin) != bool(self._fitted.outcome.classes):
-            raise ValueError("its classes do not suit its kind of model")
+        if self._fitted.outcome.classes:
+            raise ValueError("it has classes, but is not a classifier")
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to a file that `surefit.load` reads.
@@ -159,16 +160,9 @@ class PointModel(Estimator):
             yield rows, self._points(rows.table)
 
 
-class PointClassifier(ClassifierMixin, PointModel):  # type: ignore[misc]
-    @property
-    def classes_(self) -> Array:
-        """The labels, sorted. A class whose rows all have zero weight is not among them."""
-        outcome = self._require_fitted().outcome
-        return np.array(outcome.classes, dtype=outcome.class_dtype)
-
-    def _classes_are_ranks(self) -> bool:
-        classes = self._fitted.outcome.classes
-        return bool(classes == tuple(range(len(classes))))
+class PointClassifier(Classifier, PointModel):
+    def _labelled(self) -> Any:
+        return self._require_fitted().outcome
 
     def _scores(self, points: Points) -> Floats:
         """(row, class); or (row,), the second class's lead over the first."""

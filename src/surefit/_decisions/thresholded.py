@@ -7,6 +7,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.metaestimators import available_if
 
+from surefit._base.classifier import Classifier
 from surefit._decisions.models import call, scoring_method
 from surefit._decisions.rows import Rows
 from surefit._decisions.wrapper import Wrapper, document_splitting, model_has
@@ -36,6 +37,13 @@ class ThresholdedFit:
 def _positive_score(raw: Any, positive: int) -> Floats:
     scores = np.asarray(raw, np.float64)
     return scores[:, positive] if scores.ndim == 2 else scores if positive else -scores
+
+
+def _own_cut(model: Any, source: str, positive: int) -> float:
+    if source == "decision_function":
+        return 0.0
+    costs = model.class_weight_ if isinstance(model, Classifier) else np.ones(2)
+    return float(costs[1 - positive] / sum(costs))
 
 
 @document_splitting
@@ -159,8 +167,7 @@ class Thresholded(Wrapper):
         true, false = np.r_[0, ranking.positives.cumsum()], np.r_[0, ranking.negatives.cumsum()]
         curve = np.stack([np.r_[np.inf, middles, -np.inf], true, false])
         chosen = self._choose(true, false)
-        own = 0.5 if source == "predict_proba" else 0.0
-        threshold = own if chosen is None else float(curve[0, chosen])
+        threshold = _own_cut(model, source, positive) if chosen is None else float(curve[0, chosen])
         kept = np.union1d(np.geomspace(1, len(true), _MOST_KEPT_CUTS).round() - 1, chosen or 0)
         hidden = self._hidden(rows, model)
         return ThresholdedFit(

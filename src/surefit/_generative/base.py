@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import scipy.special
-from sklearn.base import ClassifierMixin
 
+from surefit._base.classifier import Classifier, class_factors
 from surefit._base.matrix_model import Lesson, MatrixFit, MatrixModel, given_shares
 from surefit._base.responses import read_classes
 from surefit._base.roles import Arguments
@@ -61,7 +61,7 @@ def given_priors(parameter: str, given: Any, classes: tuple[Level, ...]) -> Floa
     return given_shares(parameter, given, len(classes))
 
 
-class GenerativeClassifier(ClassifierMixin, MatrixModel):  # type: ignore[misc]
+class GenerativeClassifier(Classifier, MatrixModel):
     _fitted: Any
 
     def _learn(self, lesson: Lesson, codes: Integers, head: ClassFit) -> ClassFit:
@@ -89,21 +89,13 @@ class GenerativeClassifier(ClassifierMixin, MatrixModel):  # type: ignore[misc]
     ) -> None:
         codes = codes.astype(np.int64)
         counts = np.bincount(codes, lesson.weight, len(classes)).astype(np.float64)
+        lesson.training.inputs.class_factors = class_factors(self.class_weight, classes, counts)
         head = ClassFit(*lesson.origin, classes, dtype, counts, self._priors(counts, classes))
         self._fitted = self._learn(lesson, codes, head)
 
     @property
-    def classes_(self) -> Array:
-        """The labels, sorted. A class whose rows all have zero weight is not among them."""
-        fit = self._require_fitted()
-        return np.array(fit.classes, dtype=fit.class_dtype)
-
-    @property
     def class_count_(self) -> Floats:
         return np.array(self._require_fitted().counts)
-
-    def _classes_are_ranks(self) -> bool:
-        return bool(self._fitted.classes == tuple(range(len(self._fitted.classes))))
 
     def _scores(self, X: Any) -> tuple[Any, Floats]:
         with self._working():
@@ -128,12 +120,12 @@ class GenerativeClassifier(ClassifierMixin, MatrixModel):  # type: ignore[misc]
         return np.asarray(rows.spread(scipy.special.log_softmax(joint, axis=1)))
 
     def predict(self, X: Any) -> Array:
-        """The most probable class of each row."""
+        """The most probable class of each row, after any `class_weight`."""
         rows, joint = self._scores(X)
-        return np.asarray(rows.spread(self.classes_[joint.argmax(axis=1)], blank=None))
+        return np.asarray(rows.spread(self.classes_[self._decide(joint)], blank=None))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy."""
         with self._working():
             sample, matrix = self._scored_rows(X, y, sample_weight)
-            return accuracy(sample, self._fitted.classes, self._joint(matrix).argmax(axis=1))
+            return accuracy(sample, self._fitted.classes, self._decide(self._joint(matrix)))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
+from surefit._base.classifier import document_class_weight
 from surefit._base.docstrings import documenting
 from surefit._base.matrix_model import Lesson, document_parameters
 from surefit._base.splits import Splitter
@@ -225,6 +226,7 @@ class MultinomialNB(CountingBayes):
 
 @document_parameters
 @_document_counting
+@document_class_weight
 @dataclass(eq=False, repr=False, kw_only=True)
 class BernoulliNB(CountingBayes):
     """Naive Bayes for what is present or absent. An absence is evidence too.
@@ -234,10 +236,12 @@ class BernoulliNB(CountingBayes):
     binarize : float or None, default=0
         Values above this are present. None says that the values are already 0 and 1.
     {counting}
+    {class_weight}
     {parameters}
     """
 
     binarize: float | None = 0.0
+    class_weight: Any = None
 
     def _require_countable(self, matrix: Matrix, encoder: Any) -> None:
         if self.binarize is not None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from surefit._base.classifier import document_class_weight
 from surefit._base.docstrings import documenting
 from surefit._base.matrix_model import Lesson, document_parameters
 from surefit._engines.matrices.covariances import (
@@ -61,6 +62,7 @@ class DiscriminantFit(ClassFit):
 class Discriminant(GenerativeClassifier):
     shrinkage: float | str | None = None
     priors: Any = None
+    class_weight: Any = None
 
     _fitted_type = DiscriminantFit
 
@@ -95,6 +97,7 @@ class Discriminant(GenerativeClassifier):
 
 
 @document_parameters
+@document_class_weight
 @_document_shrinkage
 @dataclass(eq=False, repr=False, kw_only=True)
 class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Discriminant):  # type: ignore[misc]
@@ -108,6 +111,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
     n_components : int, optional
         The columns that `transform` gives; at most one fewer than there are classes.
     {shrinkage}
+    {class_weight}
     {parameters}
 
     Examples
@@ -199,6 +203,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
 
 
 @document_parameters
+@document_class_weight
 @_document_shrinkage
 @dataclass(eq=False, repr=False, kw_only=True)
 class QuadraticDiscriminantAnalysis(Discriminant):
@@ -213,6 +218,7 @@ class QuadraticDiscriminantAnalysis(Discriminant):
     reg_param : float, default=0
         Instead of `shrinkage`: how far each covariance moves towards the identity, in the columns'
         own units.
+    {class_weight}
     {parameters}
     """
 

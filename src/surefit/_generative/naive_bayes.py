@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from surefit._base.classifier import class_factors, document_class_weight
 from surefit._base.matrix_model import Lesson, document_parameters
 from surefit._base.responses import only_response
 from surefit._base.roles import Arguments
@@ -57,6 +58,8 @@ class NaiveBayes(GenerativeClassifier):
             codes = _known_codes(sample, fit.classes)
             counts = fit.counts + np.bincount(codes, sample.weight, len(fit.counts))
             fit = self._absorb(fit, matrix, codes, sample.weight)
+            factors = class_factors(self.class_weight, fit.classes, counts)
+            fit = replace(fit, inputs=replace(fit.inputs, class_factors=factors))
             self._fitted = replace(fit, counts=counts, priors=self._priors(counts, fit.classes))
         return self
 
@@ -96,6 +99,7 @@ class GaussianBayesFit(ClassFit):
 
 
 @document_parameters
+@document_class_weight
 @dataclass(eq=False, repr=False, kw_only=True)
 class GaussianNB(NaiveBayes):
     """Naive Bayes for measurements. The result does not depend on any column's unit.
@@ -107,10 +111,12 @@ class GaussianNB(NaiveBayes):
         The share of each column's own variance that is added to its variance in every class.
     text : str, list or dict, optional
         Columns of text to turn into counts of their terms; see docs/text.md.
+    {class_weight}
     {parameters}
     """
 
     priors: Any = None
+    class_weight: Any = None
     var_smoothing: float = 1e-9
     text: Any = None
 

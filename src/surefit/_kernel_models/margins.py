@@ -8,10 +8,9 @@ import numpy as np
 from surefit._base.docstrings import documenting
 from surefit._base.estimator import Training
 from surefit._base.point_model import Outcome, PointClassifier, weights_of
-from surefit._base.responses import read_classes
-from surefit._runtime.messages import listed, require_number, warn
-from surefit._types import Array, Floats, Integers
-from surefit.errors import ConvergenceWarning, SurefitError
+from surefit._runtime.messages import require_number, warn
+from surefit._types import Floats, Integers
+from surefit.errors import ConvergenceWarning
 
 document_costs = documenting(
     """C : float, default=1
@@ -26,37 +25,14 @@ document_costs = documenting(
 class MarginClassifier(PointClassifier):
     C: float = 1.0
 
-    def _saved_parameters(self) -> dict[str, Any]:
-        given = getattr(self, "class_weight", None)  # JSON would turn a dict's labels into text
-        pairs = {"class_weight": tuple(given.items())} if isinstance(given, dict) else {}
-        return super()._saved_parameters() | pairs
-
-    def _class_factors(self, outcome: Outcome, totals: Array) -> Floats:
-        given = getattr(self, "class_weight", None)
-        if given is None:
-            return np.ones(len(totals))
-        if isinstance(given, str) and given == "balanced":
-            return np.asarray(totals.mean() / totals)
-        if not isinstance(given, dict | tuple):
-            raise SurefitError(f"class_weight={given!r} must be 'balanced' or a dict.")
-        factors = dict(given)
-        unknown = [label for label in factors if label not in outcome.classes]
-        if unknown and not factors.keys() >= set(outcome.classes):
-            raise SurefitError(
-                f"class_weight names {listed(unknown)}, but the classes are "
-                f"{listed(outcome.classes)}."
-            )
-        for label, factor in factors.items():
-            require_number(f"class_weight[{label!r}]", factor, 0, ends="()")
-        return np.array([factors.get(label, 1.0) for label in outcome.classes], np.float64)
-
     def _read_costs(self, training: Training) -> tuple[Outcome, Integers, Floats]:
         """The classes, and each row's code and cost."""
         require_number("C", self.C, 0, ends="()")
-        (codes, classes), dtype = read_classes(training, type(self).__name__)
+        (codes, classes), dtype = self._read_classes(training)
         outcome, weight = Outcome(classes, dtype), weights_of(training.sample)
-        factors = self._class_factors(outcome, np.bincount(codes, weight))
-        return outcome, codes, self.C * factors[codes] * weight
+        if (factors := training.inputs.class_factors) is not None:
+            weight *= factors[codes]
+        return outcome, codes, self.C * weight
 
     def _warn_unless_solved(self, worst: float, tol: float, measure: str) -> None:
         if not worst <= tol:

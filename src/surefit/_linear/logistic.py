@@ -5,23 +5,24 @@ from typing import Any
 
 import numpy as np
 import scipy.special
-from sklearn.base import ClassifierMixin
 
+from surefit._base.classifier import Classifier, document_class_weight
 from surefit._base.estimator import NewRows, Training
-from surefit._base.responses import Problem, family_problem, read_classes
+from surefit._base.responses import Problem, family_problem
 from surefit._base.roles import Arguments
 from surefit._base.scores import accuracy
 from surefit._engines.softmax import SoftmaxLoss
 from surefit._linear.inference.predictions import Predictors
 from surefit._linear.penalised import Penalised, document_penalty
 from surefit._runtime.threads import Jobs
-from surefit._types import Array, Floats, Integers
+from surefit._types import Array, Floats
 from surefit.errors import SurefitError
 from surefit.families import FAMILIES
 
 
 @document_penalty
-class LogisticRegression(ClassifierMixin, Penalised):  # type: ignore[misc]
+@document_class_weight
+class LogisticRegression(Classifier, Penalised):
     """Logistic regression for two classes or more, by maximum likelihood unless `alpha` is set.
 
     With more than two classes, `coef_` has a row for each. Unpenalised, the first class is the
@@ -31,6 +32,7 @@ class LogisticRegression(ClassifierMixin, Penalised):  # type: ignore[misc]
     ----------
     firth : bool, default=False
         Firth's penalty, which gives finite estimates under separation, and less bias.
+    {class_weight} So do the coefficients and their errors.
     l1_ratio : float, default=0
         0 is ridge, and 1 the lasso. There is no penalty unless `alpha` is set.
     text : str, list or dict, optional
@@ -50,6 +52,7 @@ class LogisticRegression(ClassifierMixin, Penalised):  # type: ignore[misc]
         self,
         *,
         firth: bool = False,
+        class_weight: Any = None,
         text: Any = None,
         alpha: float | str = 0.0,
         l1_ratio: float = 0.0,
@@ -80,11 +83,8 @@ class LogisticRegression(ClassifierMixin, Penalised):  # type: ignore[misc]
     ) -> None:
         self._keep(locals())
 
-    @property
-    def classes_(self) -> Array:
-        """The labels, sorted. A class whose rows all have zero weight is not among them."""
-        response = self._require_fitted().response
-        return np.array(response.classes, dtype=response.class_dtype)
+    def _labelled(self) -> Any:
+        return self._require_fitted().response
 
     @property
     def coef_(self) -> Floats:
@@ -95,17 +95,9 @@ class LogisticRegression(ClassifierMixin, Penalised):  # type: ignore[misc]
     def intercept_(self) -> Floats:
         return self._intercepts()
 
-    def _check_loaded(self) -> None:
-        if len(self.classes_) < 2:
-            raise ValueError("it is a classifier without classes")
-
-    def _classes_are_ranks(self) -> bool:
-        classes = self._fitted.response.classes
-        return classes == tuple(range(len(classes)))
-
     def _problem(self, training: Training) -> Problem:
         sample = training.sample
-        (codes, classes), dtype = read_classes(training, "LogisticRegression")
+        (codes, classes), dtype = self._read_classes(training)
         y = codes.astype(np.float64)[None]
         if len(classes) == 2:
             problem = family_problem(sample, FAMILIES["binomial"], y, training.intercept)
@@ -150,9 +142,9 @@ class LogisticRegression(ClassifierMixin, Penalised):  # type: ignore[misc]
             return rows.spread(predictors.probability_limits(rows.offset, estimates.reach))
 
     def predict(self, X: Any, *, offset: Any = None) -> Array:
-        """The most probable class of each row."""
+        """The most probable class of each row, after any `class_weight`."""
         rows, eta = self._scores(X, offset)
-        return rows.spread(self.classes_[_best_class(eta)], blank=None)
+        return rows.spread(self.classes_[self._decide(eta.T)], blank=None)
 
     def score(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
@@ -160,10 +152,5 @@ class LogisticRegression(ClassifierMixin, Penalised):  # type: ignore[misc]
         """Accuracy."""
         with Jobs(self.n_jobs):
             sample = self._read_scored_rows(Arguments(X, y, sample_weight, offset=offset))
-            predicted = _best_class(self._predictors(sample.table, sample.offset, None))
+            predicted = self._decide(self._predictors(sample.table, sample.offset, None).T)
         return accuracy(sample, self._fitted.response.classes, predicted)
-
-
-def _best_class(eta: Floats) -> Integers:
-    best: Integers = (eta[0] > 0).astype(np.intp) if len(eta) == 1 else eta.argmax(axis=0)
-    return best

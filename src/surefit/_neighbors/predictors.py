@@ -2,11 +2,12 @@
 
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from surefit._base.classifier import document_class_weight
 from surefit._base.copies import copies_of, find_copies
 from surefit._base.docstrings import documenting
 from surefit._base.estimator import Training
@@ -19,7 +20,6 @@ from surefit._base.point_model import (
     targets_of,
     weights_of,
 )
-from surefit._base.responses import read_classes
 from surefit._base.roles import Arguments
 from surefit._engines.distances.index import Index
 from surefit._engines.distances.points import Points
@@ -203,6 +203,7 @@ class _Predictor(Searcher):
 @document_parameters
 @document_search
 @document_votes
+@document_class_weight
 @dataclass(eq=False, repr=False)
 class KNeighborsClassifier(_Predictor, PointClassifier):
     """The commonest class among the nearest rows. A tied vote goes to the first class.
@@ -210,6 +211,7 @@ class KNeighborsClassifier(_Predictor, PointClassifier):
     Parameters
     ----------
     {votes}
+    {class_weight}
     {search}
     {parameters}
 
@@ -222,12 +224,14 @@ class KNeighborsClassifier(_Predictor, PointClassifier):
     True
     """
 
+    class_weight: Any = field(default=None, kw_only=True)
+
     def _learn(self, training: Training) -> NeighborsFit:
-        (codes, classes), dtype = read_classes(training, type(self).__name__)
+        (codes, classes), dtype = self._read_classes(training)
         return self._memorise(training, codes.astype(np.int32), Outcome(classes, dtype))
 
-    def _scores(self, points: Points) -> Floats:
-        return self._poll(points)
+    def _best(self, points: Points) -> Integers:
+        return self._decide(self._poll(points), are_shares=True)
 
     def predict_proba(self, X: Any) -> Floats:
         """Each of `classes_`' share of the vote."""

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 import scipy.special
 
+from surefit._base.classifier import document_class_weight
 from surefit._base.roles import Arguments
 from surefit._base.scores import class_codes
 from surefit._engines.cart.adaptive import voting_trees
 from surefit._runtime.messages import require_count, require_number
 from surefit._runtime.threads import Jobs
 from surefit._saved import record
-from surefit._trees.base import TreeClassifier, TreeFit, best_class, document_parameters
+from surefit._trees.base import TreeClassifier, TreeFit, document_parameters
 from surefit._trees.cart import CartModel, Lesson, document_limits
-from surefit._types import Array, Floats
+from surefit._types import Array, Floats, Integers
 
 
 @record
@@ -29,6 +30,7 @@ class AdaBoostFit(TreeFit):
 
 @document_parameters
 @document_limits
+@document_class_weight
 @dataclass(eq=False, repr=False)
 class AdaBoostClassifier(CartModel, TreeClassifier):
     """Small trees that vote, each fitted with more weight on the rows that the last got wrong.
@@ -42,6 +44,7 @@ class AdaBoostClassifier(CartModel, TreeClassifier):
     learning_rate : float, default=1
         Multiplies each vote.
     criterion : {"gini", "entropy"}, default="gini"
+    {class_weight}
     {limits}
     {parameters}
 
@@ -58,6 +61,7 @@ class AdaBoostClassifier(CartModel, TreeClassifier):
     _: KW_ONLY
     learning_rate: float = 1.0
     criterion: str = "gini"
+    class_weight: Any = None
     max_depth: int | None = 1
 
     _fitted_type = AdaBoostFit
@@ -87,6 +91,9 @@ class AdaBoostClassifier(CartModel, TreeClassifier):
         scores = np.hstack([-totals, totals]) if totals.shape[1] == 1 else 2 * totals
         return np.asarray(scipy.special.softmax(scores, axis=1))
 
+    def _best_class(self, totals: Floats) -> Integers:
+        return self._decide(2 * totals)  # votes are half log-odds
+
     def decision_function(self, X: Any) -> Floats:
         """The votes for each class; with two, the second's less the first's."""
         rows, totals = self._totals(Arguments(X))
@@ -95,7 +102,7 @@ class AdaBoostClassifier(CartModel, TreeClassifier):
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """The predicted classes after each tree."""
         for rows, totals in self._staged_totals(Arguments(X)):
-            yield rows.spread(self.classes_[best_class(totals)], blank=None)
+            yield rows.spread(self.classes_[self._best_class(totals)], blank=None)
 
     def margins(self, X: Any, y: Any = None, *, n_estimators: int | None = None) -> Floats:
         """The share of the vote for each row's own class, less that for its strongest rival.

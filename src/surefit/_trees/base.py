@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 
+from surefit._base.classifier import Classifier
 from surefit._base.docstrings import documenting
 from surefit._base.estimator import Estimator, Inputs, NewRows, Training
 from surefit._base.roles import Arguments
@@ -204,23 +205,20 @@ class TreeModel(Estimator):
         return Arguments(X, exposure=exposure, offset=offset)
 
 
-class TreeClassifier(ClassifierMixin, TreeModel):  # type: ignore[misc]
+class TreeClassifier(Classifier, TreeModel):
     """Unless a subclass says otherwise, the trees' outputs are the classes' probabilities."""
 
-    @property
-    def classes_(self) -> Array:
-        """The labels, sorted. A class whose rows all have zero weight is not among them."""
-        fit = self._require_fitted()
-        return np.array(fit.classes, dtype=fit.class_dtype)
-
-    def _classes_are_ranks(self) -> bool:
-        return self._fitted.classes == tuple(range(len(self._fitted.classes)))
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        TreeModel._check_loaded(self)
 
     def _probabilities(self, totals: Floats) -> Floats:
         return totals
 
     def _best_class(self, totals: Floats) -> Integers:
-        return best_class(self._probabilities(totals) if self._outputs_are_shares else totals)
+        if self._outputs_are_shares:
+            return self._decide(self._probabilities(totals), are_shares=True)
+        return self._decide(totals)
 
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each of `classes_`."""
@@ -232,7 +230,7 @@ class TreeClassifier(ClassifierMixin, TreeModel):  # type: ignore[misc]
             return np.log(self.predict_proba(X))
 
     def predict(self, X: Any) -> Array:
-        """The most probable class of each row."""
+        """The most probable class of each row, after any `class_weight`."""
         rows, totals = self._totals(Arguments(X))
         return rows.spread(self.classes_[self._best_class(totals)], blank=None)
 
@@ -242,11 +240,3 @@ class TreeClassifier(ClassifierMixin, TreeModel):  # type: ignore[misc]
             sample = self._read_scored_rows(Arguments(X, y, sample_weight))
             totals = self._predictor.totals(self._features(sample.table))
         return accuracy(sample, self._fitted.classes, self._best_class(totals))
-
-
-def best_class(totals: Floats) -> Integers:
-    """A single output is the second class's lead over the first."""
-    best: Integers = (
-        (totals[:, 0] > 0).astype(np.intp) if totals.shape[1] == 1 else totals.argmax(1)
-    )
-    return best

@@ -6,14 +6,14 @@ from typing import Any, Self
 import numpy as np
 import scipy.special
 
-from surefit._base.responses import read_classes
+from surefit._base.classifier import document_class_weight
 from surefit._base.roles import Arguments
 from surefit._base.scores import class_codes
 from surefit._runtime.messages import listed
 from surefit._runtime.progress import Progress
 from surefit._runtime.threads import Jobs
 from surefit._trees import objectives
-from surefit._trees.base import TreeClassifier, best_class, document_parameters
+from surefit._trees.base import TreeClassifier, document_parameters
 from surefit._trees.boosting_base import Boosting, Rows, document_boosting
 from surefit._trees.features import FeatureMap
 from surefit._types import Array, Floats
@@ -25,11 +25,13 @@ _SIDES = np.array([-1.0, 1.0])
 
 @document_parameters
 @document_boosting
+@document_class_weight
 class GradientBoostingClassifier(TreeClassifier, Boosting):
     """Boosted trees for the log loss: one sum of trees for two classes, or else one for each.
 
     Parameters
     ----------
+    {class_weight}
     {parameters}
 
     Examples
@@ -61,6 +63,7 @@ class GradientBoostingClassifier(TreeClassifier, Boosting):
         validation_fraction: float | None = None,
         n_iter_no_change: int | None = None,
         cv: Any = None,
+        class_weight: Any = None,
         formula: str | None = None,
         weights: str | None = None,
         groups: str | None = None,
@@ -86,7 +89,7 @@ class GradientBoostingClassifier(TreeClassifier, Boosting):
         self._check_options()
         with Jobs(self.n_jobs), Progress(type(self).__name__):
             training = self._read_training(Arguments(X, y, sample_weight))
-            (codes, classes), dtype = read_classes(training, type(self).__name__)
+            (codes, classes), dtype = self._read_classes(training)
             features, first = FeatureMap.learn(training)
             samples, parts = [training.sample], [first]
             validation = Arguments(X_val, y_val, sample_weight_val)
@@ -125,4 +128,4 @@ class GradientBoostingClassifier(TreeClassifier, Boosting):
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """The most probable classes after each round."""
         for rows, totals in self._staged_totals(Arguments(X)):
-            yield rows.spread(self.classes_[best_class(totals)], blank=None)
+            yield rows.spread(self.classes_[self._best_class(totals)], blank=None)

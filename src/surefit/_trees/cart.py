@@ -7,11 +7,12 @@ from numbers import Integral
 from typing import Any, Self, TypeVar
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import RegressorMixin
 
+from surefit._base.classifier import Classifier
 from surefit._base.docstrings import documenting
 from surefit._base.estimator import Training
-from surefit._base.responses import numeric_response, only_response, read_classes
+from surefit._base.responses import numeric_response, only_response
 from surefit._base.roles import Arguments
 from surefit._base.scores import share_explained
 from surefit._base.splits import Splitter
@@ -127,18 +128,21 @@ class CartModel(TreeModel):
         raise NotImplementedError
 
     def _read_lesson(self, given: Arguments) -> Lesson:
-        has_classes, name = isinstance(self, ClassifierMixin), type(self).__name__
+        has_classes, name = isinstance(self, Classifier), type(self).__name__
         criteria = ("gini", "entropy", "log_loss") if has_classes else ("squared_error",)
         require_choice("criterion", self.criterion, criteria)
         training, rng = self._read_training(given), generator_of(self.random_state)
         classes: tuple[Level, ...] = ()
-        if has_classes:
-            (codes, classes), dtype = read_classes(training, name)
-            y = codes.astype(np.float64)
+        given_weight = training.sample.weight
+        if isinstance(self, Classifier):
+            (codes, classes), dtype = self._read_classes(training)
+            y, factors = codes.astype(np.float64), training.inputs.class_factors
+            if factors is not None and self._outputs_are_shares:  # the splits should heed them too
+                given_weight = factors[codes] * (1 if given_weight is None else given_weight)
         else:
             advice = f"For classes, use {name.replace('Regressor', 'Classifier')}."
             y, dtype = numeric_response(only_response(training, name), advice), "O"
-        weight, unit, is_whole = _scaled(training.sample.weight, len(y))
+        weight, unit, is_whole = _scaled(given_weight, len(y))
         feature_map, features = FeatureMap.learn(training)
         if features.n_levels.max() > self._most_levels:
             splitter = Splitter(training, self.groups, self.time, y, int(rng.randint(2**31)))

@@ -8,9 +8,11 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.utils import Bunch
 
+from surefit._base.classifier import document_class_weight
 from surefit._base.docstrings import documenting
 from surefit._base.roles import Arguments
 from surefit._base.splits import Splitter
+from surefit._engines.cart.bagging import undo_class_weights
 from surefit._engines.cart.pruning import (
     collapse_alphas,
     cross_validated_alpha,
@@ -74,6 +76,7 @@ class DecisionTree(CartModel):
             price = float(self.ccp_alpha)
         if price:
             tree = pruned(tree, collapse_alphas(tree), price)
+        undo_class_weights(tree, lesson.training.inputs.class_factors)
         return lesson.recorded(DecisionTreeFit, tree, price)
 
     def _full_tree(self, lesson: Lesson, seed: int) -> Trees:
@@ -164,6 +167,7 @@ class DecisionTreeRegressor(DecisionTree, CartRegressor):
 @document_parameters
 @document_limits
 @_document_pruning
+@document_class_weight
 @dataclass(eq=False, repr=False, kw_only=True)
 class DecisionTreeClassifier(DecisionTree, TreeClassifier):
     """A tree of exact splits, each of which lowers the classes' impurity most.
@@ -172,6 +176,7 @@ class DecisionTreeClassifier(DecisionTree, TreeClassifier):
     ----------
     criterion : {"gini", "entropy"}, default="gini"
         Entropy is in bits. "log_loss" is another name for it.
+    {class_weight}
     {limits}
     {pruning}
     {parameters}
@@ -185,3 +190,4 @@ class DecisionTreeClassifier(DecisionTree, TreeClassifier):
     """
 
     criterion: str = "gini"
+    class_weight: Any = None

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import r2_score
 
+from surefit._base.classifier import document_class_weight
 from surefit._base.docstrings import documenting
 from surefit._base.roles import Arguments
 from surefit._base.splits import role_ranks
@@ -74,6 +75,7 @@ class Forest(CartModel):
         return Bagging(
             lesson.weight, lesson.has_whole_weights, groups, n_units,
             n_draws * bool(self.bootstrap), float(self.ccp_alpha), bool(self.oob_score),
+            lesson.training.inputs.class_factors,
         )  # fmt: skip
 
     def _learn(self, lesson: Lesson) -> ForestFit:
@@ -132,6 +134,8 @@ def _out_of_bag_score(lesson: Lesson, outputs: Floats) -> float:
     y, weight, outputs = lesson.task.y[is_known], lesson.weight[is_known], outputs[is_known]
     if len(y) < 2:
         return math.nan
+    if (factors := lesson.training.inputs.class_factors) is not None:
+        outputs, weight = outputs * factors, weight / factors[y.astype(np.intp)]
     if lesson.classes:
         return float(np.average(outputs.argmax(axis=1) == y, weights=weight))
     unit = lesson.task.unit
@@ -177,6 +181,7 @@ class RandomForestRegressor(Forest, CartRegressor):
 @document_parameters
 @document_limits
 @_document_bagging
+@document_class_weight
 @dataclass(eq=False, repr=False, kw_only=True)
 class RandomForestClassifier(Forest, TreeClassifier):
     """The mean class shares of many deep trees, each grown on a resample of the rows.
@@ -185,6 +190,7 @@ class RandomForestClassifier(Forest, TreeClassifier):
     ----------
     {bagging}
     criterion : {"gini", "entropy"}, default="gini"
+    {class_weight}
     {limits}
     {parameters}
 
@@ -197,6 +203,7 @@ class RandomForestClassifier(Forest, TreeClassifier):
     """
 
     criterion: str = "gini"
+    class_weight: Any = None
     max_features: float | str | None = "sqrt"
 
     def _probabilities(self, totals: Floats) -> Floats:

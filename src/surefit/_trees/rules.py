@@ -32,8 +32,10 @@ def node_table(fit: TreeFit, max_depth: int | None, digits: int) -> pd.DataFrame
     table["is_leaf"], table["weight"] = tree.feature[nodes] == LEAF, tree.cover[nodes]
     if not fit.classes:
         return table.assign(prediction=tree.value[nodes, 0])
-    labels = np.array(fit.classes, fit.class_dtype)[tree.value[nodes].argmax(axis=1)]
-    return table.assign(prediction=labels, probability=tree.value[nodes].max(axis=1))
+    shares, factors = tree.value[nodes], fit.inputs.class_factors
+    best = (shares if factors is None else shares * factors).argmax(axis=1)
+    labels = np.array(fit.classes, fit.class_dtype)[best]
+    return table.assign(prediction=labels, probability=shares[np.arange(len(best)), best])
 
 
 class _Conditions:

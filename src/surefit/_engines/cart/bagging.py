@@ -23,6 +23,7 @@ class Bagging(NamedTuple):
     n_draws: int  # 0 to use every row once
     ccp_alpha: float
     predicts_out_of_bag: bool
+    class_factors: Floats | None  # which `weight` includes
 
     def weight_of_draw(self, seed: int) -> Floats:
         if not self.n_draws:
@@ -30,6 +31,17 @@ class Bagging(NamedTuple):
         # Not the tree's own seed, whose stream picks the features.
         counts = bootstrap(seed + 2**63, self.n_units, self.n_draws)
         return self.weight * (counts if self.groups is None else counts[self.groups])
+
+
+def undo_class_weights(tree: Trees, factors: Floats | None) -> None:
+    """Give each node the class shares and the cover that its rows have without these factors.
+
+    This must precede averaging: a pure leaf needs no correction, whatever the forest's mean is.
+    """
+    if factors is not None:
+        plain = tree.value.clip(0) / factors
+        shrinkage = plain.sum(axis=1) / tree.value.sum(axis=1)
+        tree.value, tree.cover = plain / shrinkage[:, None], tree.cover * shrinkage
 
 
 def bagged_trees(
@@ -51,6 +63,7 @@ def bagged_trees(
         idle.append(grower)
         if bagging.ccp_alpha:
             tree = pruned(tree, collapse_alphas(tree), bagging.ccp_alpha)
+        undo_class_weights(tree, bagging.class_factors)
         if not bagging.predicts_out_of_bag:
             return tree, None, None
         is_out = weight == 0
