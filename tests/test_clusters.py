@@ -280,6 +280,16 @@ def test_predict_finds_the_nearest_centre_where_products_lose_it(count, gap):
     assert model.predict(X[:0]).shape == model.predict(scipy.sparse.csr_array(X[:0])).shape == (0,)
 
 
+@pytest.mark.parametrize(("count", "width"), [(5, 3), (33, 17), (130, 12), (7, 300)])
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, scipy.sparse.csr_array])
+def test_new_rows_are_measured_as_a_direct_sum_would(count, width, form):
+    X, new = np.random.default_rng(count).normal(size=(2, 701, width))
+    model = sf.KMeans(count, n_init=1).fit(form(X))
+    distances = np.sqrt(np.square(new[:, None] - model.cluster_centers_).sum(axis=2))
+    np.testing.assert_allclose(model.transform(form(new)), distances, rtol=1e-12)
+    assert (model.predict(form(new)) == distances.argmin(axis=1)).all()
+
+
 def test_a_batch_keeps_a_label_for_each_row():
     X = blobs()[0]
     weight = np.arange(len(X)) % 4

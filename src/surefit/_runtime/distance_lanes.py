@@ -1,7 +1,8 @@
 """The vector instructions that only distances need.
 
 A vector holds `WORDS` words of 32 bits. A word is a float32, an int32 or a *pair* of int16s. Dot
-products of pairs take half the instructions of float32 ones, and are exact.
+products of pairs take half the instructions of float32 ones, and are exact. `lesser`, `greater` and
+`where_less` read words as float32s.
 """
 
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.registry import cpu_target
+from numba.core.types.containers import UniTuple
 from numba.extending import models, register_model
 
 from surefit._runtime.intrinsics import as_intrinsic
@@ -20,7 +22,8 @@ else:
     WORDS, _INSTRUCTION = 8, "llvm.x86.avx2.pmadd.wd" if "+avx2" in _FEATURES else ""
 
 _INT32 = ir.IntType(32)
-_VECTOR, _HALVES = ir.VectorType(_INT32, WORDS), ir.VectorType(ir.IntType(16), 2 * WORDS)
+_VECTOR, _WHOLES = ir.VectorType(ir.FloatType(), WORDS), ir.VectorType(_INT32, WORDS)
+_HALVES = ir.VectorType(ir.IntType(16), 2 * WORDS)
 
 
 class _WordsType(types.Type):
@@ -33,8 +36,9 @@ register_model(_WordsType)(lambda manager, kind: models.PrimitiveModel(manager, 
 
 
 def _splat(builder: Any, word: Any) -> Any:
-    single = builder.insert_element(ir.Constant(_VECTOR, ir.Undefined), word, _INT32(0))
-    return builder.shuffle_vector(single, single, ir.Constant(_VECTOR, None))
+    empty = ir.Constant(ir.VectorType(word.type, WORDS), ir.Undefined)
+    single = builder.insert_element(empty, word, _INT32(0))
+    return builder.shuffle_vector(single, single, ir.Constant(_WHOLES, None))
 
 
 @as_intrinsic
@@ -58,17 +62,19 @@ def repeat_word(_: Any, address: Any) -> Any:
     """The word at `address`, in every lane."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _splat(builder, builder.load(builder.inttoptr(args[0], _INT32.as_pointer())))
+        word = builder.load(builder.inttoptr(args[0], ir.FloatType().as_pointer()))
+        return _splat(builder, word)
 
     return _words(types.int64), build
 
 
 def _products(builder: Any, a: Any, b: Any) -> Any:
     if _INSTRUCTION:
-        kind = ir.FunctionType(_VECTOR, [_HALVES, _HALVES])
+        kind = ir.FunctionType(_WHOLES, [_HALVES, _HALVES])
         function = cgutils.get_or_insert_function(builder.module, kind, _INSTRUCTION)
         return builder.call(function, [builder.bitcast(v, _HALVES) for v in (a, b)])
-    shift = ir.Constant(_VECTOR, [16] * WORDS)
+    a, b = builder.bitcast(a, _WHOLES), builder.bitcast(b, _WHOLES)
+    shift = ir.Constant(_WHOLES, [16] * WORDS)
     high = [builder.ashr(v, shift) for v in (a, b)]
     low = [builder.ashr(builder.shl(v, shift), shift) for v in (a, b)]
     return builder.add(builder.mul(*high), builder.mul(*low))
@@ -79,7 +85,8 @@ def add_pairs(_: Any, sums: Any, a: Any, b: Any) -> Any:
     """`sums + a[0] * b[0] + a[1] * b[1]` in each lane."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.add(args[0], _products(builder, args[1], args[2]))
+        sums = builder.add(builder.bitcast(args[0], _WHOLES), _products(builder, *args[1:]))
+        return builder.bitcast(sums, _VECTOR)
 
     return _words(_words, _words, _words), build
 
@@ -89,11 +96,9 @@ def add_singles(_: Any, sums: Any, a: Any, b: Any) -> Any:
     """`sums + a * b`, in float32."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        singles, name = ir.VectorType(ir.FloatType(), WORDS), f"llvm.fmuladd.v{WORDS}f32"
-        kind = ir.FunctionType(singles, [singles] * 3)
+        kind, name = ir.FunctionType(_VECTOR, [_VECTOR] * 3), f"llvm.fmuladd.v{WORDS}f32"
         function = cgutils.get_or_insert_function(builder.module, kind, name)
-        operands = [builder.bitcast(v, singles) for v in (*args[1:], args[0])]
-        return builder.bitcast(builder.call(function, operands), _VECTOR)
+        return builder.call(function, [*args[1:], args[0]])
 
     return _words(_words, _words, _words), build
 
@@ -103,10 +108,40 @@ def lanes_from(_: Any, sums: Any, least: Any) -> Any:
     """A bit for each lane whose sum is `least` or more."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        reached = builder.icmp_signed(">=", args[0], _splat(builder, args[1]))
+        reached = builder.icmp_signed(
+            ">=", builder.bitcast(args[0], _WHOLES), _splat(builder, args[1])
+        )
         return builder.zext(builder.bitcast(reached, ir.IntType(WORDS)), ir.IntType(64))
 
     return types.int64(_words, types.int32), build
+
+
+def _least_everywhere(builder: Any, values: Any) -> Any:
+    for bit in reversed(range(WORDS.bit_length() - 1)):
+        picks = ir.Constant(_WHOLES, [lane ^ (1 << bit) for lane in range(WORDS)])
+        other = builder.shuffle_vector(values, values, picks)
+        values = builder.select(builder.fcmp_ordered("<", values, other), values, other)
+    return values
+
+
+@as_intrinsic
+def two_least(_: Any, least: Any, second: Any, tags: Any) -> Any:
+    """From each lane's least and second least: the least of all, the second, and the least's tag.
+
+    All are float32s, and tags must differ from lane to lane.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        best = _least_everywhere(builder, args[0])
+        never = ir.Constant(_VECTOR, [float("inf")] * WORDS)
+        is_best = builder.fcmp_unordered("==", args[0], best)
+        tag = _least_everywhere(builder, builder.select(is_best, args[2], never))
+        others = builder.select(builder.fcmp_ordered("==", args[2], tag), args[1], args[0])
+        found = best, _least_everywhere(builder, others), tag
+        firsts = [builder.extract_element(vector, _INT32(0)) for vector in found]
+        return context.make_tuple(builder, signature.return_type, firsts)
+
+    return UniTuple(types.float32, 3)(_words, _words, _words), build
 
 
 @as_intrinsic

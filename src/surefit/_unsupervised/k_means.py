@@ -17,9 +17,8 @@ from surefit._data.table import Table
 from surefit._engines.clustering.assignment import WEIGHT
 from surefit._engines.clustering.cloud import Cloud, unit_factor
 from surefit._engines.clustering.lloyd import Lloyd, Restarts, best_clustering
-from surefit._engines.clustering.nearest import clearly_nearest
+from surefit._engines.clustering.nearest import clearly_nearest, squared_distances
 from surefit._engines.matrices.matrix import Matrix
-from surefit._engines.mixtures.tiles import Gaussians
 from surefit._runtime.messages import counted, require_choice, require_count, require_number, warn
 from surefit._saved import record
 from surefit._types import Floats, Integers
@@ -55,6 +54,11 @@ def _in_place(labels: Integers, table: Table, n_rows: int) -> Integers:
     placed = np.full(n_rows, -1, labels.dtype)
     placed[table.origin] = labels
     return placed
+
+
+def _repays_screening(matrix: Matrix, fit: KMeansFit) -> bool:
+    """Whether a float32 copy of the rows costs less than it saves."""
+    return len(fit.centres) > 100 and matrix.width > 8 and matrix.n_rows > 100
 
 
 @document_parameters
@@ -180,7 +184,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
         """Nulls leave a row in doubt, which spares a pass to find them."""
         fit = self._fitted
         matrix = self._matrix(table) if fit.encoder.variables else self._unchecked_matrix(table)
-        if matrix.sparse is not None and matrix.n_rows:
+        if matrix.n_rows and (matrix.sparse is not None or _repays_screening(matrix, fit)):
             self._require_finite(table)
             return self._assigned(matrix).clusters.labels
         labels = clearly_nearest(matrix, fit.centres, fit.factors * fit.unit)
@@ -192,21 +196,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
     def transform(self, X: Any) -> Floats:
         """(row, cluster): the distances."""
         fit = self._require_fitted()
-        factors = fit.factors * fit.unit
 
-        def squares(matrix: Matrix) -> Floats:
-            if matrix.sparse is None:
-                roots = np.tile(factors, (len(fit.centres), 1))
-                return -2 * Gaussians.of(fit.centres, roots, 0 * fit.sizes).log_densities(matrix)
+        def distances(matrix: Matrix) -> Floats:
             matrix, origin = near_origin(matrix)
-            own, centres = (
-                Cloud(matrix, None, factors).points.squares[:, None],
-                fit.centres - origin,
-            )
-            found = own - 2 * matrix.project(centres * factors**2)
-            return np.asarray(found + np.square(centres * factors).sum(axis=1))
+            found = squared_distances(matrix, fit.centres - origin, fit.factors * fit.unit)
+            return np.asarray(np.divide(np.sqrt(found, found), fit.unit, found))
 
-        return np.asarray(np.sqrt(self._for_each_row(X, squares).clip(0)) / fit.unit)
+        return np.asarray(self._for_each_row(X, distances))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the sum of the rows' squared distances to their nearest centres."""

@@ -6,24 +6,22 @@ import numpy as np
 
 from surefit._data.memory import SPAN, is_row_major
 from surefit._data.scan import HIGH, LOW
+from surefit._engines.distances.measures import scaled_separation
+from surefit._engines.distances.points import Rows
 from surefit._engines.matrices.matrix import Matrix, read_rows, rows_at_once
-from surefit._engines.matrices.moments import sparse_entries
-from surefit._runtime.compiling import allocating_kernel, helper, inline
-from surefit._runtime.intrinsics import LANES, broadcast, fma, lane_sum, read_lanes, start_of
+from surefit._runtime.compiling import allocating_kernel
 from surefit._runtime.pinned import Pinned
 from surefit._runtime.threads import for_each, row_chunks
 from surefit._types import Array, Floats, Integers
 
-_NO_ENTRIES = np.empty(0, np.int64), np.empty(0, np.uint32), np.empty(0)
+_NO_ROWS = Rows.of(np.empty((0, 0)))
 _MIDDLE_ROWS = 63
 
 
 @dataclass(frozen=True)
 class Points(Pinned):
     layout: Integers  # of dense rows
-    starts: Integers  # these three are CSR; `starts` is empty for dense rows
-    columns: Integers
-    values: Floats
+    sparse: Rows  # with no `starts` for dense ones
     weight: Floats
     origin: Floats  # a point among the rows; zero for sparse ones
     factor: Floats
@@ -40,9 +38,8 @@ class Cloud:
         if sparse is None:
             some = matrix.block(np.arange(0, self.n_rows, -(-self.n_rows // _MIDDLE_ROWS)))
             self.origin = np.sort(some, axis=0)[len(some) // 2].copy()
-        starts, columns, values = _NO_ENTRIES if sparse is None else sparse_entries(sparse)
         self.points = Points(
-            matrix.numbers.layout, starts, columns, values,
+            matrix.numbers.layout, _NO_ROWS if sparse is None else Rows.of(sparse),
             self.weight, self.origin, factor,
             np.empty((self.n_rows, self.width if sparse is None else 0), np.float32),
             np.empty(self.n_rows),
@@ -90,29 +87,15 @@ def unit_factor(matrix: Matrix, factors: Floats) -> float:
     return float(np.ldexp(1.0, -np.clip(np.frexp(size)[1], -1000, 1000)))
 
 
-@inline
-def _lanes(values: Floats, column: int) -> Floats:
-    lanes: Floats = read_lanes(start_of(values), 8 * column, np.float64, len(values) - column)
-    return lanes
-
-
-@helper
-def squared_distance(a: Floats, b: Floats, factor: Floats) -> float:
-    total = broadcast(0.0)
-    for column in range(0, len(a), LANES):
-        gap = (_lanes(a, column) - _lanes(b, column)) * _lanes(factor, column)
-        total = fma(gap, gap, total)
-    return float(lane_sum(total))
-
-
 @allocating_kernel
 def _prepare(points: Points, start: int, stop: int) -> None:
     layout, origin, factor, singles = points.layout, points.origin, points.factor, points.singles
-    if len(points.starts):
+    sparse = points.sparse
+    if len(sparse.starts):
         for row in range(start, stop):
             total = 0.0
-            for entry in range(points.starts[row], points.starts[row + 1]):
-                total += (points.values[entry] * factor[points.columns[entry]]) ** 2
+            for entry in range(sparse.starts[row], sparse.starts[row + 1]):
+                total += (sparse.values[entry] * factor[sparse.columns[entry]]) ** 2
             points.squares[row] = total
         return
     size, row_major = rows_at_once(len(layout)), is_row_major(layout)
@@ -121,7 +104,7 @@ def _prepare(points: Points, start: int, stop: int) -> None:
         count = min(size, stop - first)
         read_rows(layout, row_major, first, spare, block[:count])
         for row in range(count):
-            points.squares[first + row] = squared_distance(block[row], origin, factor)
+            points.squares[first + row] = scaled_separation(block[row], origin, factor)
             own = singles[first + row]
             for column in range(len(layout)):
                 own[column] = (block[row, column] - origin[column]) * factor[column]

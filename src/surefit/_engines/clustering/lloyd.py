@@ -11,7 +11,6 @@ from surefit._engines.clustering.assignment import (
     Clusters,
     assign_dense,
     assign_sparse,
-    describe_centres,
     iterate_dense,
     measure_dense,
     measure_sparse,
@@ -19,6 +18,7 @@ from surefit._engines.clustering.assignment import (
 )
 from surefit._engines.clustering.cloud import Cloud
 from surefit._engines.clustering.seeding import Seeder, stand_in
+from surefit._engines.distances.centres import describe
 from surefit._runtime.progress import report
 from surefit._runtime.threads import ordered_sum, parallel_map, row_chunks
 from surefit._types import Floats, Integers
@@ -44,7 +44,9 @@ class Lloyd:
     def __init__(self, cloud: Cloud, centres: Floats) -> None:
         self.cloud, self.clusters = cloud, Clusters.at(cloud, centres)
         self._is_dense = cloud.matrix.sparse is None
-        work = 6 + cloud.row_size * len(self.clusters.tags) / 256  # about, once bounds skip rows
+        work = (
+            6 + cloud.row_size * len(self.clusters.centres.tags) / 256
+        )  # about, once bounds skip rows
         self._chunks = row_chunks(cloud.n_rows, work, max(self.clusters.sums.size, 300_000 / 12))
         self._assign()
 
@@ -68,11 +70,11 @@ class Lloyd:
         sizes = clusters.sums[:, WEIGHT, None]
         if not self._is_dense:
             measure_sparse(points, clusters, 0, len(distances), distances)
-            gaps = clusters.sums[:, :WEIGHT] - sizes * clusters.centres
+            gaps = clusters.sums[:, :WEIGHT] - sizes * clusters.centres.points
         else:
 
             def gaps_of(start: int) -> Floats:
-                found = np.zeros(clusters.centres.shape)
+                found = np.zeros(clusters.centres.points.shape)
                 measure_dense(points, clusters, start, self._stop(start), distances, found)
                 return found
 
@@ -133,11 +135,13 @@ class Lloyd:
                 break
         if is_fixed:  # running sums may have lost digits, which the last pass restores
             inertia = max(inertia - sizes @ np.square(ways * cloud.factor).sum(axis=1), 0.0)
-            clusters.centres[:] += ways
-            describe_centres(cloud.points, clusters)
+            clusters.centres.points[:] += ways
+            describe(clusters.centres)
             n_iter += moved > tolerance and n_iter < max_iter  # the step that finds no change
         converged = is_fixed or moved <= tolerance
-        return Clustering(clusters.centres, clusters.labels, sizes, inertia, n_iter, converged)
+        return Clustering(
+            clusters.centres.points, clusters.labels, sizes, inertia, n_iter, converged
+        )
 
 
 def _too_few(cloud: Cloud, count: int) -> Clustering | None:

@@ -154,6 +154,23 @@ def separation(measure: int, a: Floats, b: Floats) -> float:
     return float(lane_sum(total))
 
 
+@helper
+def scaled_separation(a: Floats, b: Floats, factor: Floats) -> float:
+    """The squared distance of two dense points, with each difference times its factor."""
+    total = broadcast(0.0)
+    for column in range(0, len(a), LANES):
+        gap = (lanes_of(a, column) - lanes_of(b, column)) * lanes_of(factor, column)
+        total = fma(gap, gap, total)
+    return float(lane_sum(total))
+
+
+@helper
+def fill_squares(rows: Floats, panels: Floats, out: Floats) -> None:
+    """Squared distances as (row, point). `out` has room for whole tiles of rows."""
+    for first in range(0, len(rows), TILE):
+        _dense_tile(SQUARED, rows, first, panels, 0, len(panels) * PANEL, out[first:])
+
+
 @inline
 def _expand(row: Floats, sizes: Floats, dots: Floats) -> None:
     own, zero = broadcast(separation(DOT, row, row)), broadcast(0.0)

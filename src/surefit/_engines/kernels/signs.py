@@ -13,10 +13,8 @@ import numpy as np
 
 from surefit._engines.distances.measures import TILE
 from surefit._engines.distances.points import Rows, aligned, few_chunks, squared_norms
-from surefit._engines.distances.words import GROUP, VECTORS, group_dots
+from surefit._engines.distances.words import GROUP, VECTORS, group_dots, write_vectors
 from surefit._runtime.compiling import inline, kernel, summing_kernel
-from surefit._runtime.distance_lanes import WORDS, write_words
-from surefit._runtime.intrinsics import start_of
 from surefit._runtime.pinned import Pinned
 from surefit._runtime.threads import for_each
 from surefit._types import Array, Floats
@@ -102,12 +100,6 @@ def _scaled(value: float, centre: float, scale: float) -> float:
     return (value - centre) * scale
 
 
-@inline
-def _write(vectors: Any, out: Array) -> None:
-    for k in range(VECTORS):
-        write_words(start_of(out) + 4 * WORDS * k, vectors[k])
-
-
 @kernel
 def _find(
     signs: Signs, rows: Rows, first: int, last: int, batch: Array, sums: Floats, logs: Array,
@@ -124,10 +116,7 @@ def _find(
             for top in range(0, height, TILE):
                 for k in range(0, count, GROUP):
                     dots = group_dots(False, signs.groups[(start + k) // GROUP], batch[top:])
-                    _write(dots[0], logs[0, k:])
-                    _write(dots[1], logs[1, k:])
-                    _write(dots[2], logs[2, k:])
-                    _write(dots[3], logs[3, k:])
+                    write_vectors(dots, VECTORS, logs, k)
                 for row in range(top, min(top + TILE, height)):
                     shift, error = np.float32(norms[row] / 2), np.float32(signs.unit * norms[row])
                     part = _strip_sums(logs[row - top, :count], signs.terms, start, shift, error)

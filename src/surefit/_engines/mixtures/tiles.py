@@ -25,7 +25,7 @@ def padded_width(width: int) -> int:
     return -(-width // 4) * 4
 
 
-def as_tiles(block: Floats) -> Floats:
+def _as_tiles(block: Floats) -> Floats:
     """(tile, column, row); the last tile is filled up with copies of the last row."""
     shape = (-(-len(block) // TILE), padded_width(block.shape[1]), TILE)
     tiles = aligned_zeros(shape[0] * shape[1] * TILE).reshape(shape)
@@ -34,7 +34,7 @@ def as_tiles(block: Floats) -> Floats:
 
 
 def tiles_of(matrix: Matrix) -> Floats:
-    """As `as_tiles`, without a second copy of the rows."""
+    """As `_as_tiles`, without a second copy of the rows."""
     shape = (-(-matrix.n_rows // TILE), padded_width(matrix.width), TILE)
     memory = np.zeros(shape[0] * shape[1] * TILE + LANES)
     tiles = memory[-memory.ctypes.data % CACHE_LINE // 8 :][: len(memory) - LANES].reshape(shape)
@@ -101,7 +101,7 @@ class Gaussians(Pinned):
         return matrix.apply(of_block, self.work)
 
     def _of(self, block: Floats) -> Floats:
-        return _log_densities(self, as_tiles(block))[: len(block)]
+        return _log_densities(self, _as_tiles(block))[: len(block)]
 
 
 @allocating_kernel
@@ -156,7 +156,7 @@ def _triangular_squares(root: Floats, gaps: Floats, out: Floats) -> None:
 
 
 @helper
-def diagonal_squares(tile: Floats, mean: Floats, root: Floats, out: Floats) -> None:
+def _diagonal_squares(tile: Floats, mean: Floats, root: Floats, out: Floats) -> None:
     for row in range(TILE):
         out[row] = 0.0
     for column in range(len(tile)):
@@ -173,7 +173,7 @@ def _tile_densities(model: Gaussians, tile: Floats, gaps: Floats, out: Floats) -
             _subtract(tile, model.means[k], gaps)
             _triangular_squares(model.roots[k], gaps, out[k])
         else:
-            diagonal_squares(tile, model.means[k], model.roots[k, 0], out[k])
+            _diagonal_squares(tile, model.means[k], model.roots[k, 0], out[k])
         constant = model.constants[k]
         for row in range(TILE):
             out[k, row] = constant - 0.5 * out[k, row]
