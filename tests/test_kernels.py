@@ -208,3 +208,8 @@ def test_process_finds_a_fine_wiggle_and_a_noiseless_curve():
 def test_a_fit_too_large_for_memory_is_refused(model):
     with pytest.raises(SurefitError, match=r"2,000,000 rows needs .* approximation='nystroem'"):
         model.fit(np.zeros((2_000_000, 1)), np.zeros(2_000_000))
+
+
+def test_a_list_of_kernels_can_be_summed():
+    parts = [sf.kernels.RBF(), sf.kernels.Linear()]
+    assert sum(parts) == parts[0] + parts[1]

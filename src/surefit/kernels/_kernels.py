@@ -59,6 +59,10 @@ class Kernel:
         is_kernel = isinstance(other, Kernel)
         return KernelSum(self, other) if is_kernel else NotImplemented  # type: ignore[arg-type]
 
+    def __radd__(self, other: Any) -> "Kernel":
+        """So that `sum` works, which starts from zero."""
+        return self if isinstance(other, int) and other == 0 else NotImplemented
+
     def __mul__(self, other: Any) -> "Kernel":
         if isinstance(other, Real):
             return ScaledKernel(other, self)  # type: ignore[arg-type]
