@@ -142,7 +142,7 @@ class Expression:
                 halves = [ast.Compare(left, [op], [middle]), ast.Compare(middle, ops, others)]
                 return self._operation(ast.And(), list(halves))
         if isinstance(node, ast.Call) and self.syntax.name(node.func) == "offset":
-            raise self.syntax.refusal("name a column with exposure= or offset= instead")
+            raise self.syntax.refusal("GLMs and boosting name it with exposure= or offset= instead")
         if isinstance(node, ast.Call) and self.syntax.name(node.func) == "cbind":
             raise self.syntax.refusal("write I(successes / trials), with the trials as weights=")
         raise self.syntax.refusal(
