@@ -56,18 +56,6 @@ def mean_deviance(
     return float(weight @ unit_deviances(chosen, y, mean) / (weight @ size))
 
 
-def mean_squared_error(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:
-    """In float64, so that integers cannot overflow."""
-    y, predicted, weight = _amounts(y_true, y_pred, sample_weight)
-    return float(np.average((y - predicted) ** 2, weights=weight))
-
-
-def mean_absolute_error(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:
-    """In float64, so that integers cannot overflow."""
-    y, predicted, weight = _amounts(y_true, y_pred, sample_weight)
-    return float(np.average(np.abs(y - predicted), weights=weight))
-
-
 def _require_limits(limits: Floats) -> None:
     if limits.shape[1:] != (2,):
         raise DataError(f"Intervals must have shape (rows, 2), not {limits.shape}.")
