@@ -257,8 +257,8 @@ def test_default_noise_model_saves_and_takes_one_row(tmp_path):
 
 
 def test_other_libraries_models_take_mappings_and_aligned_groups():
-    model = sf.Conformal(LinearRegression(), groups="h").fit(FRAME[["x", "h"]], FRAME.normal)
-    row = FRAME[["x", "h"]].head(1)
+    X = FRAME[["x"]].assign(site=FRAME.index // 5)
+    model, row = sf.Conformal(LinearRegression(), groups="site").fit(X, FRAME.normal), X.head(1)
     close(model.predict_interval(row.iloc[0].to_dict()), model.predict_interval(row))
     with pytest.raises(DataError, match="index of groups"):
         model.fit(FRAME[["x"]], FRAME.normal, groups=FRAME.g[::-1])

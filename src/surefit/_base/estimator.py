@@ -1,5 +1,6 @@
 """The base class of every estimator: reading input, roles, and saving."""
 
+import functools
 import os
 from dataclasses import dataclass, field
 from numbers import Real
@@ -127,6 +128,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         for name, value in arguments.items():
             if name != "self":
                 setattr(self, name, value)
+
+    @classmethod
+    @functools.cache
+    def _get_param_names(cls) -> list[str]:
+        """Cached: reading the signature for each clone takes as long as a small fit."""
+        return list(super()._get_param_names())
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in self.__dict__

@@ -10,10 +10,12 @@ from surefit._base.estimator import Training
 from surefit._data.categories import Categories
 from surefit._data.columns import Column, as_categories
 from surefit._runtime.messages import require_count
-from surefit._types import Floats, Integers, Mask
+from surefit._types import Array, Floats, Integers, Mask
 from surefit.errors import DataError, SurefitError
 
 _MOST_STRATIFIED_ROWS = 50_000  # with more, chance is even enough
+_MOST_RARE_ROWS = 1000  # but not for a class this small
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 class Split(NamedTuple):
@@ -47,28 +49,29 @@ class Splitter:
             self._units = order[self._groups]
             self.keys = self._units if self.times is None else self.times
 
-    def _places(self) -> Floats:
+    def _places(self, classes: Integers | None = None) -> Floats:
         if self._units is not None:
             counts = np.bincount(self._units)
             if len(counts) < 2:
                 raise DataError(
                     f"The {self._role} column has one value, so no rows can be held out."
                 )
+            if classes is not None and self.times is None:
+                return _group_places(self._units, classes)
             places: Floats = ((counts.cumsum() - counts / 2) / len(self._units))[self._units]
             return places
         random, n_rows = np.random.default_rng(self._seed), len(self._strata)
-        if n_rows > _MOST_STRATIFIED_ROWS:
-            return random.random(n_rows)
-        order = random.permutation(n_rows)
-        places = np.empty(n_rows)
-        # Multiples of the golden ratio are spread evenly in every stretch of the sorted rows.
-        steps = random.random() + np.arange(n_rows) * (5**0.5 - 1) / 2
-        places[order[np.argsort(self._strata[order], kind="stable")]] = steps - np.floor(steps)
+        if n_rows <= _MOST_STRATIFIED_ROWS:
+            return _even_places(self._strata, random)
+        places = random.random(n_rows)
+        if classes is not None and (is_rare := np.bincount(classes) <= _MOST_RARE_ROWS).any():
+            rows = np.flatnonzero(is_rare[classes])
+            places[rows] = _even_places(classes[rows], random)
         return places
 
-    def holdouts(self, count: int, share: float) -> list[Split]:
+    def holdouts(self, count: int, share: float, classes: Integers | None = None) -> list[Split]:
         """Splits that each hold out about this share of the rows; by time, the latest stretches."""
-        places = self._places()
+        places = self._places(classes)
         if self.times is not None:
             starts = 1 - share * np.arange(min(count, max(int(0.5 / share), 1)), 0, -1)
             return _forward(places, starts)
@@ -83,7 +86,7 @@ class Splitter:
             return self._given(cv, classes)
         require_count("cv", cv, 2)
         if self.times is None:
-            return self.holdouts(int(cv), 1 / int(cv))
+            return _partition(self._places(classes), int(cv))
         return _forward(self._places(), np.arange(1, int(cv) + 1) / (int(cv) + 1))
 
     def _given(self, cv: Any, classes: Integers | None) -> list[Split]:
@@ -117,6 +120,38 @@ class Splitter:
                 "cv= gives no split with rows on both sides. If it is an iterator, pass a list."
             )
         return splits
+
+
+def _even_places(strata: Array, random: np.random.Generator) -> Floats:
+    order, places = random.permutation(len(strata)), np.empty(len(strata))
+    # Multiples of the golden ratio are spread evenly in every stretch of the sorted rows.
+    steps = random.random() + np.arange(len(strata)) * _GOLDEN
+    places[order[np.argsort(strata[order], kind="stable")]] = steps - np.floor(steps)
+    return places
+
+
+def _group_places(groups: Integers, classes: Integers) -> Floats:
+    """Groups whose rarest class is the same are spread evenly, in the order of their numbers."""
+    rarity = np.bincount(classes).argsort(kind="stable").argsort()
+    strata = np.full(groups.max() + 1, rarity.max())
+    np.minimum.at(strata, groups, rarity[classes])
+    sizes = np.where(strata == rarity.max(), np.bincount(groups), 1)
+    places = np.empty(len(strata))
+    for stratum in np.unique(strata):
+        own = sizes[strata == stratum]
+        places[strata == stratum] = ((own.cumsum() - own / 2) / own.sum() + stratum * _GOLDEN) % 1
+    return np.asarray(places[groups])
+
+
+def _partition(places: Floats, count: int) -> list[Split]:
+    """Every row is held out once. With fewer distinct places than `count`, each is a fold."""
+    folds = (places * count).astype(np.intp)
+    if not np.bincount(folds, minlength=count).all():
+        distinct, ranks = np.unique(places, return_inverse=True)
+        count = min(count, len(distinct))
+        folds = ranks * count // len(distinct)
+    masks = (folds == k for k in range(count))
+    return [Split(np.flatnonzero(~is_held), np.flatnonzero(is_held)) for is_held in masks]
 
 
 def _split(is_held: Mask, priority: Floats) -> Split:

@@ -55,13 +55,17 @@ def bias_variance(
     *,
     generator: Callable[[np.random.Generator], tuple[Any, Any, Any]] | None = None,
     n_repeats: int = 50,
+    exposure: Any = None,
+    offset: Any = None,
+    groups: Any = None,
+    time: str | None = None,
     random_state: Any = 0,
 ) -> Any:
     """The parts of the expected squared error; for a classifier, of the Brier score.
 
     Parameters
     ----------
-    X, y, sample_weight
+    X, y, sample_weight, exposure, offset, groups, time
         Models are fitted to bootstrap samples of three quarters of these rows, and scored on the
         rest. Noise cannot then be told from bias, and the two come as `bias_squared_plus_noise`.
     generator : callable, optional
@@ -79,7 +83,7 @@ def bias_variance(
         raise SurefitError("Give either X or generator=.")
     random = np.random.default_rng(seed := seed_of(random_state))
     if generator is None:
-        rows = read_rows([model], Arguments(X, y, sample_weight))
+        rows = read_rows([model], Arguments(X, y, sample_weight, exposure, offset), groups, time)
         training, test = map(rows.take, rows.splits(_HELD_OUT, seed)[0])
         samples, truth = _resampled(training, n_repeats, random), _targets(test)
     else:

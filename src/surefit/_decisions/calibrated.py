@@ -181,7 +181,7 @@ class Calibrated(Wrapper):
 
     def _learn(self, rows: Rows) -> CalibratedFit:
         source: Any = scoring_method(self.model, "decision_function")
-        model, raw, scored = self._held_out_scores(rows, lambda fit, part: part.call(fit, source))
+        model, raw, scored = self._held_out_scores(rows, source)
         classes, y = np.asarray(model.classes_), rows.y[scored]
         if absent := classes[np.bincount(y, minlength=len(classes)) == 0].tolist():
             raise DataError(

@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier
-from sklearn.utils.metaestimators import available_if
 
 import surefit
 from surefit._base.roles import Arguments
@@ -16,12 +15,16 @@ from surefit._decisions.conformity import Conformity
 from surefit._decisions.models import call, class_shares, columns_in, core, family_of, select
 from surefit._decisions.models import setting as role_of
 from surefit._decisions.rows import Rows, indexable
-from surefit._decisions.wrapper import Wrapper, document_splitting, model_has
+from surefit._decisions.wrapper import (
+    ScoreKeeper,
+    document_splitting,
+    require_finite_scores,
+)
 from surefit._runtime.messages import counted, listed, require_choice, require_number, warn
 from surefit._runtime.seeds import seed_of
 from surefit._saved import record
 from surefit._types import Array, Floats, Integers, Mask
-from surefit.errors import DataError, SurefitError, SurefitWarning, UnseenLevelWarning
+from surefit.errors import SurefitError, SurefitWarning, UnseenLevelWarning
 
 _NOISE_FOLDS = 3
 _NOISE_FLOOR = 0.05  # of the mean absolute residual
@@ -72,7 +75,7 @@ def _levels_of(X: Any, by: str | None, n_rows: int) -> Categories:
 
 
 @document_splitting
-class Conformal(Wrapper):
+class Conformal(ScoreKeeper):
     """Any model, with intervals or sets that hold the truth for a stated share of new rows.
 
     One held-out share, by default a quarter, is split conformal: if rows are exchangeable, coverage
@@ -169,6 +172,8 @@ class Conformal(Wrapper):
         X, noise = own.features(model), self.noise_model
         used = {*getattr(model, "feature_names_in_", ()), role_of([model], "exposure")}
         names = tuple(name for name in columns_in(X) if name in used)
+        if not names and set(columns_in(X)) & set(rows.response_columns):
+            raise SurefitError('residuals="normalized" needs a model that has features.')
         noise = surefit.GradientBoostingRegressor("gamma") if noise is None else clone(noise)
         options = {} if np.ptp(own.weight) == 0 else {"sample_weight": own.weight}
         noise.fit(select(X, names) if names else X, np.maximum(sizes, least), **options)
@@ -195,35 +200,35 @@ class Conformal(Wrapper):
 
     def _learn(self, rows: Rows) -> ConformalFit:
         codes, levels = _levels_of(rows.given.X, self.by, len(rows))
-        folds, parts, scored = [], [], []
-        for model, training, held_out in self._folds(rows):
-            folds.append(self._complete(rows, model, training))
-            parts.append(self._scores(folds[-1], rows.take(held_out)))
-            scored.append(held_out)
+
+        def use(model: Any, training: Integers | None, own: Rows) -> tuple[ConformalFold, Floats]:
+            fold = self._complete(rows, model, training)
+            return fold, self._scores(fold, own)
+
+        model, results, scored = self._over_folds(rows, use)
+        folds, parts = zip(*results, strict=True)
         scores, held = np.concatenate(parts, axis=1), np.concatenate(scored)
-        if not np.isfinite(scores).all():
-            raise DataError(f"{type(model).__name__} gave held-out scores that are not finite.")
-        fold = np.repeat(np.arange(len(folds)), list(map(len, scored)))
+        require_finite_scores(model, scores)
+        starts, weight = np.cumsum([0, *map(len, scored)]), rows.weight[held]
+        units = held if rows.clusters is None else rows.clusters[held]
         level = (1 + self.level) / 2 if len(scores) == 2 else self.level
         masks = [np.ones(len(held), bool)]
         if rows.classes is not None and self.per_class:
             masks = [rows.y[held] == k for k in range(len(rows.classes))]
         cells = tuple(
             tuple(
-                Conformity.of(tail[own], rows.weight[held[own]], fold[own], len(folds), level)
-                for own in (mask & (codes[held] == code) for mask in masks)
+                Conformity.of(tail[own], weight[own], units[own], own.searchsorted(starts), level)
+                for own in (np.flatnonzero(mask & (codes[held] == code)) for mask in masks)
                 for tail in scores
             )
             for code in range(len(levels))
         )
         if len(folds) == 1:
             folds[0].model = None
-        else:
-            model = rows.fit(self.model)
         kind: Any = "interval" if rows.classes is None else "set"
         hidden = self._hidden(rows, model)
-        fit = ConformalFit(model, hidden, tuple(folds), self.by, levels, cells, kind)
-        _warn_of_few_rows(fit, level, rows.classes if len(masks) > 1 else None)
+        fit = ConformalFit(model, hidden, folds, self.by, levels, cells, kind)
+        _warn_of_few_rows(fit, level, rows.classes if len(masks) > 1 else None, bool(rows.groups))
         return fit
 
     def _cells(self, X: Any, n_rows: int) -> list[tuple[Mask, tuple[Conformity, ...]]]:
@@ -241,11 +246,6 @@ class Conformal(Wrapper):
     def predict(self, X: Any, *, exposure: Any = None, offset: Any = None) -> Array:
         """The model's own predictions."""
         return np.asarray(call(self.model_, "predict", self._features(X), exposure, offset))
-
-    @available_if(model_has("predict_proba"))  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any, *, offset: Any = None) -> Floats:
-        """The model's own probabilities."""
-        return np.asarray(call(self.model_, "predict_proba", self._features(X), offset=offset))
 
     def predict_interval(self, X: Any, *, exposure: Any = None, offset: Any = None) -> Floats:
         """(row, 2): lower and upper limits, within the range of the model's family."""
@@ -284,7 +284,9 @@ class Conformal(Wrapper):
 _VACUOUS = {"interval": "an unbounded interval", "set": "every class"}
 
 
-def _warn_of_few_rows(fit: ConformalFit, level: float, classes: Array | None) -> None:
+def _warn_of_few_rows(
+    fit: ConformalFit, level: float, classes: Array | None, has_groups: bool
+) -> None:
     short: dict[str, None] = {}
     for value, cells in zip(fit.levels, fit.cells, strict=True):
         for k, cell in enumerate(cells):
@@ -293,10 +295,11 @@ def _warn_of_few_rows(fit: ConformalFit, level: float, classes: Array | None) ->
                 where += "" if fit.by is None else f" where {fit.by!r} is {value!r}"
                 short[counted(len(cell.scores), "calibration row") + where] = None
     if short:
+        needed = f"{math.ceil(level / (1 - level) - 1e-9):,}" + " groups" * has_groups
         result = "an unbounded interval" if fit.kind == "interval" else "sets that always hold them"
         warn(
             f"Only {'; '.join(list(short)[:5])}{' and more' * (len(short) > 5)}: this level needs "
-            f"{math.ceil(level / (1 - level) - 1e-9):,} of equal weight, so the result is {result}."
-            " Use more rows, cv=5, or a lower level.",
+            f"{needed} of equal weight, so the result is {result}. Use more rows, cv=5, or a lower "
+            "level.",
             SurefitWarning,
         )

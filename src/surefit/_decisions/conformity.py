@@ -1,5 +1,7 @@
 """Conformal quantiles of held-out scores. A single split is cross-validation+ with one fold."""
 
+import itertools
+
 import numpy as np
 
 from surefit._saved import record
@@ -19,13 +21,15 @@ class Conformity:
 
     @classmethod
     def of(
-        cls, scores: Floats, weight: Floats, fold: Integers, n_folds: int, level: float
+        cls, scores: Floats, weight: Floats, units: Integers, starts: Integers, level: float
     ) -> "Conformity":
-        order = np.lexsort((scores, fold))
-        starts = np.searchsorted(fold[order], np.arange(n_folds + 1))
+        """Rows come fold by fold. Those of one of `units` are not independent."""
+        order = np.concatenate([a + scores[a:b].argsort() for a, b in itertools.pairwise(starts)])
         running = np.concatenate([part.cumsum() for part in np.split(weight[order], starts[1:-1])])
-        # The new row counts as a typical unit of weight does, so the weights' scale is irrelevant.
-        total = weight.sum() + weight @ weight / weight.sum() if len(weight) else 1.0
+        # The new row brings a whole unit, of the size that a typical bit of weight lies in. So the
+        # weights' scale is irrelevant, and equal groups count as one observation each.
+        sizes = np.bincount(units, weight)
+        total = weight.sum() + np.square(sizes).sum() / weight.sum() if len(weight) else 1.0
         # 0.8 * 20 must be rank 16, however it rounds.
         return cls(scores[order], running, starts, float(level * total * (1 - 1e-12)))
 

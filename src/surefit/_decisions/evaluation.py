@@ -16,9 +16,10 @@ from surefit._base.splits import Split
 from surefit._decisions.measures import Measure, Predictions, measures_for, no_skill, predictions_of
 from surefit._decisions.models import require_predictor
 from surefit._decisions.rows import Rows, read_rows
+from surefit._decisions.scheduling import map_folds
 from surefit._runtime.messages import require_choice, require_number
 from surefit._runtime.seeds import seed_of
-from surefit._types import Array, Floats
+from surefit._types import Floats
 from surefit.errors import DataError, SurefitError
 
 
@@ -44,38 +45,43 @@ def held_out_predictions(
     if is_fitted:
         return rows, predictions_of(model, rows)
     splits = rows.splits(5 if cv is None else cv, seed_of(random_state))
-    parts = [
-        predictions_of(rows.take(training).fit_with_every_class(model), rows.take(held_out))
-        for training, held_out in splits
-    ]
+
+    def predict(split: Split) -> Predictions:
+        fitted = rows.take(split.training).fit_with_every_class(model)
+        return predictions_of(fitted, rows.take(split.held_out))
+
+    parts = map_folds(model, predict, splits)
     held = np.concatenate([split.held_out for split in splits])
     if rows.clusters is None and len(np.unique(held)) < len(held):
         rows.clusters = np.arange(len(rows))  # a row that is scored twice is still one row
     return rows.take(held), {key: np.concatenate([p[key] for p in parts]) for key in parts[0]}
 
 
-def _limits(
-    measure: Measure, value: float, influence: Array, rows: Rows, level: float
-) -> tuple[float, float]:
-    """Wilson's for a share, and on the log scale for a loss, which is skewed."""
+def _estimate(
+    measure: Measure, rows: Rows, predictions: Predictions, level: float
+) -> tuple[float, float, float]:
+    """With limits: Wilson's for a share, and on the log scale for a loss, which is skewed."""
+    value, influence = measure.of(rows, predictions)
     if rows.clusters is not None:
-        influence = np.bincount(np.unique(rows.clusters, return_inverse=True)[1], influence)
+        influence = np.bincount(np.unique(rows.clusters, return_inverse=True)[1], influence).astype(
+            float
+        )
     count: float = len(influence)
     if count < 2 or not np.isfinite(value):
-        return 0.0, 1.0 if measure.is_share else np.inf
+        return value, 0.0, 1.0 if measure.is_share else np.inf
     variance = float(influence @ influence) * count / (count - 1)
     reach = scipy.special.stdtrit(count - 1, (1 + level) / 2)
     if not measure.is_share:
         factor = np.exp(min(reach * variance**0.5 / value, 700)) if value > 0 else 1.0
-        return value / factor, value * factor
+        return value, value / factor, value * factor
     if variance > 0 and 0 < value < 1:
         count = value * (1 - value) / variance
-    elif measure.is_ranking:
-        count = min(count, max(np.bincount(rows.y, minlength=2).min(), 1))
+    elif measure.trials is not None:
+        count = min(count, max(measure.trials(rows.y, predictions[measure.needs]), 1))
     pull = reach**2 / count
     half = np.sqrt(pull * value * (1 - value) + pull**2 / 4)
     low, high = ((value + pull / 2 + side) / (1 + pull) for side in (-half, half))
-    return min(max(low, 0.0), value), max(min(high, 1.0), value)
+    return value, min(max(low, 0.0), value), max(min(high, 1.0), value)
 
 
 def evaluate(
@@ -115,11 +121,9 @@ def evaluate(
     require_number("level", level, 0, 1, "()")
     given = Arguments(X, y, sample_weight, exposure, offset)
     rows, predictions = held_out_predictions(model, given, cv, groups, time, random_state)
-    constant, table = no_skill(model, rows), {}
+    constant, table = no_skill(model, rows, predictions), {}
     for name, measure in measures_for([model], rows).items():
-        value, influence = measure.of(rows, predictions)
-        limits = _limits(measure, value, influence, rows, level)
-        table[name] = (value, *limits, measure.of(rows, constant)[0])
+        table[name] = (*_estimate(measure, rows, predictions, level), measure.of(rows, constant)[0])
     columns = ["estimate", "lower", "upper", "baseline"]
     return pd.DataFrame.from_dict(table, "index", columns=columns).rename_axis("metric")
 
@@ -146,6 +150,17 @@ def _require_same_response(models: dict[Any, Any], given: Arguments, rows: Rows)
                 f"Model {name!r} has another response, or other rows, than the first model, so "
                 "their scores cannot be compared."
             )
+
+
+def _usual_folds(rows: Rows) -> int:
+    """Ten, unless the rarest class would then be missing from some."""
+    if rows.classes is None:
+        return 10
+    most = np.bincount(rows.y).min() // 3
+    if rows.clusters is not None:
+        pairs = np.unique(rows.clusters * len(rows.classes) + rows.y)
+        most = min(most, np.bincount(pairs % len(rows.classes)).min())
+    return int(np.clip(most, 2, 10))
 
 
 def _fold_results(
@@ -206,7 +221,7 @@ def compare(
     metric : str, optional
         One that `evaluate` lists. By default, its first.
     cv : int, splitter or list of splits, optional
-        By default 10 folds, or fewer if the rarest class has under 30 rows.
+        By default 10 folds, or fewer if the rarest class has under 30 rows or 10 groups.
 
     Returns
     -------
@@ -223,8 +238,7 @@ def compare(
     measures = measures_for(listed, rows)
     require_choice("metric", metric, (None, *measures))
     metric = metric or next(iter(measures))
-    if cv is None:
-        cv = 10 if rows.classes is None else int(np.clip(np.bincount(rows.y).min() // 3, 2, 10))
+    cv = _usual_folds(rows) if cv is None else cv
     if len(splits := rows.splits(cv, seed_of(random_state))) < 2:
         raise SurefitError("compare needs two or more folds, to see how much the scores vary.")
     scores, fit_time, predict_time = _fold_results(listed, rows, splits, measures[metric])

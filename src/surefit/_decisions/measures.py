@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from surefit._decisions.conformal import Conformal
-from surefit._decisions.models import core, family_of, layers
+from surefit._decisions.models import family_of, layers, predictor
 from surefit._decisions.rows import Rows
+from surefit._decisions.thresholded import Thresholded
 from surefit._types import Array, Floats
 from surefit.errors import DataError
 from surefit.families import Family
@@ -27,7 +28,7 @@ class Measure:
     needs: str  # a key of `Predictions`
     compute: Callable[[Array, Array, Floats], Measured]
     is_share: bool = False  # from 0 to 1, and the higher the better; else a loss
-    is_ranking: bool = False
+    trials: Callable[[Array, Array], int] | None = None  # behind a share, if not all the rows
 
     def of(self, rows: Rows, predictions: Predictions) -> Measured:
         return self.compute(rows.y, predictions[self.needs], rows.weight)
@@ -57,6 +58,31 @@ def _brier(y: Array, chances: Floats) -> Array:
     return squares / 2 if chances.shape[1] == 2 else squares
 
 
+def _rarer(y: Array, predicted: Array) -> int:
+    return int(np.bincount(y, minlength=2).min())
+
+
+def _share_of_hits(positive: int, among: int) -> Measure:
+    """The share of flagged positives among the positives (0) or the flagged (1)."""
+
+    def sides(y: Array, second: Array) -> tuple[Array, Array]:
+        return y == positive, second if positive else 1 - second
+
+    def compute(y: Array, second: Array, weight: Floats) -> Measured:
+        is_positive, flagged = sides(y, second)
+        hits, pool = weight * is_positive * flagged, weight * sides(y, second)[among]
+        with np.errstate(invalid="ignore"):  # nothing is flagged
+            share = hits.sum() / pool.sum()
+            return float(share), (hits - share * pool) / pool.sum()
+
+    return Measure("flagged", compute, True, lambda *given: int(sides(*given)[among].sum()))
+
+
+def _moves_its_cut(model: Any) -> bool:
+    is_weighted = getattr(predictor(model), "class_weight", None) is not None
+    return is_weighted or any(isinstance(layer, Thresholded) for layer in layers(model))
+
+
 def positive_class(model: Any, classes: Array) -> int:
     labels = (getattr(layer, "pos_label", None) for layer in layers(model))
     return 0 if any(label is not None and label == classes[0] for label in labels) else 1
@@ -64,13 +90,14 @@ def positive_class(model: Any, classes: Array) -> int:
 
 def _class_measures(models: Sequence[Any], rows: Rows, classes: Array) -> dict[str, Measure]:
     has_chances = all(hasattr(model, "predict_proba") for model in models)
-    found = {}
+    found, positive = {}, positive_class(models[0], classes)
     if len(classes) == 2 and all(map(_has_scores, models)):
-        positive = positive_class(models[0], classes)
 
         def ranked(metric: Callable[[Array, Floats, Floats], Measured]) -> Measure:
             sign = 1 if positive else -1
-            return Measure("score", lambda y, s, w: metric(y == positive, sign * s, w), True, True)
+            return Measure(
+                "score", lambda y, s, w: metric(y == positive, sign * s, w), True, _rarer
+            )
 
         found = {"roc_auc": ranked(area_under_roc), "average_precision": ranked(average_precision)}
         if np.average(rows.y == positive, weights=rows.weight) < _RARE:
@@ -78,6 +105,9 @@ def _class_measures(models: Sequence[Any], rows: Rows, classes: Array) -> dict[s
     if has_chances:
         found["log_loss"] = Measure("chances", _mean_of(_log_loss))
         found["brier"] = Measure("chances", _mean_of(_brier))
+    if len(classes) == 2 and any(map(_moves_its_cut, models)):
+        found["precision"] = _share_of_hits(positive, among=1)
+        found["recall"] = _share_of_hits(positive, among=0)
     return found | {"accuracy": Measure("best", _mean_of(np.equal), True)}
 
 
@@ -86,7 +116,7 @@ def _has_scores(model: Any) -> bool:
 
 
 def _quantile_of(model: Any) -> float | None:
-    own = core(model)
+    own = predictor(model)
     loss = getattr(own, "family", getattr(own, "loss", "quantile"))
     return (own.quantile or 0.5) if hasattr(own, "quantile") and loss == "quantile" else None
 
@@ -131,6 +161,7 @@ def predictions_of(model: Any, rows: Rows) -> Predictions:
         found = dict.fromkeys(("mean", "median", "quantile"), predicted.astype(np.float64))
     else:
         found = {"best": (predicted[:, None] == rows.classes).argmax(axis=1)}
+        found["flagged"] = found["best"] == 1  # the second class
         if hasattr(model, "predict_proba"):
             found["chances"] = np.asarray(rows.call(model, "predict_proba"), np.float64)
             found["score"] = found["chances"][:, -1]
@@ -143,9 +174,14 @@ def predictions_of(model: Any, rows: Rows) -> Predictions:
     return found
 
 
-def no_skill(model: Any, rows: Rows) -> Predictions:
-    """The best constant for these rows: a constant rate, if there is an exposure."""
+def no_skill(model: Any, rows: Rows, own: Predictions | None = None) -> Predictions:
+    """The best constant for these rows: a constant rate, if there is an exposure.
+
+    It flags at random, as many rows as the model's `own` predictions do.
+    """
     found = _constants(model, rows)
+    if own is not None and "flagged" in own:
+        found["flagged"] = np.full(len(rows), np.average(own["flagged"], weights=rows.weight))
     if isinstance(model, Conformal):
         ends = [(1 - model.level) / 2, (1 + model.level) / 2]
         low, high = np.quantile(rows.y, ends, weights=rows.weight, method="inverted_cdf")

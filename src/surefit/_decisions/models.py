@@ -11,6 +11,7 @@ import scipy.special
 from sklearn.base import is_classifier, is_regressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection._search import BaseSearchCV
+from sklearn.pipeline import Pipeline
 
 from surefit._base.estimator import Estimator
 from surefit._types import Floats
@@ -29,6 +30,19 @@ def layers(model: Any) -> list[Any]:
 
 def core(model: Any) -> Any:
     return layers(model)[-1]
+
+
+def predictor(model: Any) -> Any:
+    """As `core`, but through pipelines too."""
+    own = core(model)
+    return predictor(own[-1]) if isinstance(own, Pipeline) else own
+
+
+def with_steps(models: Sequence[Any]) -> list[Any]:
+    """These models, and the steps of any pipelines inside them."""
+    pipelines = (own for own in map(core, models) if isinstance(own, Pipeline))
+    steps = [step for pipeline in pipelines for _, step in pipeline.steps]
+    return [*models, *with_steps(steps)] if steps else list(models)
 
 
 def setting(models: Sequence[Any], name: str) -> Any:
@@ -51,7 +65,7 @@ def require_predictor(model: Any, user: str) -> None:
 
 def family_of(model: Any) -> Family | None:
     """The distribution whose deviance suits this model, unless that is the Gaussian."""
-    own = core(model)
+    own = predictor(model)
     name = getattr(own, "family", None) if isinstance(own, Estimator) else None
     if isinstance(name, Family):
         return name

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 from sklearn.base import clone, is_classifier
+from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 
 from surefit._base.estimator import Estimator, Training
@@ -22,7 +23,7 @@ from surefit._data.categories import Categories
 from surefit._data.columns import Column, as_categories
 from surefit._data.sources import Source, open_table, read_vectors
 from surefit._data.table import Table
-from surefit._decisions.models import call, core, layers, setting, without
+from surefit._decisions.models import call, core, layers, setting, with_steps, without
 from surefit._formula.parsing import Formula, Name, columns_of
 from surefit._runtime.messages import listed, require_number
 from surefit._types import Array, Floats, Integers
@@ -79,6 +80,12 @@ class _Reader(Estimator):
         self.fitted_features: tuple[str, ...] = ()
         self.unseen, self._name = "mean", type(models[0]).__name__
 
+    def adopt_roles(self, steps: Sequence[Any], source: Source) -> None:
+        """Those that a pipeline's steps name, unless an earlier step makes the column."""
+        for role in ("weights", "offset", "exposure", "groups", "time"):
+            if getattr(self, role) is None and (name := setting(steps, role)) and name in source:
+                setattr(self, role, name)
+
     def _resolve_formula(self, source: Source, given: Arguments) -> tuple[Formula, bool]:
         formula, has_formula = super()._resolve_formula(source, given)
         # Features matter here only to find the rows that the model would drop.
@@ -133,7 +140,7 @@ class Rows:
         splitter = Splitter(self.training, self.groups, self.time, strata, seed)
         if isinstance(cv, Real) and not isinstance(cv, Integral):
             require_number("cv", cv, 0, 1, "()")
-            return splitter.holdouts(1, float(cv))
+            return splitter.holdouts(1, float(cv), codes)
         return splitter.cross_validation(cv, codes)
 
     def _takes_named_y(self, model: Any) -> bool:
@@ -150,9 +157,9 @@ class Rows:
         """The columns of X that this model would mistake for features."""
         knows_y = self._takes_named_y(model) or _has_response(model)
         hidden = [] if knows_y else list(self.response_columns)
-        takes = model.get_params(deep=False) if isinstance(model, Estimator) else ()
+        takes = model._get_param_names() if isinstance(model, Estimator) else ()
         for role, name in self._keys().items():
-            if role not in takes and setting([model], role) != name:
+            if role not in takes and setting(with_steps([model]), role) != name:
                 hidden.append(name)
         used = getattr(model, "feature_names_in_", ()) if hidden else ()
         return tuple(name for name in hidden if name not in used)
@@ -160,15 +167,15 @@ class Rows:
     def fit(self, model: Any) -> Any:
         """A copy of `model`, fitted to these rows."""
         copy, given = clone(model), self.given
-        if isinstance(copy, Estimator):
+        if isinstance(copy, Estimator) and self._keys():
             takes = copy.get_params(deep=False)
             copy.set_params(**{r: c for r, c in self._keys().items() if takes.get(r, c) is None})
         labels = self.y if self.classes is None else self.classes[self.y]
         options = {"sample_weight": given.sample_weight, "exposure": given.exposure}
         options["offset"] = given.offset
         options = {_fit_parameter(copy, k): v for k, v in options.items() if v is not None}
-        if self.groups and "groups" in inspect.signature(copy.fit).parameters:
-            options |= {} if getattr(copy, "groups", None) else {"groups": self.clusters}
+        if self.groups and _needs_group_labels(copy):
+            options["groups"] = self.clusters
         X = without(given.X, self.hidden_from(copy))
         return copy.fit(X, given.y if self._takes_named_y(copy) else labels, **options)
 
@@ -188,6 +195,13 @@ class Rows:
 
     def call(self, model: Any, method: str) -> Any:
         return call(model, method, self.features(model), self.given.exposure, self.given.offset)
+
+
+def _needs_group_labels(model: Any) -> bool:
+    if isinstance(model, BaseSearchCV):
+        return "Group" in type(model.cv).__name__
+    takes_labels = "groups" in inspect.signature(model.fit).parameters
+    return takes_labels and not getattr(model, "groups", None)
 
 
 def _fit_parameter(model: Any, name: str) -> str:
@@ -257,6 +271,8 @@ def read_rows(
         given = given._replace(y=_remembered_response(models[0]))
     table, has_labels = _as_table(given.X), not isinstance(groups, str | None)
     reader = _Reader(models, None if has_labels else groups, time)
+    if steps := with_steps(models)[len(models) :]:
+        reader.adopt_roles(steps, open_table(table))
     if is_fitted:  # new rows need only the roles that they are scored with
         source = open_table(table)
         names = getattr(models[0], "feature_names_in_", ())

@@ -5,12 +5,11 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
-from sklearn.utils.metaestimators import available_if
 
 from surefit._base.classifier import Classifier
 from surefit._decisions.models import call, scoring_method
 from surefit._decisions.rows import Rows
-from surefit._decisions.wrapper import Wrapper, document_splitting, model_has
+from surefit._decisions.wrapper import ScoreKeeper, document_splitting
 from surefit._runtime.messages import listed, require_choice, require_number
 from surefit._saved import record
 from surefit._types import Array, Floats
@@ -47,7 +46,7 @@ def _own_cut(model: Any, source: str, positive: int) -> float:
 
 
 @document_splitting
-class Thresholded(Wrapper):
+class Thresholded(ScoreKeeper):
     """A binary classifier that flags the rows above a cut, chosen on rows that it did not see.
 
     Give costs, or one of `budget`, `precision` and `recall`. Without any, the cut is the model's
@@ -158,7 +157,7 @@ class Thresholded(Wrapper):
         require_choice("pos_label", self.pos_label, (None, *classes))
         positive = 1 if self.pos_label is None else classes.index(self.pos_label)
         source: Any = scoring_method(self.model, "predict_proba")
-        model, raw, scored = self._held_out_scores(rows, lambda fit, part: part.call(fit, source))
+        model, raw, scored = self._held_out_scores(rows, source)
         is_positive, weight = rows.y[scored] == positive, rows.weight[scored]
         ranking = Ranking.of(is_positive, _positive_score(raw, positive), weight / weight.sum())
         ranking.require_both_classes("A threshold")
@@ -182,13 +181,3 @@ class Thresholded(Wrapper):
         return self._labels(
             np.where(scores > fit.threshold, fit.positive, 1 - fit.positive), scores
         )
-
-    @available_if(model_has("predict_proba"))  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any, *, offset: Any = None) -> Floats:
-        """The model's probabilities, which the cut does not change."""
-        return np.asarray(call(self.model_, "predict_proba", self._features(X), offset=offset))
-
-    @available_if(model_has("decision_function"))  # type: ignore[untyped-decorator]
-    def decision_function(self, X: Any, *, offset: Any = None) -> Floats:
-        """The model's margins, which the cut does not change."""
-        return np.asarray(call(self.model_, "decision_function", self._features(X), offset=offset))

@@ -1,24 +1,31 @@
 """What `Calibrated`, `Thresholded` and `Conformal` share."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from sklearn.base import MetaEstimatorMixin, is_classifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import r2_score
 from sklearn.utils import get_tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from surefit._base.docstrings import documenting
 from surefit._base.estimator import Estimator
 from surefit._base.roles import Arguments
-from surefit._decisions.models import core, require_predictor, without
+from surefit._base.splits import Split
+from surefit._decisions.models import call, core, require_predictor, without
 from surefit._decisions.rows import Rows, indexable, read_rows
+from surefit._decisions.scheduling import map_folds
+from surefit._runtime.messages import warn
 from surefit._runtime.seeds import seed_of
 from surefit._types import Array, Floats, Integers
-from surefit.errors import DataError, SurefitError
+from surefit.errors import DataError, SurefitError, SurefitWarning
+
+Result = TypeVar("Result")
 
 document_splitting = documenting(
     """cv : int, float, splitter, list of splits or "prefit"
@@ -31,8 +38,30 @@ document_splitting = documenting(
 )
 
 
-def model_has(method: str) -> Callable[["Wrapper"], bool]:
+def _model_has(method: str) -> Callable[["Wrapper"], bool]:
     return lambda wrapper: hasattr(getattr(wrapper, "model_", wrapper.model), method)
+
+
+def require_finite_scores(model: Any, scores: Floats) -> None:
+    if not np.isfinite(scores).all():
+        raise DataError(f"{type(model).__name__} gave held-out scores that are not finite.")
+
+
+def _warn_if_fitted_to(model: Any, rows: Rows) -> None:
+    """Only our own models keep a fingerprint."""
+    own = core(model)
+    if not isinstance(own, Estimator) or (inputs := own._fitted.inputs).n_rows != len(rows):
+        return
+    try:
+        fingerprint = own._read_scored_rows(rows.given).fingerprint()
+    except DataError:  # these rows lack a role that the training rows had
+        return
+    if inputs.describes_same_data(replace(inputs, fingerprint=fingerprint)):
+        warn(
+            f"This {type(own).__name__} was fitted to these very rows, so it will do worse on new "
+            'ones than they promise. Give it rows that it has not seen, or leave cv="prefit" out.',
+            SurefitWarning,
+        )
 
 
 class Wrapper(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
@@ -116,27 +145,33 @@ class Wrapper(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
         )
         return self
 
-    def _folds(self, rows: Rows) -> Iterator[tuple[Any, Integers | None, Integers]]:
-        """Each fold's fitted model, with its training and held-out rows."""
+    def _over_folds(
+        self, rows: Rows, use: Callable[[Any, Integers | None, Rows], Result]
+    ) -> tuple[Any, list[Result], list[Integers]]:
+        """The model to keep; `use` of each fold's model, training and held-out rows; and those."""
         if self._is_prefit:
-            is_frozen = isinstance(self.model, FrozenEstimator)
-            yield self.model.estimator if is_frozen else self.model, None, np.arange(len(rows))
-            return
-        for training, held_out in rows.splits(self.cv, seed_of(self.random_state)):
-            yield rows.take(training).fit_with_every_class(self.model), training, held_out
+            model = self.model.estimator if isinstance(self.model, FrozenEstimator) else self.model
+            _warn_if_fitted_to(model, rows)
+            return model, [use(model, None, rows)], [np.arange(len(rows))]
+        splits = rows.splits(self.cv, seed_of(self.random_state))
 
-    def _held_out_scores(
-        self, rows: Rows, score: Callable[[Any, Rows], Floats]
-    ) -> tuple[Any, Floats, Integers]:
+        def work(split: Split | None) -> tuple[Any, Any]:
+            if split is None:
+                return rows.fit(self.model), None
+            model = rows.take(split.training).fit_with_every_class(self.model)
+            result = use(model, split.training, rows.take(split.held_out))
+            return model if len(splits) == 1 else None, result
+
+        found = map_folds(self.model, work, splits if len(splits) == 1 else [*splits, None])
+        results = [result for _, result in found[: len(splits)]]
+        return found[-1][0], results, [split.held_out for split in splits]
+
+    def _held_out_scores(self, rows: Rows, method: str) -> tuple[Any, Floats, Integers]:
         """The model to keep, scores of rows that their model never saw, and those rows."""
-        scores, scored = [], []
-        for model, _, held_out in self._folds(rows):
-            scores.append(np.asarray(score(model, rows.take(held_out)), np.float64))
-            scored.append(held_out)
-        if not all(np.isfinite(part).all() for part in scores):
-            raise DataError(f"{type(model).__name__} gave held-out scores that are not finite.")
-        final = model if len(scores) == 1 else rows.fit(self.model)
-        return final, np.concatenate(scores), np.concatenate(scored)
+        model, parts, scored = self._over_folds(rows, lambda fit, _, held: held.call(fit, method))
+        scores = np.concatenate(parts, dtype=np.float64)
+        require_finite_scores(model, scores)
+        return model, scores, np.concatenate(scored)
 
     def _hidden(self, rows: Rows, model: Any) -> tuple[str, ...]:
         """Our own models ignore extra columns."""
@@ -173,3 +208,17 @@ class Wrapper(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
             return float(r2_score(rows.y, predicted, sample_weight=rows.weight))
         is_right = rows.classes[rows.y] == predicted
         return float(np.average(is_right, weights=rows.weight))
+
+
+class ScoreKeeper(Wrapper):
+    """A wrapper that leaves its model's scores as they are."""
+
+    @available_if(_model_has("predict_proba"))  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Floats:
+        """The model's own probabilities."""
+        return np.asarray(call(self.model_, "predict_proba", self._features(X), offset=offset))
+
+    @available_if(_model_has("decision_function"))  # type: ignore[untyped-decorator]
+    def decision_function(self, X: Any, *, offset: Any = None) -> Floats:
+        """The model's own margins."""
+        return np.asarray(call(self.model_, "decision_function", self._features(X), offset=offset))

@@ -1,4 +1,8 @@
-"""Plots of held-out predictions. As in `evaluate`, an unfitted model is scored out of fold."""
+"""Plots of held-out predictions. As in `evaluate`, an unfitted model is scored out of fold.
+
+`options` are those of `evaluate`: `sample_weight`, `exposure`, `offset`, `groups`, `time`, `cv` and
+`random_state`.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,10 +13,11 @@ from surefit._base.roles import Arguments
 from surefit._data.categories import Categories
 from surefit._data.sources import open_table
 from surefit._decisions.evaluation import held_out_predictions
-from surefit._decisions.measures import measures_for, positive_class, predictions_of
+from surefit._decisions.measures import Predictions, measures_for, positive_class, predictions_of
 from surefit._decisions.models import require_predictor
-from surefit._decisions.rows import read_rows
+from surefit._decisions.rows import Rows, read_rows
 from surefit._runtime.messages import require_choice, require_number
+from surefit._runtime.seeds import seed_of
 from surefit._types import Array, Floats
 from surefit.errors import SurefitError
 from surefit.metrics import reliability_table
@@ -23,8 +28,21 @@ from surefit.plot._axes import label_axes, label_levels, new_axes
 _GUIDE: dict[str, Any] = {"color": "0.6", "lw": 0.8, "ls": "--", "zorder": 0}
 
 
-def _binary_scores(model: Any, X: Any, y: Any) -> tuple[Array, Floats, Floats]:
-    rows, predictions = held_out_predictions(model, Arguments(X, y))
+def _given(X: Any, y: Any, options: dict[str, Any]) -> Arguments:
+    """Takes the vectors out of `options`."""
+    return Arguments(X, y, *(options.pop(name, None) for name in Arguments._fields[2:]))
+
+
+def _held_out(model: Any, X: Any, y: Any, options: dict[str, Any]) -> tuple[Rows, Predictions]:
+    require_predictor(model, "This plot")
+    given = _given(X, y, options)
+    return held_out_predictions(model, given, **options)
+
+
+def _binary_scores(
+    model: Any, X: Any, y: Any, options: dict[str, Any]
+) -> tuple[Array, Floats, Floats]:
+    rows, predictions = _held_out(model, X, y, options)
     if rows.classes is None or len(rows.classes) != 2 or "score" not in predictions:
         raise SurefitError("This plot needs a classifier of two classes that gives scores.")
     positive = positive_class(model, rows.classes)
@@ -38,9 +56,9 @@ def _finish(ax: Any, x: str, y: str) -> Any:
     return ax
 
 
-def roc(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
+def roc(model: Any, X: Any, y: Any = None, *, ax: Any = None, **options: Any) -> Any:
     """The share of positives found against the share of negatives flagged."""
-    scored = _binary_scores(model, X, y)
+    scored = _binary_scores(model, X, y, options)
     label = f"{type(model).__name__}, AUC {area_under_roc(*scored)[0]:.3f}"
     ranking, ax = Ranking.of(*scored), new_axes(ax)
     rates = (
@@ -51,9 +69,9 @@ def roc(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
     return _finish(ax, "false positive rate", "true positive rate")
 
 
-def precision_recall(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
+def precision_recall(model: Any, X: Any, y: Any = None, *, ax: Any = None, **options: Any) -> Any:
     """Precision against recall. The dashed line is the share of positives."""
-    scored = _binary_scores(model, X, y)
+    scored = _binary_scores(model, X, y, options)
     label = f"{type(model).__name__}, average precision {average_precision(*scored)[0]:.3f}"
     (flagged, found), ax = Ranking.of(*scored).gains(), new_axes(ax)
     prevalence = np.average(scored[0], weights=scored[2])
@@ -64,9 +82,9 @@ def precision_recall(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> An
     return _finish(ax, "recall", "precision")
 
 
-def lift(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
+def lift(model: Any, X: Any, y: Any = None, *, ax: Any = None, **options: Any) -> Any:
     """How many times commoner positives are among the top share of rows than among all."""
-    ranking = Ranking.of(*_binary_scores(model, X, y))
+    ranking = Ranking.of(*_binary_scores(model, X, y, options))
     ranking.require_both_classes("Lift")
     shares, ax = np.linspace(0.01, 1, 199), new_axes(ax)
     ax.plot(shares, np.interp(shares, *ranking.gains()) / shares, label=type(model).__name__)
@@ -74,11 +92,13 @@ def lift(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
     return _finish(ax, "share of rows flagged", "lift")
 
 
-def reliability(model: Any, X: Any, y: Any = None, *, n_bins: int = 10, ax: Any = None) -> Any:
+def reliability(
+    model: Any, X: Any, y: Any = None, *, n_bins: int = 10, ax: Any = None, **options: Any
+) -> Any:
     """Observed against predicted shares, in bins of equal weight."""
     if not hasattr(model, "predict_proba"):
         raise SurefitError("This plot needs probabilities. Wrap the model in Calibrated.")
-    rows, predictions = held_out_predictions(model, Arguments(X, y))
+    rows, predictions = _held_out(model, X, y, options)
     happened, chance = rows.y == 1, predictions["score"]
     if (chances := predictions["chances"]).shape[1] > 2:
         happened, chance = rows.y == chances.argmax(axis=1), chances.max(axis=1)
@@ -92,10 +112,10 @@ def reliability(model: Any, X: Any, y: Any = None, *, n_bins: int = 10, ax: Any 
 
 
 def actual_expected(
-    model: Any, X: Any, y: Any = None, *, by: str, n_bins: int = 10, ax: Any = None
+    model: Any, X: Any, y: Any = None, *, by: str, n_bins: int = 10, ax: Any = None, **options: Any
 ) -> Any:
     """The mean response and prediction by a column's levels or bins; rates, with an exposure."""
-    rows, predictions = held_out_predictions(model, Arguments(X, y))
+    rows, predictions = _held_out(model, X, y, options)
     if rows.classes is not None and (len(rows.classes) > 2 or "chances" not in predictions):
         raise SurefitError("This plot needs a regressor, or probabilities of two classes.")
     expected = predictions["mean" if rows.classes is None else "score"]
@@ -125,16 +145,19 @@ def learning_curve(
     shares: Sequence[float] = (0.1, 0.2, 0.4, 0.7, 1.0),
     metric: str | None = None,
     cv: Any = 5,
+    random_state: Any = 0,
     ax: Any = None,
+    **options: Any,
 ) -> Any:
     """A metric on training and held-out rows, as the share of each fold's training rows grows."""
     require_predictor(model, "learning_curve")
-    rows = read_rows([model], Arguments(X, y))
-    measures, splits = measures_for([model], rows), rows.splits(cv, 0)
+    given, seed = _given(X, y, options), seed_of(random_state)
+    rows = read_rows([model], given, **options)
+    measures, splits = measures_for([model], rows), rows.splits(cv, seed)
     require_choice("metric", metric, (None, *measures))
     metric = metric or next(iter(measures))
     places, found = (
-        np.random.default_rng(0).random(len(rows)),
+        np.random.default_rng(seed).random(len(rows)),
         np.empty((3, len(shares), len(splits))),
     )
     strata = np.zeros(len(rows)) if rows.classes is None else rows.y
