@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from surefit import plot as plot
     from surefit._base.model_file import load as load
     from surefit._checks.check import check as check
+    from surefit._checks.drift import drift as drift
     from surefit._checks.finding import Finding as Finding
     from surefit._decisions.bias_variance import bias_variance as bias_variance
     from surefit._decisions.calibrated import Calibrated as Calibrated
@@ -124,6 +125,7 @@ _HOMES = {
     "bias_variance": "surefit._decisions.bias_variance",
     "check": "surefit._checks.check",
     "compare": "surefit._decisions.evaluation",
+    "drift": "surefit._checks.drift",
     "evaluate": "surefit._decisions.evaluation",
     "load": "surefit._base.model_file",
     "load_example": "surefit._examples",
@@ -179,6 +181,7 @@ __all__ = [
     "bias_variance",
     "check",
     "compare",
+    "drift",
     "evaluate",
     "load",
     "load_example",

@@ -1,6 +1,6 @@
 """The few kinds of plot that findings draw. Each takes its axes last, to suit `partial`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,4 +52,25 @@ def trend(x: Floats, y: Floats, weight: Floats, x_label: str, y_label: str, ax: 
     centres, means, errors = binned_means(x, y, weight)
     ax.plot(centres, means, ".-", color="C3", lw=1.2)
     ax.fill_between(centres, means - 2 * errors, means + 2 * errors, color="C3", alpha=0.2, lw=0)
+    label_axes(ax, x_label, y_label)
+
+
+def paired_bars(
+    labels: Sequence[Any], series: Mapping[str, Sequence[float] | Floats], measure: str, ax: Any
+) -> None:
+    """As `bars`, with a bar for each of two series."""
+    shown = [printable(str(label))[:40] for label in labels[:_MOST_BARS]]
+    for shift, (name, values) in zip((-0.19, 0.19), series.items(), strict=True):
+        ax.barh(np.arange(len(shown)) + shift, values[:_MOST_BARS], 0.38, label=name)
+    ax.set_yticks(range(len(shown)), shown, parse_math=False)
+    ax.set_ylim(max(len(shown), 3) - 0.4, -0.6)
+    ax.legend()
+    label_axes(ax, measure, "")
+
+
+def curve(x: Floats, y: Floats, marked: float, x_label: str, y_label: str, ax: Any) -> None:
+    """A loss along a setting, on a log scale. A dashed line marks the model's own."""
+    ax.semilogx(x, y, ".-")
+    ax.axvline(marked, color="C3", lw=1, ls="--", label="this model")
+    ax.legend()
     label_axes(ax, x_label, y_label)

@@ -1,77 +1,137 @@
 """A small description of each training column, kept so that later data can be compared with it."""
 
 import functools
+import math
 from collections.abc import Collection
 
 import numpy as np
 
-from surefit._data.categories import Level
-from surefit._data.memory import ADDRESS, KIND, STRIDE, read_values
+from surefit._data.categories import Categories, Level
+from surefit._data.memory import ADDRESS, KIND, KINDS, STRIDE, read_values
 from surefit._data.numbers import Numbers
 from surefit._data.table import Table
-from surefit._runtime.compiling import kernel
+from surefit._runtime.compiling import frozen, kernel
+from surefit._runtime.intrinsics import read
 from surefit._saved import record
 from surefit._types import Floats, Integers
 
+N_QUANTILES = 17
+MOST_LEVELS = 32
 _SAMPLED_ROWS = 1024
 _MOST_SAMPLED_CELLS = 1_000_000
-_QUANTILES = 17
-_MOST_LEVELS = 32
+_GOLDEN = (math.sqrt(5) - 1) / 2
+_DOUBLE = KINDS[np.dtype(np.float64)]
 
 
 @record
 class LevelShares:
-    """The commonest levels of a categorical column."""
+    """The commonest levels of a categorical column, and its nulls."""
 
     levels: tuple[Level, ...]
     shares: Floats
 
+    def is_valid(self) -> bool:
+        return self.shares.shape == (len(self.levels),)
+
+    @classmethod
+    def of(cls, column: Categories, rows: Integers) -> "LevelShares":
+        counts = np.bincount(column.codes[rows], minlength=len(column.levels))
+        common = np.argsort(-counts, kind="stable")[:MOST_LEVELS]
+        if (
+            column.levels[-1] is None
+            and len(counts) > MOST_LEVELS
+            and len(counts) - 1 not in common
+        ):
+            common[-1] = len(counts) - 1
+        return cls(tuple(column.levels[code] for code in common), counts[common] / len(rows))
+
 
 @record
 class Profile:
-    """From evenly spaced rows. Each column is sorted alone, so no training row can be rebuilt."""
+    """From a spread of rows. Each column is sorted alone, so no training row can be rebuilt.
 
-    quantiles: Floats  # (numeric column, quantile), evenly spaced; nulls sort last
+    The oldest files lack `at_most`. Their quantiles are of all sampled values, with nulls last.
+    """
+
+    quantiles: Floats  # (numeric column, quantile), evenly spaced among the values that are known
     nonzero_shares: Floats | None  # of sparse columns
     categories: dict[str, LevelShares]
+    at_most: Integers | None = None  # how many sampled values do not exceed each quantile
+
+    def is_valid(self) -> bool:
+        shape = self.quantiles.shape
+        return shape[1:] == (N_QUANTILES,) and (self.at_most is None or self.at_most.shape == shape)
 
     @classmethod
     def of(cls, table: Table, text: Collection[str] = ()) -> "Profile":
         """Columns of `text` are left out, since their levels are the training texts."""
-        numbers = table.numbers
-        wanted = max(_QUANTILES, min(_SAMPLED_ROWS, _MOST_SAMPLED_CELLS // (numbers.width + 1)))
-        step = -(-table.n_rows // wanted)
+        rows = _spread(table.n_rows, _sample_size(table.n_rows, table.numbers.width))
         nonzero_shares = None
         if table.sparse is not None:
-            sample = table.sparse[::step]
-            nonzero_shares = (
-                np.bincount(sample.indices, minlength=sample.shape[1]) / sample.shape[0]
-            )
-        categories = {}
-        for name, (codes, levels) in table.categories.items():
-            if name in text:
-                continue
-            counts = np.bincount(codes[::step])
-            common = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
-            shares = counts[common] / counts.sum()
-            categories[name] = LevelShares(tuple(levels[code] for code in common), shares)
-        return cls(_quantiles(numbers, step), nonzero_shares, categories)
+            sample = table.sparse if len(rows) == table.n_rows else table.sparse[rows]
+            nonzero_shares = np.bincount(sample.indices, minlength=sample.shape[1]) / len(rows)
+        categories = {
+            name: LevelShares.of(column, rows)
+            for name, column in table.categories.items()
+            if name not in text
+        }
+        quantiles, at_most = _quantiles(table.numbers, rows)
+        return cls(quantiles, nonzero_shares, categories, at_most)
+
+    def n_sampled(self, n_rows: int) -> int:
+        """Of a training table with this many rows."""
+        size = _sample_size(n_rows, len(self.quantiles))
+        return size if self.at_most is not None else math.ceil(n_rows / math.ceil(n_rows / size))
 
 
-def _quantiles(numbers: Numbers, step: int) -> Floats:
-    sample = np.empty((numbers.width, -(-numbers.n_rows // step)))
-    _read_every(numbers.layout, step, sample)
+def _sample_size(n_rows: int, width: int) -> int:
+    return min(n_rows, max(N_QUANTILES, min(_SAMPLED_ROWS, _MOST_SAMPLED_CELLS // (width + 1))))
+
+
+@functools.lru_cache(maxsize=16)
+def _spread(n_rows: int, size: int) -> Integers:
+    """A row from each stretch. Even spacing would see only some phases of a periodic column."""
+    edges = np.arange(size + 1, dtype=np.int64) * n_rows // size
+    return frozen(edges[:-1] + (np.arange(size) * _GOLDEN % 1 * np.diff(edges)).astype(np.int64))
+
+
+def _quantiles(numbers: Numbers, rows: Integers) -> tuple[Floats, Integers]:
+    sample, shape = np.empty((numbers.width, len(rows))), (numbers.width, N_QUANTILES)
+    _gather(numbers.layout, rows, len(rows) == numbers.n_rows, sample)
     sample.sort()
-    return sample.take(_even_ranks(sample.shape[1]), axis=1)
-
-
-@functools.lru_cache(maxsize=8)
-def _even_ranks(size: int) -> Integers:
-    return np.linspace(0, size - 1, _QUANTILES).round().astype(np.intp)
+    quantiles, at_most = np.empty(shape), np.empty(shape, np.int16)
+    _summarise(sample, quantiles, at_most)
+    return quantiles, at_most
 
 
 @kernel
-def _read_every(layout: Integers, step: int, sample: Floats) -> None:
+def _gather(layout: Integers, rows: Integers, is_whole: bool, sample: Floats) -> None:
     for column in range(len(layout)):
-        address, stride = layout[column, ADDRESS], layout[column, STRIDE] * step
-        read_values(address, stride, layout[column, KIND], sample.shape[1], sample[column])
+        address, stride, kind = (
+            layout[column, ADDRESS],
+            layout[column, STRIDE],
+            layout[column, KIND],
+        )
+        values = sample[column]
+        if is_whole:
+            read_values(address, stride, kind, len(rows), values)
+        elif kind == _DOUBLE:
+            for k in range(len(rows)):
+                values[k] = read(address, rows[k] * stride, np.float64)
+        else:
+            for k in range(len(rows)):
+                read_values(address + rows[k] * stride, 0, kind, 1, values[k:])
+
+
+@kernel
+def _summarise(ordered: Floats, quantiles: Floats, at_most: Integers) -> None:
+    for column in range(len(ordered)):
+        values, n_known, count = ordered[column], ordered.shape[1], 0
+        while n_known and math.isnan(values[n_known - 1]):
+            n_known -= 1
+        for k in range(N_QUANTILES):
+            rank = (2 * k * max(n_known - 1, 0) + N_QUANTILES - 1) // (2 * (N_QUANTILES - 1))
+            count = max(count, rank)
+            while count < n_known and values[count] <= values[rank]:
+                count += 1
+            quantiles[column, k], at_most[column, k] = values[rank], count

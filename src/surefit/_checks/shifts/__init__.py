@@ -1,0 +1,1 @@
+"""The checks of `drift`. They take a `DriftContext`."""
