@@ -293,7 +293,7 @@ def fit(
     }  # fmt: skip
     with _reporting():
         from surefit._cli import commands
-        from surefit._cli.reading import Reading
+        from surefit._files.reading import Reading
 
         reading = Reading(data, encoding, skip_rows, decimal, date_format)
         parameters = {name: value for name, value in given.items() if value is not None}
@@ -318,7 +318,7 @@ def predict(
     """Write one prediction for each row of DATA."""
     with _reporting():
         from surefit._cli import commands
-        from surefit._cli.reading import Reading
+        from surefit._files.reading import Reading
 
         reading = Reading(data, encoding, skip_rows, decimal, date_format)
         commands.predict(model, reading, out, rate)
@@ -340,7 +340,7 @@ def evaluate(
     """Score a model on DATA that it has not seen, with limits and a no-skill baseline."""
     with _reporting():
         from surefit._cli import commands
-        from surefit._cli.reading import Reading
+        from surefit._files.reading import Reading
 
         reading = Reading(data, encoding, skip_rows, decimal, date_format)
         commands.evaluate(model, reading, target, level)

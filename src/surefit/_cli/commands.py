@@ -12,14 +12,14 @@ from sklearn.base import is_classifier, is_regressor
 import surefit
 from surefit._base.point_model import PointFit
 from surefit._cli import matrix_models, point_models, tree_models, wrappers
-from surefit._cli.cells import Expected
 from surefit._cli.levels import match_levels
-from surefit._cli.reading import Reading, refuse_total_row, without_empty_rows
 from surefit._cli.writing import require_writable, write_predictions
 from surefit._data.categories import Categories, Level
 from surefit._data.columns import Column, as_categories
 from surefit._data.sources import open_table
 from surefit._decisions.models import core, setting
+from surefit._files.cells import Expected
+from surefit._files.reading import Reading, refuse_total_row, without_empty_rows
 from surefit._formula.factors import CategoricalVariable
 from surefit._formula.parsing import Name, columns_of, parse_formula
 from surefit._formula.variables import variable

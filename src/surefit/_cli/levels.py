@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from surefit._cli.cells import MISSING_TEXT
 from surefit._data.categories import Level
 from surefit._data.columns import as_categories, from_arrow
+from surefit._files.cells import MISSING_TEXT
 
 
 def _spellings(level: Level) -> list[tuple[str, Any]]:

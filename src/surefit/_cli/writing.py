@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from surefit._cli.reading import OTHER_FORMATS, PARQUET_SUFFIXES
+from surefit._files.reading import OTHER_FORMATS, PARQUET_SUFFIXES
 from surefit._runtime.files import replacing
 from surefit._types import Array
 from surefit.errors import SurefitError

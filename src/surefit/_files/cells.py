@@ -14,8 +14,9 @@ from surefit._runtime.threads import parallel_map
 from surefit.errors import DataError, SurefitWarning
 
 # "any": infer the type. "value": the same, but leading zeros do not make codes. "factor": the same,
-# but whatever is doubtful stays text. "text": never convert. Otherwise the type is required.
-Expected = Literal["any", "value", "factor", "text", "number", "date"]
+# but whatever is doubtful stays text. "text": never convert. "label": the same, but NA and its like
+# may be null. Otherwise the type is required.
+Expected = Literal["any", "value", "factor", "text", "label", "number", "date"]
 
 MISSING_TEXT = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
 _MISSING_NUMBER = pa.array(
@@ -70,7 +71,7 @@ class _Cells:
         self.name, self.text, self.expected, self.cells = name, text, expected, text
         self.marks: set[str] = set()  # the decimal marks under which every cell is a number
         self._plain = None
-        if expected == "text":
+        if expected in ("text", "label"):
             return
         self._plain = self._try_cast(text)
         if self._plain is None:
@@ -110,8 +111,8 @@ class _Cells:
         return len(self.marks) == 2 and not is_whole and _any(_matches(self.cells, "[.,]"))
 
     def convert(self, conventions: Conventions, likely_mark: str | None) -> Any:
-        if self.expected == "text":
-            return self.text
+        if self.expected in ("text", "label"):
+            return self.text if self.expected == "text" else self._labels()
         if self.cells.null_count == len(self.cells):
             return self._labels() if self.expected == "factor" else pa.nulls(len(self.cells))
         if self.expected != "number" and (

@@ -2,7 +2,10 @@
 
 import csv
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from surefit._cli.cells import Conventions, Expected, parse_dates, type_columns
-from surefit._cli.delimited import SKIP_HINT, TextFile
+from surefit._files.cells import Conventions, Expected, parse_dates, type_columns
+from surefit._files.delimited import SKIP_HINT, TextFile
 from surefit._runtime.messages import counted, suggestion, warn
 from surefit.errors import DataError, SurefitError, SurefitWarning
 
@@ -37,21 +40,39 @@ class Reading:
     date_format: str | None
 
     def open(self) -> DataFile:
+        with self.naming_faults():
+            content, suffix = pa.py_buffer(self.path.read_bytes()), self.path.suffix.lower()
+            if suffix in PARQUET_SUFFIXES:
+                return from_parquet(pyarrow.parquet.ParquetFile(content).read())
+            if suffix == ".gz":
+                content = pa.input_stream(content, compression="gzip").read_buffer()
+            text = self._text(partial(pa.BufferReader, content))
+            return _from_text(text, text.read())
+
+    def blocks(self) -> Iterator[DataFile]:
+        """Delimited text as `open` gives it, some megabytes at a time."""
+        with self.naming_faults():
+            self.path.open("rb").close()  # whose errors are plainer than Arrow's
+            compression = "gzip" if self.path.suffix.lower() == ".gz" else None
+            text = self._text(partial(pa.input_stream, self.path, compression))
+            for table in text.blocks():
+                yield _from_text(text, table)
+
+    def _text(self, open_: Callable[[], Any]) -> TextFile:
+        return TextFile(open_, self.path, self.encoding, self.skip_rows)
+
+    @contextmanager
+    def naming_faults(self) -> Iterator[None]:
         path, suffix = self.path, self.path.suffix.lower()
         if self.decimal not in (None, ".", ","):
             raise SurefitError(f"--decimal must be . or , but is {self.decimal!r}.")
         if suffix in OTHER_FORMATS:
             raise DataError(f"Cannot read {suffix} files. Save {path} as CSV or Parquet.")
-        content = pa.py_buffer(path.read_bytes())
         try:
-            if suffix in PARQUET_SUFFIXES:
-                return _read_parquet(content)
-            if suffix == ".gz":
-                content = pa.input_stream(content, compression="gzip").read_buffer()
-            text = TextFile(content, path, self.encoding, self.skip_rows)
-            index = tuple(n for n in text.header.names if re.fullmatch(r"Unnamed: \d+", n))
-            return DataFile(text.read(), text.header.separator, index)
+            yield
         except (UnicodeError, pa.ArrowException, OSError, csv.Error) as error:
+            if isinstance(error, OSError) and error.filename:  # it names the file already
+                raise
             if isinstance(error, UnicodeError) or "UTF8" in str(error):
                 raise DataError(
                     f"{path} is not {self.encoding} text. Name its encoding, as in "
@@ -87,8 +108,12 @@ class Reading:
         return columns
 
 
-def _read_parquet(content: Any) -> DataFile:
-    table = pyarrow.parquet.ParquetFile(content).read()
+def _from_text(text: TextFile, table: Any) -> DataFile:
+    index = tuple(name for name in text.header.names if re.fullmatch(r"Unnamed: \d+", name))
+    return DataFile(table, text.header.separator, index)
+
+
+def from_parquet(table: Any) -> DataFile:
     described = table.schema.pandas_metadata or {}
     # Parquet itself keeps only categories of text.
     coded = {

@@ -4,7 +4,8 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,14 +31,15 @@ class Header(NamedTuple):
 
 
 class TextFile:
-    def __init__(self, content: Any, path: Path, encoding: str, skip_rows: int) -> None:
-        self._content, self._path, self._encoding = content, path, encoding
-        self._skip_rows = skip_rows
+    def __init__(self, open_: Callable[[], Any], path: Path, encoding: str, skip_rows: int) -> None:
+        """`open_` gives the bytes from their start, each time that it is called."""
+        self._open, self._path, self._encoding = open_, path, encoding
+        self._skip_rows, self._has_checked_lines = skip_rows, False
         self.header = self._find_header()
 
     def _lines(self) -> Iterator[str]:
         try:
-            lines = io.TextIOWrapper(pa.BufferReader(self._content), self._encoding, newline="")
+            lines = io.TextIOWrapper(self._open(), self._encoding, newline="")
         except LookupError:
             raise SurefitError(f"There is no encoding called {self._encoding!r}.") from None
         wanted = itertools.islice(lines, self._skip_rows, None)
@@ -64,15 +66,30 @@ class TextFile:
 
     def read(self) -> Any:
         """An Arrow table of trimmed text, in which empty cells are null."""
-        names, columns = self.header.names, self._split().columns
-        self._require_closed_quotes(columns)
+        with self._splitting() as options:
+            table = pyarrow.csv.read_csv(self._open(), *options)
+        return self._tidied(table, 0)
+
+    def blocks(self) -> Iterator[Any]:
+        """As `read`, some megabytes at a time."""
+        first_row = 0
+        with self._splitting() as options, pyarrow.csv.open_csv(self._open(), *options) as reader:
+            for batch in reader:
+                yield self._tidied(pa.table(batch), first_row)
+                first_row += len(batch)
+
+    def _tidied(self, table: Any, first_row: int) -> Any:
+        names, columns = self.header.names, table.columns
+        self._require_closed_quotes(columns, first_row)
         columns = [_trimmed(column) for column in columns]
         if any(not n and c.null_count < len(c) for n, c in zip(names, columns, strict=True)):
             warn(f"{self._path} has a column without a name, which is left out.", SurefitWarning)
         named = [position for position, name in enumerate(names) if name]
         return pa.table([columns[k] for k in named], [names[k] for k in named])
 
-    def _split(self) -> Any:
+    @contextmanager
+    def _splitting(self) -> Iterator[tuple[Any, ...]]:
+        """Arrow's options, in a block that explains its errors."""
         names, separator, n_lines = self.header
         labels, ragged = [str(position) for position in range(len(names))], []
 
@@ -97,7 +114,8 @@ class TextFile:
         )
         as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(labels, pa.string()))
         try:
-            return pyarrow.csv.read_csv(pa.BufferReader(self._content), reading, parsing, as_text)
+            yield reading, parsing, as_text
+            return
         except pa.ArrowInvalid as error:
             if "Empty CSV" in str(error) or "Could not skip" in str(error):
                 raise DataError(f"{self._path} has a header but no rows.") from None
@@ -110,25 +128,30 @@ class TextFile:
             f"{row.text!r:.80}. Correct or remove it. {SKIP_HINT}"
         )
 
-    def _require_closed_quotes(self, columns: list[Any]) -> None:
+    def _require_closed_quotes(self, columns: list[Any], first_row: int) -> None:
         """A stray quote makes one cell of the lines that follow it."""
         names, separator, _ = self.header
         if not any(re.search("[\r\n]", name) for name in names) and not any(
             _first(column, "[\r\n]") >= 0 for column in columns
         ):
             return
-        reader, line = csv.reader(self._lines(), delimiter=separator, strict=True), 0
-        try:
-            for _ in reader:
-                line = reader.line_num
-        except csv.Error:
-            raise self._stray_quote(f"line {self._skip_rows + line + 1}") from None
+        if not self._has_checked_lines:
+            self._check_lines()
         # Two lone quotes, as ditto marks are, make a well-formed cell of what lies between them.
         edge = f"[{re.escape(separator)}\r\n]"
         for column in columns:
             row = _first(column, rf"(?s)^{edge}.*{edge}$")
             if row >= 0 and column[row].as_py().count(separator) >= len(names) - 1:
-                raise self._stray_quote(f"data row {row + 1}")
+                raise self._stray_quote(f"data row {first_row + row + 1}")
+
+    def _check_lines(self) -> None:
+        reader, line = csv.reader(self._lines(), delimiter=self.header.separator, strict=True), 0
+        try:
+            for _ in reader:
+                line = reader.line_num
+        except csv.Error:
+            raise self._stray_quote(f"line {self._skip_rows + line + 1}") from None
+        self._has_checked_lines = True
 
     def _stray_quote(self, place: str) -> DataError:
         return DataError(

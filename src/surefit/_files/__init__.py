@@ -1,0 +1,1 @@
+"""Reading data files, and typing the cells of delimited text."""
