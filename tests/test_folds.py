@@ -6,7 +6,8 @@ import pytest
 from matplotlib.figure import Figure
 from sklearn.base import clone
 from sklearn.dummy import DummyRegressor
-from sklearn.linear_model import Ridge
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import PoissonRegressor, Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -68,6 +69,30 @@ def test_prefit_models_know_their_training_rows():
     sf.Conformal(forest, cv="prefit").fit(second)
     with pytest.warns(SurefitWarning, match="these very rows"):
         sf.Conformal(forest, cv="prefit").fit(first)
+    with pytest.warns(SurefitWarning, match="these very rows"):
+        sf.compare([FrozenEstimator(forest), forest], first)
+    coverage = sf.evaluate(sf.Conformal(forest, cv="prefit"), second).estimate["coverage"]
+    close(coverage, 0.9, atol=0.03)
+
+
+def test_rows_are_dropped_for_all_compared_models():
+    gaps = FRAME.assign(x=FRAME.x.mask(FRAME.index < 50), z=FRAME.z.mask(FRAME.index > 550))
+    models = [sf.LinearRegression(formula=f"normal ~ {x}", missing="drop") for x in "xz"]
+    close(sf.compare(models, gaps).score, sf.compare(models, gaps.dropna()).score)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_level_that_a_fold_lacks_raises_no_warning():
+    frame = FRAME.assign(g=FRAME.g.mask(FRAME.index == 0, "once"))
+    model = sf.LinearRegression(formula="normal ~ g")
+    assert "g[T.once]" in sf.Conformal(model, cv=5).fit(frame).model_.coef_names_
+    assert sf.compare([model, model], frame).difference.iloc[1] == 0
+
+
+def test_other_libraries_counts_are_scored_by_deviance():
+    given = FRAME[["x"]], FRAME["count"]
+    theirs = sf.evaluate(PoissonRegressor(alpha=0, tol=1e-10), *given)
+    close(theirs, sf.evaluate(sf.GLM("poisson"), *given), 1e-6)
 
 
 def test_roles_and_families_are_seen_inside_pipelines():

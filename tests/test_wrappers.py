@@ -103,6 +103,28 @@ def test_calibration_undoes_overconfidence(method, n_classes):
     assert np.abs(found - scipy.special.softmax(odds, axis=1)).mean() < 0.015
 
 
+@pytest.mark.parametrize(("power", "method"), [(1, "platt"), (5, "isotonic")])
+def test_auto_leaves_a_sigmoid_that_does_not_fit(power, method):
+    rng = np.random.default_rng(0)
+    odds = 2 * rng.normal(size=(1500, 1))
+    X, y = odds**power, odds[:, 0] + rng.logistic(size=1500) > 0
+    model = sf.Calibrated(Margins()).fit(X, y)
+    chances = model.predict_proba(X)[:, 1]
+    assert model.method_ == method
+    assert np.abs(chances - scipy.special.expit(odds[:, 0])).mean() < 0.03
+    close(metrics.roc_auc_score(y, chances), metrics.roc_auc_score(y, X), 1e-12)
+
+
+def test_a_cut_is_on_the_scale_of_the_final_calibration():
+    """The folds have too few rows for the isotonic map that all rows get."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2200, 1))
+    model = sf.Thresholded(sf.Calibrated(Margins()), budget=0.1)
+    model.fit(X, X[:, 0] + rng.logistic(size=2200) > 0)
+    assert model.model_.method_ == "isotonic"
+    assert model.predict(X).sum() == 220
+
+
 def test_calibration_corrects_class_weights():
     rng = np.random.default_rng(1)
     X = rng.normal(size=(4000, 1))

@@ -16,8 +16,8 @@ from surefit._saved import record
 from surefit._types import Array, Floats, Integers
 from surefit.errors import DataError, SurefitError
 
-_LEAST_ISOTONIC_ROWS = 1000  # of the rarest class
-_LEAST_PLATT_ROWS = 50  # of the rarest of several classes
+_FEW_ROWS, _MANY_ROWS = 50, 1000  # of the rarest class
+_KNOT_PRICE = 1.25  # Akaike's 1, raised so that a sigmoid that fits is seldom passed over
 
 
 @record
@@ -63,13 +63,25 @@ def _against_rest(scores: Floats) -> Floats:
         return np.asarray(own - np.logaddexp(before, after))
 
 
-def _isotonic_knots(scores: Floats, is_class: Array, weight: Floats, margin: float) -> Floats:
+def _isotonic_knots(scores: Floats, is_class: Array, weight: Floats, is_smooth: bool) -> Floats:
+    """The ends of each step; or, if smooth, its middle, so that no new ties arise."""
     values, position = np.unique(scores, return_inverse=True)  # only equal scores are ties
     totals = np.bincount(position, weight)
     means = np.bincount(position, weight * is_class) / totals
     found = scipy.optimize.isotonic_regression(means, weights=totals)
-    ends = np.union1d(found.blocks[:-1], found.blocks[1:] - 1)
-    return np.stack([values[ends], found.x[ends].clip(margin, 1 - margin)])
+    if not is_smooth:
+        ends = np.union1d(found.blocks[:-1], found.blocks[1:] - 1)
+        return np.stack([values[ends], found.x[ends]])
+    first, last = found.blocks[:-1], found.blocks[1:] - 1
+    middles = np.interp(_centres(found.weights), _centres(totals), values)
+    margin = 0.5 / len(scores)  # no finite sample proves certainty
+    heights = found.x[first].clip(margin, 1 - margin)
+    places = np.r_[values[0], middles.clip(values[first], values[last]), values[-1]]
+    return np.stack([places, np.r_[heights[0] - margin / 2, heights, heights[-1] + margin / 2]])
+
+
+def _centres(weights: Array) -> Floats:
+    return np.asarray(weights.cumsum() - weights / 2)
 
 
 def _inverse_temperature(scores: Floats, y: Integers, weight: Floats) -> float:
@@ -88,13 +100,9 @@ def _inverse_temperature(scores: Floats, y: Integers, weight: Floats) -> float:
     return float(np.exp(scipy.optimize.brentq(slope, -20, 40, xtol=1e-10)) / scale)
 
 
-def fit_map(method: str, scores: Floats, y: Integers, weight: Floats) -> CalibrationMap:
-    weight = weight / min(weight.mean(), 1)  # weights that add up to 1 do not mean one row
-    margin = 0.0
-    if method == "auto":
-        rarest, margin = np.bincount(y).min(), 0.5 / len(y)  # no finite sample proves certainty
-        few = "platt" if scores.ndim == 1 or rarest >= _LEAST_PLATT_ROWS else "temperature"
-        method = "isotonic" if rarest >= _LEAST_ISOTONIC_ROWS else few
+def _fit_curves(
+    method: str, scores: Floats, y: Integers, weight: Floats, is_smooth: bool = False
+) -> CalibrationMap:
     if method == "temperature":
         factor = _inverse_temperature(scores, y, weight)
         return CalibrationMap("temperature", (np.array([factor, 0.0]),))
@@ -102,10 +110,32 @@ def fit_map(method: str, scores: Floats, y: Integers, weight: Floats) -> Calibra
     factor = 1.0 if scores.ndim == 1 else _inverse_temperature(scores, y, weight) or 1.0
     pairs = [(1, scores)] if scores.ndim == 1 else list(enumerate(_against_rest(factor * scores)))
     if method == "isotonic":
-        knots = (_isotonic_knots(odds, y == k, weight, margin) for k, odds in pairs)
+        knots = (_isotonic_knots(odds, y == k, weight, is_smooth) for k, odds in pairs)
         return CalibrationMap("isotonic", tuple(knots), factor)
     lines = (np.array(fit_sigmoid(odds, (y == k) - 0.5, weight)) for k, odds in pairs)
     return CalibrationMap("platt", tuple(lines), factor)
+
+
+def _penalised_loss(found: CalibrationMap, scores: Floats, y: Integers, weight: Floats) -> float:
+    """The log loss of these rows, plus a price for each knot or coefficient."""
+    chances = found.apply(scores)[np.arange(len(y)), y].clip(1e-300)
+    size = sum(curve.shape[-1] for curve in found.curves)
+    n_effective = weight.sum() ** 2 / np.square(weight).sum()
+    return float(_KNOT_PRICE * size - n_effective * np.average(np.log(chances), weights=weight))
+
+
+def fit_map(method: str, scores: Floats, y: Integers, weight: Floats) -> CalibrationMap:
+    weight = weight / min(weight.mean(), 1)  # weights that add up to 1 do not mean one row
+    if method != "auto":
+        return _fit_curves(method, scores, y, weight)
+    if (rarest := np.bincount(y).min()) < _FEW_ROWS:
+        return _fit_curves("platt" if scores.ndim == 1 else "temperature", scores, y, weight)
+    free = _fit_curves("isotonic", scores, y, weight, is_smooth=True)
+    if rarest >= _MANY_ROWS:
+        return free
+    # Scores with long tails, such as naive Bayes's, follow no sigmoid.
+    maps = _fit_curves("platt", scores, y, weight), free
+    return min(maps, key=lambda found: _penalised_loss(found, scores, y, weight))
 
 
 @record
@@ -115,6 +145,10 @@ class CalibratedFit:
     source: Literal["decision_function", "predict_proba"]
     floor: float  # stands for a probability of 0, which has no logarithm
     map: CalibrationMap
+
+    def chances(self, raw: Any) -> Floats:
+        """From what `source` gives."""
+        return self.map.apply(_as_log_odds(np.asarray(raw, np.float64), self.source, self.floor))
 
 
 def _as_log_odds(raw: Floats, source: str, floor: float) -> Floats:
@@ -135,8 +169,8 @@ class Calibrated(Wrapper):
     ----------
     model : classifier
     method : {"auto", "platt", "isotonic", "temperature"}, default="auto"
-        "auto" is isotonic from 1,000 rows of the rarest class, and otherwise Platt's sigmoid; or
-        one temperature, if the rarest of three or more classes has under 50.
+        "auto" is isotonic from 1,000 rows of the rarest class. With fewer it is Platt's sigmoid,
+        unless 50 or more show that none fits. Under 50, three or more classes get one temperature.
     {parameters}
 
     Examples
@@ -197,8 +231,7 @@ class Calibrated(Wrapper):
     def predict_proba(self, X: Any, *, offset: Any = None) -> Floats:
         """The calibrated probability of each of `classes_`."""
         fit: CalibratedFit = self._require_fitted()
-        raw = np.asarray(call(fit.model, fit.source, self._features(X), None, offset), np.float64)
-        return fit.map.apply(_as_log_odds(raw, fit.source, fit.floor))
+        return fit.chances(call(fit.model, fit.source, self._features(X), offset=offset))
 
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """The most probable class of each row."""

@@ -14,9 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 from surefit._base.roles import Arguments
 from surefit._base.splits import Split
 from surefit._decisions.measures import Measure, Predictions, measures_for, no_skill, predictions_of
-from surefit._decisions.models import require_predictor
+from surefit._decisions.models import require_predictor, warn_of_seen_rows
 from surefit._decisions.rows import Rows, read_rows
-from surefit._decisions.scheduling import map_folds
+from surefit._decisions.scheduling import expecting_new_levels, map_folds
 from surefit._runtime.messages import require_choice, require_number
 from surefit._runtime.seeds import seed_of
 from surefit._types import Floats
@@ -44,6 +44,7 @@ def held_out_predictions(
     rows = read_rows([model], given, groups, time, is_fitted)
     if is_fitted:
         return rows, predictions_of(model, rows)
+    warn_of_seen_rows([model], rows.given, len(rows))
     splits = rows.splits(5 if cv is None else cv, seed_of(random_state))
 
     def predict(split: Split) -> Predictions:
@@ -235,13 +236,15 @@ def compare(
     rows = read_rows(listed, given, groups, time)
     if y is None:
         _require_same_response(named, given, rows)
+    warn_of_seen_rows(listed, rows.given, len(rows))
     measures = measures_for(listed, rows)
     require_choice("metric", metric, (None, *measures))
     metric = metric or next(iter(measures))
     cv = _usual_folds(rows) if cv is None else cv
     if len(splits := rows.splits(cv, seed_of(random_state))) < 2:
         raise SurefitError("compare needs two or more folds, to see how much the scores vary.")
-    scores, fit_time, predict_time = _fold_results(listed, rows, splits, measures[metric])
+    with expecting_new_levels():
+        scores, fit_time, predict_time = _fold_results(listed, rows, splits, measures[metric])
     with np.errstate(invalid="ignore"):  # infinite deviances
         paired = _paired(scores - scores[0], splits, level)
     times = {"fit_time": fit_time.mean(axis=1), "predict_time": predict_time.mean(axis=1)}

@@ -12,7 +12,7 @@ from surefit._decisions.rows import Rows
 from surefit._decisions.thresholded import Thresholded
 from surefit._types import Array, Floats
 from surefit.errors import DataError
-from surefit.families import Family
+from surefit.families import FAMILIES, Family
 from surefit.metrics._amounts import unit_deviances
 from surefit.metrics._ranking import area_under_roc, average_precision
 
@@ -122,7 +122,14 @@ def _quantile_of(model: Any) -> float | None:
 
 
 def _family(models: Sequence[Any]) -> Family | None:
-    return next(filter(None, map(family_of, models)), None)
+    return next(filter(None, map(_family_to_score, models)), None)
+
+
+def _family_to_score(model: Any) -> Family | None:
+    """scikit-learn's models state theirs as a loss, or in their name."""
+    own = predictor(model)
+    name = getattr(own, "loss", type(own).__name__.removesuffix("Regressor").lower())
+    return FAMILIES[name] if name in ("poisson", "gamma") else family_of(model)
 
 
 def _amount_measures(models: Sequence[Any]) -> dict[str, Measure]:

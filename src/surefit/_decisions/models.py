@@ -1,6 +1,7 @@
 """What wrappers and verbs ask of a model, be it ours or any scikit-learn estimator."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -14,8 +15,10 @@ from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 
 from surefit._base.estimator import Estimator
+from surefit._base.roles import Arguments
+from surefit._runtime.messages import warn
 from surefit._types import Floats
-from surefit.errors import SurefitError
+from surefit.errors import DataError, SurefitError, SurefitWarning
 from surefit.families import FAMILIES, Family, family_named
 
 
@@ -52,6 +55,39 @@ def setting(models: Sequence[Any], name: str) -> Any:
     # Neighbours have scikit-learn's other meaning of weights= too.
     unset = (None, "uniform", "distance") if name == "weights" else (None,)
     return next((v for v in values if isinstance(v, str | None) and v not in unset), None)
+
+
+def is_prefit(layer: Any) -> bool:
+    """Whether this layer leaves the model inside it as it was fitted."""
+    if not (isinstance(layer, Estimator) and hasattr(layer, "model")):
+        return isinstance(layer, FrozenEstimator)
+    cv = getattr(layer, "cv", None)
+    return (isinstance(cv, str) and cv == "prefit") or isinstance(layer.model, FrozenEstimator)
+
+
+def _was_fitted_to(model: Any, given: Arguments, n_rows: int) -> bool:
+    """Only our own models keep a fingerprint."""
+    if not (isinstance(model, Estimator) and model.__sklearn_is_fitted__()):
+        return False
+    if (inputs := model._fitted.inputs).n_rows != n_rows:
+        return False
+    try:
+        fingerprint = model._read_scored_rows(given).fingerprint()
+    except DataError:  # these rows lack a role that the training rows had
+        return False
+    return bool(inputs.describes_same_data(replace(inputs, fingerprint=fingerprint)))
+
+
+def warn_of_seen_rows(models: Sequence[Any], given: Arguments, n_rows: int) -> None:
+    """For rows that are about to be held out from these models."""
+    for model in models:
+        if any(map(is_prefit, layers(model))) and _was_fitted_to(core(model), given, n_rows):
+            warn(
+                f"This {type(core(model)).__name__} was fitted to these very rows, so it will do "
+                "worse on new ones than they promise. Give it rows that it has not seen, or do not "
+                "make it prefit or frozen.",
+                SurefitWarning,
+            )
 
 
 def require_predictor(model: Any, user: str) -> None:

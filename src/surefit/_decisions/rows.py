@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from copy import copy as shallow_copy
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
@@ -75,8 +76,8 @@ class _Reader(Estimator):
         self.formula = setting(list(filter(_has_response, models)) or models, "formula")
         self.groups = groups or setting(models, "groups")
         self.time = time or setting(models, "time")
-        drops = any(setting([core(model)], "missing") == "drop" for model in models)
-        self.missing = "drop" if drops else "error"
+        self._dropping = [m for m in map(core, models) if setting([m], "missing") == "drop"]
+        self.missing = "drop" if self._dropping else "error"
         self.fitted_features: tuple[str, ...] = ()
         self.unseen, self._name = "mean", type(models[0]).__name__
 
@@ -89,8 +90,16 @@ class _Reader(Estimator):
     def _resolve_formula(self, source: Source, given: Arguments) -> tuple[Formula, bool]:
         formula, has_formula = super()._resolve_formula(source, given)
         # Features matter here only to find the rows that the model would drop.
-        read = self.fitted_features or formula.feature_columns if self.missing == "drop" else ()
+        read = self.fitted_features if self._dropping else ()
+        if not read:
+            formulas = (self._formula_of(model, source, given) for model in self._dropping)
+            read = tuple(dict.fromkeys(name for own in formulas for name in own.feature_columns))
         return formula._replace(terms=(), feature_columns=read), has_formula
+
+    def _formula_of(self, model: Any, source: Source, given: Arguments) -> Formula:
+        reader = shallow_copy(self)
+        reader.formula = model.formula
+        return Estimator._resolve_formula(reader, source, given)[0]
 
     def _require_finite(self, table: Table) -> None:
         pass

@@ -1,5 +1,6 @@
 """When a model's folds are fitted side by side. The results are the same either way."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any, TypeVar
@@ -7,6 +8,7 @@ from typing import Any, TypeVar
 from surefit._base.estimator import Estimator
 from surefit._decisions.models import core
 from surefit._runtime.threads import Jobs, parallel_map
+from surefit.errors import UnseenLevelWarning
 
 Fold = TypeVar("Fold")
 Result = TypeVar("Result")
@@ -16,11 +18,17 @@ Result = TypeVar("Result")
 _QUICK_SECONDS, _SLOW_SECONDS = 0.004, 0.15
 
 
+def expecting_new_levels() -> warnings.catch_warnings:
+    """A rare level is missing from some folds' training rows, but not from the user's."""
+    return warnings.catch_warnings(action="ignore", category=UnseenLevelWarning)
+
+
 def map_folds(model: Any, task: Callable[[Fold], Result], folds: Sequence[Fold]) -> list[Result]:
     """One fold's copying and scoring then hide behind another's fit, if the model is ours."""
     own, start = core(model), perf_counter()
-    first = task(folds[0])
-    if isinstance(own, Estimator) and _QUICK_SECONDS < perf_counter() - start < _SLOW_SECONDS:
-        with Jobs(own.n_jobs):
-            return [first, *parallel_map(task, folds[1:])]
-    return [first, *map(task, folds[1:])]
+    with expecting_new_levels():
+        first = task(folds[0])
+        if isinstance(own, Estimator) and _QUICK_SECONDS < perf_counter() - start < _SLOW_SECONDS:
+            with Jobs(own.n_jobs):
+                return [first, *parallel_map(task, folds[1:])]
+        return [first, *map(task, folds[1:])]

@@ -7,12 +7,13 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from surefit._base.classifier import Classifier
-from surefit._decisions.models import call, scoring_method
+from surefit._decisions.calibrated import Calibrated
+from surefit._decisions.models import call, is_prefit, layers, scoring_method
 from surefit._decisions.rows import Rows
 from surefit._decisions.wrapper import ScoreKeeper, document_splitting
 from surefit._runtime.messages import listed, require_choice, require_number
 from surefit._saved import record
-from surefit._types import Array, Floats
+from surefit._types import Array, Floats, Integers
 from surefit.errors import DataError, SurefitError
 from surefit.metrics._ranking import Ranking
 
@@ -147,6 +148,16 @@ class Thresholded(ScoreKeeper):
             return int(np.argmin(self._cost(true, false)))
         return None
 
+    def _scores_to_cut(self, rows: Rows, source: str) -> tuple[Any, Floats, Integers]:
+        """Each fold's own calibration would put its scores on a scale unlike the final one."""
+        inner = self.model
+        has_folds = not (isinstance(self.cv, float) or any(map(is_prefit, layers(self))))
+        if not (isinstance(inner, Calibrated) and has_folds):
+            return self._held_out_scores(rows, source)
+        method = scoring_method(inner.model, "decision_function")
+        model, raw, scored = self._held_out_scores(rows, method, inner.model)
+        return model, model._fitted.chances(raw), scored
+
     def _learn(self, rows: Rows) -> ThresholdedFit:
         classes = np.asarray(rows.classes).tolist()
         if len(classes) != 2:
@@ -157,7 +168,7 @@ class Thresholded(ScoreKeeper):
         require_choice("pos_label", self.pos_label, (None, *classes))
         positive = 1 if self.pos_label is None else classes.index(self.pos_label)
         source: Any = scoring_method(self.model, "predict_proba")
-        model, raw, scored = self._held_out_scores(rows, source)
+        model, raw, scored = self._scores_to_cut(rows, source)
         is_positive, weight = rows.y[scored] == positive, rows.weight[scored]
         ranking = Ranking.of(is_positive, _positive_score(raw, positive), weight / weight.sum())
         ranking.require_both_classes("A threshold")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -17,13 +16,19 @@ from surefit._base.docstrings import documenting
 from surefit._base.estimator import Estimator
 from surefit._base.roles import Arguments
 from surefit._base.splits import Split
-from surefit._decisions.models import call, core, require_predictor, without
+from surefit._decisions.models import (
+    call,
+    core,
+    is_prefit,
+    require_predictor,
+    warn_of_seen_rows,
+    without,
+)
 from surefit._decisions.rows import Rows, indexable, read_rows
 from surefit._decisions.scheduling import map_folds
-from surefit._runtime.messages import warn
 from surefit._runtime.seeds import seed_of
 from surefit._types import Array, Floats, Integers
-from surefit.errors import DataError, SurefitError, SurefitWarning
+from surefit.errors import DataError, SurefitError
 
 Result = TypeVar("Result")
 
@@ -38,30 +43,13 @@ document_splitting = documenting(
 )
 
 
-def _model_has(method: str) -> Callable[["Wrapper"], bool]:
+def _model_has(method: str, stand_in: Any = None) -> Callable[["Wrapper"], bool]:
     return lambda wrapper: hasattr(getattr(wrapper, "model_", wrapper.model), method)
 
 
 def require_finite_scores(model: Any, scores: Floats) -> None:
     if not np.isfinite(scores).all():
         raise DataError(f"{type(model).__name__} gave held-out scores that are not finite.")
-
-
-def _warn_if_fitted_to(model: Any, rows: Rows) -> None:
-    """Only our own models keep a fingerprint."""
-    own = core(model)
-    if not isinstance(own, Estimator) or (inputs := own._fitted.inputs).n_rows != len(rows):
-        return
-    try:
-        fingerprint = own._read_scored_rows(rows.given).fingerprint()
-    except DataError:  # these rows lack a role that the training rows had
-        return
-    if inputs.describes_same_data(replace(inputs, fingerprint=fingerprint)):
-        warn(
-            f"This {type(own).__name__} was fitted to these very rows, so it will do worse on new "
-            'ones than they promise. Give it rows that it has not seen, or leave cv="prefit" out.',
-            SurefitWarning,
-        )
 
 
 class Wrapper(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
@@ -102,8 +90,14 @@ class Wrapper(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
 
     @property
     def _is_prefit(self) -> bool:
-        is_named = isinstance(self.cv, str) and self.cv == "prefit"
-        return is_named or isinstance(self.model, FrozenEstimator)
+        return is_prefit(self)
+
+    def __sklearn_clone__(self) -> Self:
+        """A prefit model stays fitted."""
+        copy: Self = super().__sklearn_clone__()
+        if self._is_prefit:
+            copy.model = deepcopy(self.model)
+        return copy
 
     def _check_loaded(self) -> None:
         require_predictor(self.model, type(self).__name__)
@@ -140,35 +134,44 @@ class Wrapper(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
             check_is_fitted(self.model)
         given = Arguments(X, y, sample_weight, exposure, offset)
         groups = self.groups if groups is None else groups
-        self._fitted = self._learn(
-            read_rows([self.model], given, groups, self.time, self._is_prefit)
-        )
+        rows = read_rows([self.model], given, groups, self.time, self._is_prefit)
+        warn_of_seen_rows([self], rows.given, len(rows))
+        self._fitted = self._learn(rows)
         return self
 
     def _over_folds(
-        self, rows: Rows, use: Callable[[Any, Integers | None, Rows], Result]
+        self, rows: Rows, use: Callable[[Any, Integers | None, Rows], Result], stand_in: Any = None
     ) -> tuple[Any, list[Result], list[Integers]]:
-        """The model to keep; `use` of each fold's model, training and held-out rows; and those."""
+        """The model to keep; `use` of each fold's model, training and held-out rows; and those.
+
+        With a `stand_in`, the folds fit that in place of the model.
+        """
         if self._is_prefit:
             model = self.model.estimator if isinstance(self.model, FrozenEstimator) else self.model
-            _warn_if_fitted_to(model, rows)
             return model, [use(model, None, rows)], [np.arange(len(rows))]
         splits = rows.splits(self.cv, seed_of(self.random_state))
+
+        tried = self.model if stand_in is None else stand_in
+        is_kept = len(splits) == 1 and stand_in is None
 
         def work(split: Split | None) -> tuple[Any, Any]:
             if split is None:
                 return rows.fit(self.model), None
-            model = rows.take(split.training).fit_with_every_class(self.model)
+            model = rows.take(split.training).fit_with_every_class(tried)
             result = use(model, split.training, rows.take(split.held_out))
-            return model if len(splits) == 1 else None, result
+            return model if is_kept else None, result
 
-        found = map_folds(self.model, work, splits if len(splits) == 1 else [*splits, None])
+        found = map_folds(self.model, work, splits if is_kept else [*splits, None])
         results = [result for _, result in found[: len(splits)]]
         return found[-1][0], results, [split.held_out for split in splits]
 
-    def _held_out_scores(self, rows: Rows, method: str) -> tuple[Any, Floats, Integers]:
+    def _held_out_scores(
+        self, rows: Rows, method: str, stand_in: Any = None
+    ) -> tuple[Any, Floats, Integers]:
         """The model to keep, scores of rows that their model never saw, and those rows."""
-        model, parts, scored = self._over_folds(rows, lambda fit, _, held: held.call(fit, method))
+        model, parts, scored = self._over_folds(
+            rows, lambda fit, _, held: held.call(fit, method), stand_in
+        )
         scores = np.concatenate(parts, dtype=np.float64)
         require_finite_scores(model, scores)
         return model, scores, np.concatenate(scored)
