@@ -84,7 +84,9 @@ def _check_estimator(subject: str, context: Context) -> Findings:
     given, groups, time = context.given, context.groups, context.time
     if isinstance(model, Pipeline) and len(model) > 1:
         given, groups, time = _transformed(context), None, None
-    found = _check_estimator(subject, Context(inner[1], given, groups, time, context.seed))
+    inside = Context(inner[1], given, groups, time, context.seed)
+    inside.holders = (*context.holders, model)
+    found = _check_estimator(subject, inside)
     outside = (seen_from_outside(finding, inner[0]) for finding in found)
     return Findings(subject, outside, found.passed, found.skipped)
 

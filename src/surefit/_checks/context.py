@@ -39,6 +39,7 @@ class Context:
     ) -> None:
         self.model, self.given, self.seed = model, given, seed
         self.groups, self.time = groups, time
+        self.holders: tuple[Any, ...] = ()  # the wrappers and pipelines around `model`
         self.is_supervised = is_classifier(model) or is_regressor(model)
         self._results: dict[Callable[[Context], Any], Any] = {}
 

@@ -1,7 +1,8 @@
 """Predictions for rows that their model never saw."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,7 @@ class HeldOut(NamedTuple):
     rows: Rows
     positions: Integers  # among the context's sampled rows; under `time=` the earliest are absent
     predictions: Predictions
+    fits: Sequence[tuple[Any, Rows]] = ()  # the model of each fold, and the rows held out from it
 
 
 def folds(context: Context) -> list[Split]:
@@ -42,17 +44,18 @@ def out_of_fold(context: Context, splits: list[Split], model: object = None) -> 
     """From copies of `model`, or of the context's own, fitted to each split of the sampled rows."""
     rows, model = context.rows, context.model if model is None else model
     try:
-        parts = [
-            predictions_of(rows.take(training).fit_with_every_class(model), rows.take(held))
+        fits = [
+            (rows.take(training).fit_with_every_class(model), rows.take(held))
             for training, held in splits
         ]
+        parts = [predictions_of(*fit) for fit in fits]
     except ValueError as error:
         raise Skip(f"the model cannot be fitted to a part of the rows. {error}") from error
     held = np.concatenate([split.held_out for split in splits])
     order = np.argsort(held)
     predictions = {key: np.concatenate([part[key] for part in parts])[order] for key in parts[0]}
     return HeldOut(
-        rows if len(held) == len(rows) else rows.take(held[order]), held[order], predictions
+        rows if len(held) == len(rows) else rows.take(held[order]), held[order], predictions, fits
     )
 
 

@@ -152,7 +152,7 @@ def run(context: DriftContext) -> Iterator[Finding]:
             (),
             float(np.average(errors, weights=rows.weight)),
             worst.words,
-            f"{remedy} If it is as far off on its training rows, the fault is the model's: see check.",
+            f"{remedy} If check finds it as far off in training, the rows are not to blame.",
             breaks="predictions",
             draw=partial(_draw, worst.claim, rows.weight),
         )
