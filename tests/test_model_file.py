@@ -4,6 +4,8 @@ import copy
 import io
 import json
 import os
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -145,3 +147,22 @@ def test_labels_keep_their_type(labels, tmp_path):
     sf.LogisticRegression().fit(FRAME[["x"]], y).save(tmp_path / "model")
     classes = sf.load(tmp_path / "model").classes_.tolist()
     assert list(map(repr, classes)) == list(map(repr, sorted(labels)))
+
+
+OPEN_EACH_ALONE = """
+import os, sys, surefit
+load = surefit.load
+for path in sys.argv[1:]:
+    if not os.fork():
+        load(path)
+        os._exit(0)
+    assert os.wait()[1] == 0, path
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="a new interpreter for each file is too slow")
+def test_files_open_before_their_classes_are_imported(tmp_path):
+    wrapped = sf.Calibrated(sf.DecisionTreeClassifier(formula="binary ~ x")).fit(FRAME)
+    wrapped.save(tmp_path / "wrapped")
+    paths = [tmp_path / "wrapped", *(DATA / "format_1").glob("*.surefit")]
+    subprocess.run([sys.executable, "-c", OPEN_EACH_ALONE, *paths], check=True)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import surefit
-from surefit._base.records import ESTIMATORS, build_estimator, decode, encode
+from surefit._base.records import ESTIMATORS, build_estimator, decode, encode, estimator_class
 from surefit._runtime.files import replacing
 from surefit._types import Array
 from surefit.errors import ModelFileError
@@ -103,6 +103,7 @@ def _read_model(archive: zipfile.ZipFile, path: str, file_size: int) -> Any:
         with archive.open(name) as member:
             return _read_array(member.read(size))
 
+    estimator_class(manifest["estimator"])
     if (fitted := decode(manifest["fitted"], load_array)) is None:
         raise ValueError("it holds no fitted model")
     return build_estimator(

@@ -58,6 +58,8 @@ def decode(stored: Any, load_array: Callable[[str], Array]) -> Any:
         return float(stored["float"])
     if "array" in stored:
         return load_array(stored["array"])
+    if "estimator" in stored:
+        estimator_class(stored["estimator"])
     fields = {key: decode(item, load_array) for key, item in dict(stored["dict"]).items()}
     if "estimator" in stored:
         return build_estimator(stored["estimator"], **fields)
@@ -73,11 +75,16 @@ def decode(stored: Any, load_array: Callable[[str], Array]) -> Any:
     return built
 
 
-def build_estimator(name: str, parameters: dict[str, Any], fitted: Any) -> Any:
-    """`fitted` is None for a wrapper's unfitted `model`."""
+def estimator_class(name: str) -> Any:
+    """Call this before decoding its fit: importing a class is what registers its records."""
     if name not in ESTIMATORS:
         raise ValueError(f"it holds a {name!r:.40}, which needs a newer surefit")
-    model = getattr(surefit, name)(**parameters)
+    return getattr(surefit, name)
+
+
+def build_estimator(name: str, parameters: dict[str, Any], fitted: Any) -> Any:
+    """`fitted` is None for a wrapper's unfitted `model`."""
+    model = estimator_class(name)(**parameters)
     if fitted is not None:
         if type(fitted) is not model._fitted_type:
             raise ValueError("it holds no fitted model")
