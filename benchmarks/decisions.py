@@ -83,10 +83,11 @@ def cost() -> None:
     """Against the same fits on rows that were split beforehand."""
 
     def best(work, number=1):
-        return min(timeit.repeat(work, number=number, repeat=3)) / number
+        return min(timeit.repeat(work, number=number, repeat=7)) / number
 
     for model, n_rows in (
         (sf.LogisticRegression(), 100_000),
+        (sf.LogisticRegression(), 200),
         (sf.DecisionTreeClassifier(), 20_000),
     ):
         rng = np.random.default_rng(0)
@@ -103,7 +104,7 @@ def cost() -> None:
             (sf.Conformal(model), fits[0.75]),
         ):
             extra = best(lambda wrapper=wrapper, X=X, y=y: wrapper.fit(X, y)) / needed - 1
-            print(f"{wrapper}: {extra:+.0%} on {1e3 * needed:.0f} ms")
+            print(f"{wrapper}: {extra:+.0%} on {1e3 * needed:.1f} ms")
         one_row = best(lambda own=calibrated, row=X[:1]: own.predict_proba(row), 500)
         print(f"one calibrated row: {1e6 * one_row:.0f} us")
 

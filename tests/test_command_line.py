@@ -293,7 +293,9 @@ def test_calibrated_sets_and_evaluate(target):
     run("fit", "data.csv", "--target", target, "--weights", "w", *wrappers, "--out", "m")
     found = pd.read_csv(io.StringIO(run("predict", "m", "data.csv").stdout))
     assert np.array_equal(found.filter(like="in_set_"), sf.load("m").predict_set(frame))
-    printed = pd.read_csv(io.StringIO(run("evaluate", "m", "data.csv").stdout), sep=r"\s+")
+    scored = run("evaluate", "m", "data.csv")
+    assert "training rows" in scored.stderr
+    printed = pd.read_csv(io.StringIO(scored.stdout), sep=r"\s+")
     close(printed, sf.evaluate(sf.load("m"), frame), 1e-3)
     frame.drop(columns=target).to_csv("data.csv", index=False)
     assert target in refusal("evaluate", "m", "data.csv")

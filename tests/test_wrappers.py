@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.dummy import DummyRegressor
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
+from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import PredefinedSplit
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
@@ -111,7 +112,10 @@ def test_auto_leaves_a_sigmoid_that_does_not_fit(power, method):
     model = sf.Calibrated(Margins()).fit(X, y)
     chances = model.predict_proba(X)[:, 1]
     assert model.method_ == method
-    assert np.abs(chances - scipy.special.expit(odds[:, 0])).mean() < 0.03
+    close(chances.mean(), y.mean(), 0.005)
+    steps = IsotonicRegression().fit_transform(X[:, 0], y)
+    errors = np.abs(np.stack([chances, steps]) - scipy.special.expit(odds[:, 0])).mean(axis=1)
+    assert errors[0] < errors[1]
     close(metrics.roc_auc_score(y, chances), metrics.roc_auc_score(y, X), 1e-12)
 
 

@@ -7,8 +7,9 @@ from sklearn.base import is_classifier, is_regressor
 from surefit._decisions.calibrated import Calibrated
 from surefit._decisions.conformal import Conformal
 from surefit._decisions.models import layers
+from surefit._runtime.messages import warn
 from surefit._types import Array
-from surefit.errors import SurefitError
+from surefit.errors import SurefitError, SurefitWarning
 
 _FOLDS = 5
 
@@ -45,5 +46,8 @@ def regions(model: Any, table: Any, roles: dict[str, float]) -> dict[str, Array]
     if is_classifier(model):
         sets = zip(model.classes_.tolist(), model.predict_set(table).T, strict=True)
         return {f"in_set_{label}": column for label, column in sets}
+    if "exposure" in roles:
+        warn("--rate gives no intervals: they hold for each row's own exposure.", SurefitWarning)
+        return {}
     lower, upper = model.predict_interval(table, **roles).T
     return {"lower": lower, "upper": upper}

@@ -9,6 +9,7 @@ import pandas as pd
 from surefit._base.roles import Arguments
 from surefit._decisions.models import class_shares, require_predictor
 from surefit._decisions.rows import Rows, read_rows
+from surefit._decisions.scheduling import expecting_new_levels
 from surefit._runtime.messages import require_count
 from surefit._runtime.seeds import seed_of
 from surefit._types import Floats
@@ -47,6 +48,7 @@ def _targets(test: Rows) -> Floats:
     return indicators[:, 1:] if len(test.classes) == 2 else indicators
 
 
+@expecting_new_levels()
 def bias_variance(
     model: Any,
     X: Any = None,

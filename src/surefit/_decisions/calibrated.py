@@ -17,7 +17,7 @@ from surefit._types import Array, Floats, Integers
 from surefit.errors import DataError, SurefitError
 
 _FEW_ROWS, _MANY_ROWS = 50, 1000  # of the rarest class
-_KNOT_PRICE = 1.25  # Akaike's 1, raised so that a sigmoid that fits is seldom passed over
+_KNOT_PRICE = 0.5  # a step has three knots; at Akaike's price, 1, chance would beat a true sigmoid
 
 
 @record
@@ -64,24 +64,23 @@ def _against_rest(scores: Floats) -> Floats:
 
 
 def _isotonic_knots(scores: Floats, is_class: Array, weight: Floats, is_smooth: bool) -> Floats:
-    """The ends of each step; or, if smooth, its middle, so that no new ties arise."""
+    """The ends of each step. Smooth steps tilt about their means, so that no new ties arise."""
     values, position = np.unique(scores, return_inverse=True)  # only equal scores are ties
     totals = np.bincount(position, weight)
     means = np.bincount(position, weight * is_class) / totals
     found = scipy.optimize.isotonic_regression(means, weights=totals)
-    if not is_smooth:
-        ends = np.union1d(found.blocks[:-1], found.blocks[1:] - 1)
-        return np.stack([values[ends], found.x[ends]])
     first, last = found.blocks[:-1], found.blocks[1:] - 1
-    middles = np.interp(_centres(found.weights), _centres(totals), values)
+    if not is_smooth:
+        ends = np.union1d(first, last)
+        return np.stack([values[ends], found.x[ends]])
+    knots = np.unique([first, (first + last) // 2, last])
+    step, below = last.searchsorted(knots), totals.cumsum() - totals
+    rank = (below[knots] + totals[knots] / 2 - below[first][step]) / found.weights[step]
     margin = 0.5 / len(scores)  # no finite sample proves certainty
     heights = found.x[first].clip(margin, 1 - margin)
-    places = np.r_[values[0], middles.clip(values[first], values[last]), values[-1]]
-    return np.stack([places, np.r_[heights[0] - margin / 2, heights, heights[-1] + margin / 2]])
-
-
-def _centres(weights: Array) -> Floats:
-    return np.asarray(weights.cumsum() - weights / 2)
+    gaps = np.diff(np.r_[0, heights, 1])
+    rise = np.minimum(gaps[:-1], gaps[1:])
+    return np.stack([values[knots], heights[step] + rise[step] * (rank.clip(0, 1) - 0.5)])
 
 
 def _inverse_temperature(scores: Floats, y: Integers, weight: Floats) -> float:

@@ -44,7 +44,7 @@ def held_out_predictions(
     rows = read_rows([model], given, groups, time, is_fitted)
     if is_fitted:
         return rows, predictions_of(model, rows)
-    warn_of_seen_rows([model], rows.given, len(rows))
+    warn_of_seen_rows([model], rows.given)
     splits = rows.splits(5 if cv is None else cv, seed_of(random_state))
 
     def predict(split: Split) -> Predictions:
@@ -236,7 +236,7 @@ def compare(
     rows = read_rows(listed, given, groups, time)
     if y is None:
         _require_same_response(named, given, rows)
-    warn_of_seen_rows(listed, rows.given, len(rows))
+    warn_of_seen_rows(listed, rows.given)
     measures = measures_for(listed, rows)
     require_choice("metric", metric, (None, *measures))
     metric = metric or next(iter(measures))

@@ -65,23 +65,23 @@ def is_prefit(layer: Any) -> bool:
     return (isinstance(cv, str) and cv == "prefit") or isinstance(layer.model, FrozenEstimator)
 
 
-def _was_fitted_to(model: Any, given: Arguments, n_rows: int) -> bool:
+def was_fitted_to(model: Any, given: Arguments) -> bool:
     """Only our own models keep a fingerprint."""
     if not (isinstance(model, Estimator) and model.__sklearn_is_fitted__()):
         return False
-    if (inputs := model._fitted.inputs).n_rows != n_rows:
-        return False
     try:
-        fingerprint = model._read_scored_rows(given).fingerprint()
+        sample = model._read_scored_rows(given)
     except DataError:  # these rows lack a role that the training rows had
         return False
-    return bool(inputs.describes_same_data(replace(inputs, fingerprint=fingerprint)))
+    inputs = model._fitted.inputs
+    own = replace(inputs, n_rows=sample.table.n_rows, fingerprint=sample.fingerprint())
+    return bool(inputs.describes_same_data(own))
 
 
-def warn_of_seen_rows(models: Sequence[Any], given: Arguments, n_rows: int) -> None:
+def warn_of_seen_rows(models: Sequence[Any], given: Arguments) -> None:
     """For rows that are about to be held out from these models."""
     for model in models:
-        if any(map(is_prefit, layers(model))) and _was_fitted_to(core(model), given, n_rows):
+        if any(map(is_prefit, layers(model))) and was_fitted_to(core(model), given):
             warn(
                 f"This {type(core(model)).__name__} was fitted to these very rows, so it will do "
                 "worse on new ones than they promise. Give it rows that it has not seen, or do not "

@@ -1,7 +1,8 @@
 """When a model's folds are fitted side by side. The results are the same either way."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -18,9 +19,11 @@ Result = TypeVar("Result")
 _QUICK_SECONDS, _SLOW_SECONDS = 0.004, 0.15
 
 
-def expecting_new_levels() -> warnings.catch_warnings:
+@contextmanager
+def expecting_new_levels() -> Iterator[None]:
     """A rare level is missing from some folds' training rows, but not from the user's."""
-    return warnings.catch_warnings(action="ignore", category=UnseenLevelWarning)
+    with warnings.catch_warnings(action="ignore", category=UnseenLevelWarning):
+        yield
 
 
 def map_folds(model: Any, task: Callable[[Fold], Result], folds: Sequence[Fold]) -> list[Result]:

@@ -135,7 +135,7 @@ class Wrapper(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
         given = Arguments(X, y, sample_weight, exposure, offset)
         groups = self.groups if groups is None else groups
         rows = read_rows([self.model], given, groups, self.time, self._is_prefit)
-        warn_of_seen_rows([self], rows.given, len(rows))
+        warn_of_seen_rows([self], rows.given)
         self._fitted = self._learn(rows)
         return self
 

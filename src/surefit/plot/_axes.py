@@ -1,5 +1,6 @@
 """What plots share. Users' names are drawn as text, never as mathematics."""
 
+import importlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,3 +36,9 @@ def label_levels(ax: Any, levels: Sequence[Any]) -> None:
     slant = {"rotation": 55, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
     ax.set_xticks(ticks, labels, parse_math=False, **slant)
     ax.set_xlim(-0.6, len(levels) - 0.4)
+
+
+def label_dates(ax: Any) -> None:
+    dates: Any = importlib.import_module("matplotlib.dates")
+    ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(maxticks=8))
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))

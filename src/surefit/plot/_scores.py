@@ -16,6 +16,7 @@ from surefit._decisions.evaluation import held_out_predictions
 from surefit._decisions.measures import Predictions, measures_for, positive_class, predictions_of
 from surefit._decisions.models import require_predictor
 from surefit._decisions.rows import Rows, read_rows
+from surefit._decisions.scheduling import expecting_new_levels
 from surefit._runtime.messages import require_choice, require_number
 from surefit._runtime.seeds import seed_of
 from surefit._types import Array, Floats
@@ -23,7 +24,7 @@ from surefit.errors import SurefitError
 from surefit.metrics import reliability_table
 from surefit.metrics._probabilities import quantile_bins
 from surefit.metrics._ranking import Ranking, area_under_roc, average_precision
-from surefit.plot._axes import label_axes, label_levels, new_axes
+from surefit.plot._axes import label_axes, label_dates, label_levels, new_axes
 
 _GUIDE: dict[str, Any] = {"color": "0.6", "lw": 0.8, "ls": "--", "zorder": 0}
 
@@ -114,7 +115,10 @@ def reliability(
 def actual_expected(
     model: Any, X: Any, y: Any = None, *, by: str, n_bins: int = 10, ax: Any = None, **options: Any
 ) -> Any:
-    """The mean response and prediction by a column's levels or bins; rates, with an exposure."""
+    """The mean response and prediction by a column's levels or bins; rates, with an exposure.
+
+    The bars are two standard errors, for independent rows.
+    """
     rows, predictions = _held_out(model, X, y, options)
     if rows.classes is not None and (len(rows.classes) > 2 or "chances" not in predictions):
         raise SurefitError("This plot needs a regressor, or probabilities of two classes.")
@@ -129,14 +133,19 @@ def actual_expected(
         bins = np.unique(np.where(np.isnan(values), -1, bins), return_inverse=True)[1]
         places = np.bincount(bins, size * values) / np.bincount(bins, size)
         if kind == "date":  # Matplotlib counts days from 1970 too
-            ax.xaxis_date()
+            label_dates(ax)
     line = "none" if isinstance(values, Categories) else "-"
-    for label, part, marker in (("actual", rows.y, "o"), ("expected", expected, "x")):
-        means = np.bincount(bins, rows.weight * part) / np.bincount(bins, size)
-        ax.plot(places, means, marker=marker, ls=line, label=label)
+    totals = np.bincount(bins, size)
+    actual, predicted = (np.bincount(bins, rows.weight * v) / totals for v in (rows.y, expected))
+    reach = 2 * np.sqrt(np.bincount(bins, np.square(rows.weight * (rows.y - expected)))) / totals
+    (dots,) = ax.plot(places, actual, marker="o", ls=line, label="actual")
+    lows = (actual - reach).clip(0 if rows.y.min() >= 0 else -np.inf)
+    ax.vlines(places, lows, actual + reach, dots.get_color(), alpha=0.4)
+    ax.plot(places, predicted, marker="x", ls=line, label="expected")
     return _finish(ax, by, "mean" if rows.exposure is None else "rate")
 
 
+@expecting_new_levels()
 def learning_curve(
     model: Any,
     X: Any,
