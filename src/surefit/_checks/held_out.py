@@ -1,6 +1,5 @@
 """Predictions for rows that their model never saw."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -21,7 +20,6 @@ class HeldOut(NamedTuple):
     rows: Rows
     positions: Integers  # among the context's sampled rows; under `time=` the earliest are absent
     predictions: Predictions
-    fits: Sequence[tuple[Any, Rows]] = ()  # the model of each fold, and the rows held out from it
 
 
 def folds(context: Context) -> list[Split]:
@@ -40,22 +38,37 @@ def folds(context: Context) -> list[Split]:
     return rows.splits(N_FOLDS, context.seed)
 
 
-def out_of_fold(context: Context, splits: list[Split], model: object = None) -> HeldOut:
-    """From copies of `model`, or of the context's own, fitted to each split of the sampled rows."""
-    rows, model = context.rows, context.model if model is None else model
+def _fitted_to(context: Context, splits: list[Split], model: Any) -> list[tuple[Any, Rows]]:
+    rows = context.rows
     try:
-        fits = [
-            (rows.take(training).fit_with_every_class(model), rows.take(held))
-            for training, held in splits
+        return [
+            (rows.take(own).fit_with_every_class(model), rows.take(held)) for own, held in splits
         ]
-        parts = [predictions_of(*fit) for fit in fits]
     except ValueError as error:
         raise Skip(f"the model cannot be fitted to a part of the rows. {error}") from error
+
+
+def fold_fits(context: Context) -> list[tuple[Any, Rows]]:
+    """The model of each fold, and the rows held out from it. Ask through `context.shared`."""
+    return _fitted_to(context, context.shared(folds), context.model)
+
+
+def out_of_fold(context: Context, splits: list[Split], model: object = None) -> HeldOut:
+    """From copies of `model`, or of the context's own, fitted to each split of the sampled rows."""
+    rows = context.rows
+    if model is None and splits is context.shared(folds):
+        fits = context.shared(fold_fits)
+    else:
+        fits = _fitted_to(context, splits, context.model if model is None else model)
+    try:
+        parts = [predictions_of(*fit) for fit in fits]
+    except ValueError as error:
+        raise Skip(f"the model cannot predict the rows held out. {error}") from error
     held = np.concatenate([split.held_out for split in splits])
     order = np.argsort(held)
     predictions = {key: np.concatenate([part[key] for part in parts])[order] for key in parts[0]}
     return HeldOut(
-        rows if len(held) == len(rows) else rows.take(held[order]), held[order], predictions, fits
+        rows if len(held) == len(rows) else rows.take(held[order]), held[order], predictions
     )
 
 
