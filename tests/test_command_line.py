@@ -28,14 +28,20 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def named(arguments):
+    """These tests are of the linear model; test_auto.py has the automatic choice."""
+    is_unnamed = arguments[0] == "fit" and "--model" not in arguments
+    return [*arguments, *["--model", "glm"] * is_unnamed]
+
+
 def run(*arguments):
-    result = CliRunner().invoke(app, list(arguments), catch_exceptions=False)
+    result = CliRunner().invoke(app, named(arguments), catch_exceptions=False)
     assert result.exit_code == 0, result.stderr
     return result
 
 
 def refusal(*arguments):
-    result = CliRunner().invoke(app, list(arguments), catch_exceptions=False)
+    result = CliRunner().invoke(app, named(arguments), catch_exceptions=False)
     assert result.exit_code == 1
     (line,) = [line for line in result.stderr.splitlines() if line.startswith("error: ")]
     assert "bug" not in line

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from surefit import kernels as kernels
     from surefit import metrics as metrics
     from surefit import plot as plot
+    from surefit._auto.estimators import AutoClassifier as AutoClassifier
+    from surefit._auto.estimators import AutoRegressor as AutoRegressor
     from surefit._base.model_file import load as load
     from surefit._checks.check import check as check
     from surefit._checks.drift import drift as drift
@@ -80,6 +82,8 @@ _IMPORTED_AT = time.time()  # sources that change later may not be the code that
 # Names resolve on first use, so that `import surefit` loads neither Numba nor scikit-learn.
 _HOMES = {
     "AdaBoostClassifier": "surefit._trees.adaboost",
+    "AutoClassifier": "surefit._auto.estimators",
+    "AutoRegressor": "surefit._auto.estimators",
     "BayesianGaussianMixture": "surefit._unsupervised.mixtures",
     "BayesianLinearRegression": "surefit._linear.bayesian",
     "BernoulliNB": "surefit._generative.counts",
@@ -141,6 +145,8 @@ __all__ = [
     "PCA",
     "SVC",
     "AdaBoostClassifier",
+    "AutoClassifier",
+    "AutoRegressor",
     "BayesianGaussianMixture",
     "BayesianLinearRegression",
     "BernoulliNB",

@@ -60,6 +60,8 @@ def check(
     given = Arguments(*map(indexable, (X, y, sample_weight, exposure, offset)))
     if not has_been_fitted(model):
         model = _fit(model, given, groups, time)
+    if hasattr(model, "_as_checked"):  # the assumptions of an automatic choice are its model's
+        model, given = model._as_checked(given)
     context = Context(model, given, groups, time, seed_of(random_state))
     subject = f"{type(model).__name__} on {counted(context.n_rows, 'row')}"
     findings = _check_estimator(subject, context)

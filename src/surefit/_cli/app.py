@@ -27,6 +27,7 @@ app = typer.Typer(
 
 
 class Model(StrEnum):
+    AUTO = "auto"
     GLM = "glm"
     BOOSTING = "boosting"
     FOREST = "forest"
@@ -61,9 +62,9 @@ _FLAGS = "missing|unseen|family|link|alpha|power|theta|weights|weight_type|cov|m
 _FLAGS += "|n_estimators|learning_rate|max_depth|max_leaves|min_samples_leaf|max_features|quantile"
 _FLAGS += "|level|ccp_alpha|random_state|groups|time|cluster|lags|l1_ratio"
 _FLAGS += "|kernel|gamma|approximation|n_components|n_neighbors|metric|bandwidth|C"
-_FLAGS += "|n_clusters|covariance_type|shrinkage"
+_FLAGS += "|n_clusters|covariance_type|shrinkage|time_budget"
 _REWORDINGS = (
-    (r"given as text=", "given as --text"),
+    (r"\b(text|as_is)=(?=[ ,.])", lambda m: f"--{m[1].replace('_', '-')}"),
     (r"pass exposure= \(use exposure=1 for a rate\)", "pass --rate"),
     (r", or pass offset= \(use offset=0 for none\)", ""),
     (r"pass offset= \(use offset=0 for none\)", "fit it with offset= naming a column"),
@@ -150,7 +151,16 @@ def _options(
 def fit(
     data: Data,
     target: Annotated[str | None, typer.Option(help="The response column.")] = None,
-    model: Annotated[Model, typer.Option(help="The kind of model.")] = Model.GLM,
+    model: Annotated[
+        Model | None, typer.Option(help="The kind of model. [default: auto, which compares some]")
+    ] = None,
+    explainable: Annotated[
+        bool | None, typer.Option("--explainable", help="For auto: insist on a readable model.")
+    ] = None,
+    time_budget: Annotated[float | None, typer.Option(help="For auto, in seconds.")] = None,
+    as_is: Annotated[
+        list[str] | None, typer.Option(help="For auto: a column to use unguessed. Repeatable.")
+    ] = None,
     formula: Annotated[
         str | None, typer.Option(help="As in 'y ~ s(age) + area'. [default: all other columns]")
     ] = None,
@@ -290,6 +300,7 @@ def fit(
         "n_components": _count_or_other(n_components), "covariance_type": covariance_type,
         "shrinkage": _number_or_word(shrinkage), "standardize": standardize, "text": text,
         "n_neighbors": _count_or_other(n_neighbors), "calibrate": calibrate, "level": level,
+        "explainable": explainable, "time_budget": time_budget, "as_is": as_is,
     }  # fmt: skip
     with _reporting():
         from surefit._cli import commands
@@ -298,7 +309,14 @@ def fit(
         reading = Reading(data, encoding, skip_rows, decimal, date_format)
         parameters = {name: value for name, value in given.items() if value is not None}
         commands.fit(
-            reading, str(model), target, family, out, categorical or [], drop or [], parameters
+            reading,
+            model and str(model),
+            target,
+            family,
+            out,
+            categorical or [],
+            drop or [],
+            parameters,
         )
 
 

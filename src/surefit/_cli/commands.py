@@ -10,13 +10,14 @@ import pyarrow as pa
 from sklearn.base import is_classifier, is_regressor
 
 import surefit
+from surefit._auto.target import has_two_values, holds_labels, refuse_many_labels
 from surefit._base.point_model import PointFit
 from surefit._base.roles import Arguments
-from surefit._cli import matrix_models, point_models, tree_models, wrappers
+from surefit._cli import automatic, matrix_models, point_models, tree_models, wrappers
 from surefit._cli.levels import match_levels
 from surefit._cli.writing import require_writable, write_predictions
 from surefit._data.categories import Categories, Level
-from surefit._data.columns import Column, as_categories
+from surefit._data.columns import Column
 from surefit._data.sources import open_table
 from surefit._decisions.models import core, setting, was_fitted_to
 from surefit._files.cells import Expected
@@ -33,12 +34,10 @@ from surefit._unsupervised.base import Unsupervised
 from surefit.errors import DataError, SurefitError, SurefitWarning
 from surefit.families import FAMILIES
 
-_MOST_GUESSED_CLASSES = 100
-
 
 def fit(
     reading: Reading,
-    kind: str,
+    kind: str | None,
     target: str | None,
     family: str | None,
     out: Path | None,
@@ -47,6 +46,7 @@ def fit(
     parameters: dict[str, Any],
 ) -> None:
     """`parameters` are the estimator's own, with `calibrate` and `level` for its wrappers."""
+    kind = kind or automatic.default_kind(family, parameters)
     calibrate, level = parameters.pop("calibrate", False), parameters.pop("level", None)
     losses = {"boosting": ROBUST_LOSSES, "glm": ("quantile",)}.get(kind, ())
     if family is None and losses and "quantile" in parameters:
@@ -83,6 +83,11 @@ def fit(
     if unused := [name for name in file.row_labels if name not in expected and "__" not in name]:
         warn(f"Left out {listed(unused)}, the saved index. A formula can use it.", SurefitWarning)
     table = pa.table(reading.typed(file, expected))
+    if kind == "auto":
+        options = {"level": level, "calibrate": calibrate}
+        parameters |= {name: value for name, value in options.items() if value not in (None, False)}
+        model = automatic.fit(table, responses[0], target, family, parameters)
+        return _deliver(model, automatic.describe(model), out)
     if empty := [
         name for name in available if name in expected and table[name].null_count == len(table)
     ]:
@@ -90,6 +95,10 @@ def fit(
     model = _choose_model(table, kind, responses, family, parameters)
     model = wrappers.wrap(model, calibrate, level).fit(table, target)
     summary = "\n\n".join([_describe(core(model), kind), *wrappers.describe(model)])
+    return _deliver(model, summary, out)
+
+
+def _deliver(model: Any, summary: str, out: Path | None) -> None:
     if out is not None:
         model.save(out)
     print(summary)
@@ -141,7 +150,7 @@ def _choose_model(
     if parameters.get("link") == "logit" and family == "binomial":
         plain = parameters.keys().isdisjoint({"power", "theta"})
     has_classes = family == "multinomial" or (
-        family == "binomial" and plain and _holds_labels(response)
+        family == "binomial" and plain and holds_labels(response)
     )
     parameters = {k: v for k, v in parameters.items() if not (has_classes and k == "link")}
     if kind in point_models.KINDS:
@@ -166,32 +175,16 @@ def _configured(model: Any, kind: str, parameters: dict[str, Any]) -> Any:
     return model.set_params(**parameters)
 
 
-def _has_two_values(response: Column) -> bool:
-    return len(set(as_categories(response).levels) - {None}) <= 2
-
-
 def _is_binary(response: Column) -> bool:
     values = response.values
     if isinstance(values, Categories):
-        return _has_two_values(response)
+        return has_two_values(response)
     return bool(np.all((values == 0) | (values == 1) | np.isnan(values)))
-
-
-def _holds_labels(response: Column) -> bool:
-    """Rather than proportions."""
-    values = response.values
-    if isinstance(values, Categories):
-        return True
-    return _has_two_values(response) and not np.any(values % 1 > 0)
 
 
 def _guess_family(response: Column, is_factor: bool, has_exposure: bool) -> tuple[str, str]:
     values = response.values
-    if isinstance(values, Categories) and len(values.levels) > _MOST_GUESSED_CLASSES:
-        raise DataError(
-            f"The response is text with {len(values.levels):,} different values, such as "
-            f"{listed(values.levels[:2])}. If they are all classes, pass --family multinomial."
-        )
+    refuse_many_labels(response)
     if has_exposure and not isinstance(values, Categories):
         return "poisson", "there is an exposure"
     if _is_binary(response):

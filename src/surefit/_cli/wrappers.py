@@ -4,6 +4,7 @@ from typing import Any
 
 from sklearn.base import is_classifier, is_regressor
 
+from surefit._auto.base import AutoModel
 from surefit._decisions.calibrated import Calibrated
 from surefit._decisions.conformal import Conformal
 from surefit._decisions.models import layers
@@ -41,7 +42,7 @@ def describe(model: Any) -> list[str]:
 
 def regions(model: Any, table: Any, roles: dict[str, float]) -> dict[str, Array]:
     """The columns of a conformal model's intervals or sets."""
-    if not isinstance(model, Conformal):
+    if not isinstance(model, Conformal | AutoModel):
         return {}
     if is_classifier(model):
         sets = zip(model.classes_.tolist(), model.predict_set(table).T, strict=True)

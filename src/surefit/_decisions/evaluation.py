@@ -58,7 +58,7 @@ def held_out_predictions(
     return rows.take(held), {key: np.concatenate([p[key] for p in parts]) for key in parts[0]}
 
 
-def _estimate(
+def estimate_with_limits(
     measure: Measure, rows: Rows, predictions: Predictions, level: float
 ) -> tuple[float, float, float]:
     """With limits: Wilson's for a share, and on the log scale for a loss, which is skewed."""
@@ -124,7 +124,10 @@ def evaluate(
     rows, predictions = held_out_predictions(model, given, cv, groups, time, random_state)
     constant, table = no_skill(model, rows, predictions), {}
     for name, measure in measures_for([model], rows).items():
-        table[name] = (*_estimate(measure, rows, predictions, level), measure.of(rows, constant)[0])
+        table[name] = (
+            *estimate_with_limits(measure, rows, predictions, level),
+            measure.of(rows, constant)[0],
+        )
     columns = ["estimate", "lower", "upper", "baseline"]
     return pd.DataFrame.from_dict(table, "index", columns=columns).rename_axis("metric")
 

@@ -44,12 +44,15 @@ def _mean_of(loss: Callable[[Array, Array], Array]) -> Callable[[Array, Array, F
     return compute
 
 
+COVERAGE = Measure("covered", _mean_of(lambda y, covered: covered), True)
+
+
 def _root_mean_square(y: Array, predicted: Array, weight: Floats) -> Measured:
     square, influence = _mean_of(lambda y, mean: (y - mean) ** 2)(y, predicted, weight)
     return square**0.5, influence / (2 * square**0.5 or 1)
 
 
-def _log_loss(y: Array, chances: Floats) -> Array:
+def log_losses(y: Array, chances: Floats) -> Array:
     return np.asarray(-np.log(chances[np.arange(len(y)), y].clip(_LEAST_CHANCE)))
 
 
@@ -103,7 +106,7 @@ def _class_measures(models: Sequence[Any], rows: Rows, classes: Array) -> dict[s
         if np.average(rows.y == positive, weights=rows.weight) < _RARE:
             found = dict(reversed(found.items()))
     if has_chances:
-        found["log_loss"] = Measure("chances", _mean_of(_log_loss))
+        found["log_loss"] = Measure("chances", _mean_of(log_losses))
         found["brier"] = Measure("chances", _mean_of(_brier))
     if len(classes) == 2 and any(map(_moves_its_cut, models)):
         found["precision"] = _share_of_hits(positive, among=1)
@@ -149,7 +152,7 @@ def measures_for(models: Sequence[Any], rows: Rows) -> dict[str, Measure]:
     classes = rows.classes
     found = _amount_measures(models) if classes is None else _class_measures(models, rows, classes)
     if all(isinstance(model, Conformal) for model in models):
-        found["coverage"] = Measure("covered", _mean_of(lambda y, covered: covered), True)
+        found["coverage"] = COVERAGE
         found["width"] = Measure("width", _mean_of(lambda y, width: width))
     return found
 

@@ -28,6 +28,8 @@ def layers(model: Any) -> list[Any]:
         return [model, *layers(getattr(model, "best_estimator_", model.estimator))]
     if isinstance(model, Estimator) and hasattr(model, "model"):
         return [model, *layers(getattr(model, "model_", model.model))]
+    if isinstance(model, Estimator) and hasattr(model, "model_"):  # the automatic choice
+        return [model, model.model_]
     return [model]
 
 

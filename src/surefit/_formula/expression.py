@@ -20,6 +20,7 @@ Value = Column | float | str
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "abs": np.abs,
+    "asinh": np.arcsinh,
     "exp": np.exp,
     "log": np.log,
     "log10": np.log10,

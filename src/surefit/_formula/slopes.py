@@ -21,6 +21,7 @@ from surefit._types import Floats
 _PARTIALS: dict[object, tuple[Callable[..., Any], ...]] = {
     "I": (lambda a: 1.0,),
     "abs": (np.sign,),
+    "asinh": (lambda a: 1 / np.hypot(1, a),),
     "exp": (np.exp,),
     "log": (lambda a: 1 / a,),
     "log10": (lambda a: 1 / (a * math.log(10)),),

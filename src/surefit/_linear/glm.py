@@ -46,6 +46,8 @@ class GLM(Penalised, LinearRegressor):
         Poisson families, and the negative binomial with a given theta.
     l1_ratio : float, default=0
         0 is ridge, and 1 the lasso. There is no penalty unless `alpha` is set.
+    text : str, list or dict, optional
+        Columns of text to turn into TF-IDF; see docs/text.md. They usually need `alpha` above 0.
     {parameters}
 
     Examples
@@ -67,6 +69,7 @@ class GLM(Penalised, LinearRegressor):
         power: float | str | None = None,
         theta: float | None = None,
         firth: bool = False,
+        text: Any = None,
         alpha: float | str = 0.0,
         l1_ratio: float = 0.0,
         alphas: Any = None,

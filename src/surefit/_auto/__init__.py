@@ -1,0 +1,1 @@
+"""Choosing a model as a practitioner would, and recording why."""

@@ -1,0 +1,131 @@
+"""Fitting every candidate to the same folds, within the time budget."""
+
+import warnings
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from surefit._auto.candidates import BASELINE, BOOSTING, Candidate
+from surefit._auto.clock import Clock
+from surefit._auto.folds import thinned
+from surefit._auto.predictor import Predictor, fit_predictor
+from surefit._auto.terms import Pair, pair_of
+from surefit._base.splits import Split
+from surefit._decisions.rows import Rows
+from surefit._types import Floats, Integers
+from surefit.errors import SurefitError
+
+_MOST_PAIRS = 10
+_ROWS_A_PAIR = 300  # for each output
+_MOST_ROWS_TO_RETUNE = 3_000  # with more, the first fold's penalty serves the later fits
+_PILOT_ROWS, _PILOT_GROWTH = 1_000, 4
+_FOLD_SHARE, _CHOOSING_SHARE = 0.25, 0.55  # of a budget: for one fold, and for all
+
+
+@dataclass
+class Entry:
+    candidate: Candidate
+    predicted: list[Floats] = field(default_factory=list)  # for each fold
+    first: Predictor | None = None
+    alpha: float | None = None
+    seconds_a_row: float = 0.0
+
+
+class Contest:
+    def __init__(self, candidates: list[Candidate], rows: Rows, clock: Clock) -> None:
+        self.rows, self._clock = rows, clock
+        self.entries = {candidate.name: Entry(candidate) for candidate in candidates}
+        self.failures: dict[str, SurefitError] = {}
+        self.splits: list[Split] = []  # as they were run
+        self._pairs: list[list[Pair]] = []
+
+    @property
+    def held(self) -> Integers:
+        return np.concatenate([split.held_out for split in self.splits])
+
+    def _build(self, entry: Entry, rows: Rows, pairs: list[Pair]) -> Any:
+        model = entry.candidate.build(rows, pairs)
+        if getattr(model, "alpha", None) != "cv" or not hasattr(model, "l1_ratio"):
+            return model
+        if entry.alpha is not None:
+            return model.set_params(alpha=entry.alpha)
+        return model.set_params(cv=5 if len(rows) <= _MOST_ROWS_TO_RETUNE else 3)
+
+    def _fit(self, entry: Entry, rows: Rows, pairs: list[Pair]) -> Predictor:
+        start = self._clock.spent
+        fitted = fit_predictor(rows, self._build(entry, rows, pairs), entry.candidate.trend)
+        entry.seconds_a_row = (self._clock.spent - start) / len(rows)
+        if len(rows) > _MOST_ROWS_TO_RETUNE and entry.candidate.name != BASELINE:
+            entry.alpha = getattr(fitted.model, "alpha_", None)
+        return fitted
+
+    def refit(self, name: str, positions: Integers) -> Predictor:
+        """With the interactions that most folds found."""
+        votes = Counter(pair for pairs in self._pairs for pair in pairs)
+        pairs = [pair for pair, _ in votes.most_common(max(map(len, self._pairs)))]
+        rows = self.rows if len(positions) == len(self.rows) else self.rows.take(positions)
+        return self._fit(self.entries[name], rows, pairs)
+
+    def _find_pairs(self, model: Any, rows: Rows) -> list[Pair]:
+        n_outputs = 1 if rows.classes is None or len(rows.classes) == 2 else len(rows.classes)
+        count = int(np.clip(len(rows) // (_ROWS_A_PAIR * n_outputs**1.5), 1, _MOST_PAIRS))
+        return list(filter(None, map(pair_of, model.interactions(count))))
+
+    def _run_fold(self, split: Split) -> None:
+        """Boosting goes first, as the additive model takes this fold's interactions from it."""
+        training, held = self.rows.take(split.training), self.rows.take(split.held_out)
+        pairs: list[Pair] = []
+        for name in sorted(self.entries, key=lambda name: name != BOOSTING):
+            entry = self.entries[name]
+            try:
+                with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                    fitted = self._fit(entry, training, pairs)
+                    entry.predicted.append(fitted.predict(held.given))
+                    if name == BOOSTING and "additive" in self.entries:
+                        pairs = self._find_pairs(fitted.model, training)
+            except SurefitError as error:
+                self.failures[name] = error
+                del self.entries[name]
+            else:
+                entry.first = entry.first or fitted
+        self.splits.append(split)
+        self._pairs.append(pairs)
+
+    def _forget(self) -> None:
+        self.entries = {name: Entry(entry.candidate) for name, entry in self.entries.items()}
+        self.splits, self._pairs = [], []
+
+    def _first_fold(self, split: Split) -> float:
+        """Under a budget, on more and more rows while there is time. Gives its seconds."""
+        clock, whole = self._clock, len(split.training)
+        size = whole if np.isinf(clock.budget) or whole < 2 * _PILOT_ROWS else _PILOT_ROWS
+        before = dict(self.entries)
+        while True:
+            start = clock.spent
+            held = thinned(split.held_out, max(size, 5 * _PILOT_ROWS), self.rows)
+            self._run_fold(Split(thinned(split.training, size, self.rows), held))
+            seconds = clock.spent - start
+            allowed = min(_FOLD_SHARE * clock.budget, _CHOOSING_SHARE * clock.budget - clock.spent)
+            larger = min(whole, size * _PILOT_GROWTH, size * allowed / max(seconds, 1e-9))
+            if size == whole or larger < min(1.5 * size, whole):
+                return seconds
+            size, self.entries, self.failures = int(larger), before, {}
+            self._forget()
+
+    def run(self, splits: list[Split]) -> None:
+        clock = self._clock
+        clock.say(f"Comparing {', '.join(self.entries)}: fold 1 of {len(splits)}")
+        seconds = self._first_fold(splits[0])
+        is_whole = len(self.splits[0].training) == len(splits[0].training)
+        for number, split in enumerate(splits[1:] if is_whole else [], 2):
+            needed = seconds * len(split.training) / len(self.splits[-1].training)
+            if clock.spent + needed > _CHOOSING_SHARE * clock.budget:
+                break
+            clock.say(f"Comparing: fold {number} of {len(splits)}")
+            start = clock.spent
+            self._run_fold(split)
+            seconds = clock.spent - start
+        if BASELINE not in self.entries or (len(self.entries) == 1 and self.failures):
+            raise self.failures.get(BASELINE) or next(iter(self.failures.values()))

@@ -1,0 +1,159 @@
+"""After the choice: a score on untouched rows, intervals or sets, the final fit and its checks."""
+
+import warnings
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from surefit._auto.clock import Clock
+from surefit._auto.contest import Contest
+from surefit._auto.folds import Folds, thinned
+from surefit._auto.judging import Judge
+from surefit._auto.predictor import Predictor
+from surefit._auto.regions import Regions, learn_intervals, learn_sets
+from surefit._auto.story import HeldOutRows, Score
+from surefit._auto.target import is_whole
+from surefit._checks.check import check
+from surefit._checks.findings import Findings
+from surefit._decisions.evaluation import estimate_with_limits
+from surefit._decisions.measures import COVERAGE, Predictions, measures_for, no_skill
+from surefit._decisions.rows import Rows
+from surefit._runtime.messages import counted
+from surefit._types import Floats, Integers
+from surefit.families import Family
+
+_LEVEL = 0.95
+_MOST_KEPT_ROWS = 20_000  # of each kind of held-out prediction
+_CHECKED_ROWS = 30_000  # the checks cost about as much as a fit to this many
+_MARGIN = 1.3  # on a forecast of a fit's seconds
+
+
+@dataclass
+class Finisher:
+    contest: Contest
+    judge: Judge
+    folds: Folds
+    clock: Clock
+    family: Family | None
+    level: float
+    _notes: list[str] = field(default_factory=list)
+
+    def _affordable_rows(self, name: str, share: float) -> float:
+        cost = max(self.contest.entries[name].seconds_a_row, 1e-12) * _MARGIN
+        return share * self.clock.left / cost
+
+    def _corrected(self, name: str, fitted: Predictor) -> Predictor:
+        return replace(fitted, correction=self.judge.results[name].correction)
+
+    def regions(self, predicted: Floats, positions: Integers) -> Regions:
+        rows = self.contest.rows
+        units = positions if rows.clusters is None else rows.clusters[positions]
+        held = (rows.y[positions], rows.weight[positions], units)
+        if self.family is None:
+            return learn_sets(predicted, *held, self.level)
+        are_counts = self.family.support[0] == 0 and self.family.closed and is_whole(rows.y)
+        return learn_intervals(predicted, *held, self.level, self.family, are_counts)
+
+    def _predictions(self, predicted: Floats, rows: Rows, regions: Regions | None) -> Predictions:
+        if self.family is not None:
+            found = dict.fromkeys(("mean", "median", "quantile"), predicted)
+        else:
+            best = predicted.argmax(axis=1)
+            found = {"best": best, "chances": predicted, "score": predicted[:, -1]}
+        if regions is None:
+            return found
+        if self.family is None:
+            return found | {"covered": regions.sets(predicted)[np.arange(len(rows)), rows.y]}
+        low, high = regions.intervals(predicted, self.family).T
+        return found | {"covered": (low <= rows.y) & (rows.y <= high)}
+
+    def _scores(
+        self, model: Any, rows: Rows, predicted: Floats, regions: Regions | None
+    ) -> tuple[Score, ...]:
+        own, constant = self._predictions(predicted, rows, regions), no_skill(model, rows)
+        constant["covered"] = np.full(len(rows), self.level)
+        measures = measures_for([model], rows) | ({} if regions is None else {"coverage": COVERAGE})
+        can_rank = rows.classes is None or len(np.unique(rows.y)) > 1
+        scores = []
+        for name, measure in measures.items():
+            if can_rank or measure.needs != "score":
+                value, lower, upper = map(float, estimate_with_limits(measure, rows, own, _LEVEL))
+                scores.append(
+                    Score(name, value, lower, upper, float(measure.of(rows, constant)[0]))
+                )
+        return tuple(scores)
+
+    def test(self, name: str) -> tuple[tuple[Score, ...], Floats]:
+        """The scores, and the predictions of the rows that were kept back."""
+        contest, (training, test) = self.contest, self.folds.final
+        fitted, chosen_on = contest.entries[name].first, self.judge.results[name].predicted
+        assert fitted is not None
+        if not len(test):
+            self._notes.append(
+                "There were too few rows to keep any back, so the final score comes from the folds "
+                "that chose the model, and may flatter it."
+            )
+            scores = self._scores(fitted.model, contest.rows.take(contest.held), chosen_on, None)
+            return scores, chosen_on[:0]
+        self.clock.say(f"Scoring {name} on {counted(len(test), 'row')} that were kept back")
+        rows = contest.rows.take(test)
+        with warnings.catch_warnings(action="ignore"):
+            is_stale = len(contest.splits) > 1 or rows.time is not None
+            if is_stale and self._affordable_rows(name, 0.3) >= len(training):
+                fitted = contest.refit(name, training)
+            predicted = self._corrected(name, fitted).predict(rows.given)
+        regions = self.regions(chosen_on, contest.held)
+        return self._scores(fitted.model, rows, predicted, regions), predicted
+
+    def final(self, name: str, share: float) -> Predictor:
+        """Fitted to all rows, or to as many as this share of the time left allows."""
+        contest, n_rows = self.contest, len(self.contest.rows)
+        fitted, size = contest.entries[name].first, len(contest.splits[0].training)
+        if (affordable := min(self._affordable_rows(name, share), n_rows)) > size:
+            positions = thinned(np.arange(n_rows), int(affordable), contest.rows)
+            self.clock.say(f"Fitting {name} to {counted(len(positions), 'row')}")
+            fitted, size = contest.refit(name, positions), len(positions)
+        if size < n_rows:
+            self._notes.append(f"The time budget held {name} to {size:,} of the {n_rows:,} rows.")
+        assert fitted is not None
+        return self._corrected(name, fitted)
+
+    def findings(self, name: str, fitted: Predictor, seed: int) -> Findings:
+        rows = self.contest.rows
+        if self._affordable_rows(name, 1) < min(_CHECKED_ROWS, 3 * len(rows)):
+            self._notes.append("The time budget left no room for the checks. Run surefit.check.")
+            return Findings(type(fitted.model).__name__, (), (), {})
+        self.clock.say("Checking its assumptions")
+        X, y, weight, exposure, offset = fitted.arguments(rows.given)
+        return check(
+            fitted.model, X, y, weight, exposure=exposure, offset=offset, random_state=seed
+        )
+
+    def notes(self, chosen: Predictor) -> tuple[str, ...]:
+        notes, correction = [], chosen.correction
+        if correction is not None and correction.map is not None:
+            notes.append(
+                f"Its probabilities are calibrated ({correction.map.method}), which helped."
+            )
+        elif correction is not None:
+            notes.append(
+                f"Its predictions are multiplied by {correction.factor:.3f}, which brings their "
+                "total on held-out rows to the actual one."
+            )
+        if (n_run := len(self.contest.splits)) < (n_planned := len(self.folds.choosing)):
+            notes.append(f"The time budget allowed {n_run} of the {n_planned} folds.")
+        if (size := len(self.contest.splits[0].training)) < len(self.folds.choosing[0].training):
+            notes.append(f"To keep to the time budget, models were compared on {size:,} rows.")
+        return (*notes, *self._notes)
+
+
+def held_out_rows(
+    parts: tuple[Floats, Floats], positions: tuple[Integers, Integers], origin: Integers | None
+) -> HeldOutRows:
+    """From the folds, and then from the rows that were kept back."""
+    steps = [-(-len(own) // _MOST_KEPT_ROWS) or 1 for own in positions]
+    kept = [own[::step] for own, step in zip(positions, steps, strict=True)]
+    predicted = np.concatenate([own[::step] for own, step in zip(parts, steps, strict=True)])
+    every = np.concatenate(kept)
+    return HeldOutRows(every if origin is None else origin[every], len(kept[1]), predicted)

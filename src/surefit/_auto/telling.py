@@ -1,0 +1,94 @@
+"""An automatic fit's story, in plain words."""
+
+import textwrap
+
+from surefit._auto.judging import worse_by
+from surefit._auto.story import AutoFit, Guess
+from surefit._runtime.messages import counted, printable
+
+_WIDTH = 100
+_MOST_GUESSES = 15
+_USES = {
+    "identifier": "is left out as an identifier",
+    "unused": "is left out",
+    "text": "is read as text",
+    "category": "is read as a category",
+    "groups": "gives the groups",
+    "time": "gives the order in time",
+    "date": "is read as a date",
+    "trend": "is also a feature",
+    "feature": "is an ordinary feature",
+}
+
+
+def _paragraph(text: str, indent: str = "") -> str:
+    return textwrap.fill(
+        printable(text), _WIDTH, initial_indent=indent, subsequent_indent=indent * 2,
+        break_long_words=False, break_on_hyphens=False,
+    )  # fmt: skip
+
+
+def _guess(guess: Guess, with_flags: bool) -> str:
+    said = f"The {guess.subject} is {guess.choice}"
+    if guess.column is not None:
+        said = f"{guess.column!r} {_USES.get(guess.choice, guess.choice)}"
+    return f"{said}: {guess.reason}. Override: {guess.flag if with_flags else guess.parameter}"
+
+
+def verdict(fit: AutoFit) -> str:
+    selection, score = fit.selection, fit.scores[0]
+    own = next(standing for standing in selection.standings if standing.model == selection.choice)
+    where = f"{counted(fit.n_test_rows, 'row')} that had no part in the choice"
+    return (
+        f"The model is {own.description}. {selection.reason} On "
+        f"{where if fit.n_test_rows else 'the folds'}, its {score.metric} is {score.estimate:.4g} "
+        f"(95% interval {score.lower:.4g} to {score.upper:.4g}), against {score.baseline:.4g} for "
+        "a constant."
+    )
+
+
+def _comparison(fit: AutoFit) -> list[str]:
+    selection = fit.selection
+    folds, rows = counted(selection.n_folds, "shared fold"), counted(selection.n_rows, "row")
+    lines = [f"Comparison: {selection.metric} on {folds}, {rows}"]
+    lowest = selection.standings[0]
+    for own in selection.standings:
+        gap = worse_by(own.difference, own.lower, own.upper, lowest.loss)
+        mark = "*" if own.model == selection.choice else " "
+        lines.append(
+            f"{mark} {own.model:<12}{own.loss:>11.4g}  {'lowest' if own is lowest else gap}"
+        )
+    lines += [
+        _paragraph(f"{name} was skipped. {why}", "  ") for name, why in selection.skipped.items()
+    ]
+    if (price := selection.gap) is not None:
+        cost = worse_by(price.difference, price.lower, price.upper, price.ceiling_loss)
+        said = (
+            f"The price of a readable model: against {price.ceiling}, {price.readable} is {cost}."
+        )
+        lines.append(_paragraph(said, "  "))
+    return lines
+
+
+def _scores(fit: AutoFit) -> list[str]:
+    title = f"{counted(fit.n_test_rows, 'row')} kept back" if fit.n_test_rows else "the folds"
+    header = "".join(f"{word:>11}" for word in ("estimate", "lower", "upper", "baseline"))
+    return [f"Final score: on {title}", f"{'':19}{header}"] + [
+        f"  {score.metric:<17}" + "".join(f"{v:>11.4g}" for v in list(vars(score).values())[1:])
+        for score in fit.scores
+    ]
+
+
+def summary(fit: AutoFit, with_flags: bool = False) -> str:
+    guesses = [_paragraph(_guess(g, with_flags), "  ") for g in fit.guesses[:_MOST_GUESSES]]
+    if (more := len(fit.guesses) - _MOST_GUESSES) > 0:
+        guesses.append(f"  And {more:,} more, in guesses_.")
+    findings = fit.findings.restored()
+    parts = [
+        [_paragraph(verdict(fit)), *map(_paragraph, fit.notes)],
+        ["Guesses", *guesses] if guesses else [],
+        _comparison(fit),
+        _scores(fit),
+        [f"Checks of {findings.to_text()}"] if findings or findings.passed else [],
+    ]
+    return "\n\n".join("\n".join(part) for part in parts if part)

@@ -1,0 +1,49 @@
+"""`surefit fit` without `--model`."""
+
+from typing import Any
+
+import surefit
+from surefit._auto import telling
+from surefit._auto.target import guess_task, holds_labels
+from surefit._data.columns import Column
+from surefit._data.sources import open_table
+from surefit._formula.parsing import Name
+from surefit._formula.variables import variable
+from surefit.errors import SurefitError
+
+_CLASSES = ("binomial", "multinomial")
+
+
+def default_kind(family: str | None, parameters: dict[str, Any]) -> str:
+    """A flag that only a linear model takes asks for one."""
+    is_linear = parameters.keys() - {*surefit.AutoRegressor().get_params(), "calibrate"}
+    is_linear &= {*surefit.GLM().get_params(), "quantile"}
+    return (
+        "glm"
+        if is_linear or family == "quantile" or parameters.get("power") == "profile"
+        else "auto"
+    )
+
+
+def fit(
+    table: Any, response: Name, target: str | None, family: str | None, parameters: dict[str, Any]
+) -> Any:
+    source, parsed = open_table(table), variable(*response)
+    column: Column = parsed.evaluate({name: source.column(name) for name in parsed.columns})
+    guesses, has_classes = [], family in _CLASSES or parsed.wrapper == "C"
+    if family is None and not has_classes:
+        guesses = [guess_task(column, "exposure" in parameters)]
+        has_classes = guesses[0].choice == "classification"
+    elif family == "binomial" and not holds_labels(column):
+        has_classes = False
+    model = surefit.AutoClassifier() if has_classes else surefit.AutoRegressor(family or "auto")
+    if foreign := [name for name in parameters if name not in model.get_params()]:
+        flag = foreign[0].replace("_", "-")
+        raise SurefitError(f"--{flag} does not apply to {type(model).__name__}. Name a --model.")
+    model.set_params(**parameters, verbose=True).fit(table, target)
+    model._fitted.guesses = (*guesses, *model._fitted.guesses)
+    return model.set_params(verbose=False)
+
+
+def describe(model: Any) -> str:
+    return telling.summary(model._fitted, with_flags=True)
