@@ -18,7 +18,7 @@ def applies(context: Context) -> bool:
 
 
 def run(context: Context) -> Iterator[Finding]:
-    rows, _, predictions, _ = context.shared(held_out)
+    rows, _, predictions = context.shared(held_out)
     name, measure = next(iter(measures_for([context.model], rows).items()))
     score, influence = measure.of(rows, predictions)
     baseline, base_influence = measure.of(rows, no_skill(context.model, rows))
