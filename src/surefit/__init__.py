@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from surefit._checks.check import check as check
     from surefit._checks.drift import drift as drift
     from surefit._checks.finding import Finding as Finding
+    from surefit._chunks.files import scan as scan
     from surefit._decisions.bias_variance import bias_variance as bias_variance
     from surefit._decisions.calibrated import Calibrated as Calibrated
     from surefit._decisions.conformal import Conformal as Conformal
@@ -134,6 +135,7 @@ _HOMES = {
     "load": "surefit._base.model_file",
     "load_example": "surefit._examples",
     "regularization_path": "surefit._linear.shrinkage",
+    "scan": "surefit._chunks.files",
     "side_by_side": "surefit._linear.comparing",
 }
 _SUBMODULES = ("errors", "families", "kernels", "metrics", "plot")
@@ -192,6 +194,7 @@ __all__ = [
     "load",
     "load_example",
     "regularization_path",
+    "scan",
     "side_by_side",
 ]
 

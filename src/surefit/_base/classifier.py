@@ -11,7 +11,8 @@ from sklearn.base import ClassifierMixin
 
 from surefit._base.docstrings import documenting
 from surefit._base.estimator import Estimator, Training
-from surefit._base.responses import read_classes
+from surefit._base.responses import read_classes, require_whole_labels
+from surefit._base.sample import Sample
 from surefit._data.categories import Categories, Level
 from surefit._runtime.messages import listed, require_number
 from surefit._types import Array, Floats, Integers
@@ -76,11 +77,17 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         pairs = {"class_weight": tuple(given.items())} if isinstance(given, dict) else {}
         return super()._saved_parameters() | pairs
 
+    def _check_chunk(self, sample: Sample) -> None:
+        super()._check_chunk(sample)
+        require_whole_labels(sample.responses[0])
+
     def _read_classes(self, training: Training) -> tuple[Categories, str]:
         """As `read_classes`. It also notes their weights in `training.inputs`."""
         labels, dtype = read_classes(training, type(self).__name__)
         if self.class_weight is not None:
             totals = np.bincount(labels.codes, training.sample.weight)
+            if training.streamed is not None:
+                totals = training.streamed.class_totals(labels.levels)
             training.inputs.class_factors = class_factors(self.class_weight, labels.levels, totals)
         return labels, dtype
 

@@ -1,6 +1,7 @@
 """The base class of every estimator: reading input, roles, and saving."""
 
 import functools
+import inspect
 import os
 from dataclasses import dataclass, field
 from numbers import Real
@@ -11,6 +12,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
+from surefit._base.chunked_input import ROW_METHODS, taking_chunks, whole_scored, whole_training
 from surefit._base.model_file import save_model
 from surefit._base.roles import (
     Arguments,
@@ -21,12 +23,15 @@ from surefit._base.roles import (
     require_same_index,
 )
 from surefit._base.sample import Sample, read_sample
+from surefit._chunks.opening import is_chunked
 from surefit._data.columns import Column
 from surefit._data.profile import Profile
-from surefit._data.scan import CHECKSUM, CHECKSUM_WEIGHT
+from surefit._data.scan import CHECKSUM, CHECKSUM_WEIGHT, LOW
 from surefit._data.schema import Imputation, Schema
 from surefit._data.sources import Source, open_table
 from surefit._data.table import Table
+from surefit._design.design import Design
+from surefit._formula.encoder import Encoder, learn_encoder
 from surefit._formula.parsing import Formula, Name, columns_of, parse_formula
 from surefit._formula.text import text_settings
 from surefit._runtime.messages import counted, listed, require_choice, warn
@@ -61,6 +66,7 @@ class Inputs:
         low, high, checksum = self.fingerprint
         theirs = other.fingerprint[CHECKSUM]
         has_nulls = ~np.isfinite(checksum) & ~np.isfinite(theirs)  # which spoil a checksum
+        has_nulls |= np.isnan(low) | np.isnan(other.fingerprint[LOW])  # it was never summed
         with np.errstate(all="ignore"):
             # Not to the bit: another frame library sums in another order.
             slack = 1e-13 * (np.abs(checksum) + (high - low) * CHECKSUM_WEIGHT * self.n_rows**0.5)
@@ -76,6 +82,26 @@ class Training:
     response_names: tuple[str, ...] | None  # if the response came as a table
     source: Source
     text: dict[str, dict[str, Any]] = field(default_factory=dict)  # the options of text columns
+    # If the rows stay in chunks, their `Streamed`. Then `sample` and `source` have only some.
+    streamed: Any = None
+
+    @property
+    def weight(self) -> Floats | None:
+        """Of all the rows, wherever they are."""
+        return self.sample.weight if self.streamed is None else self.streamed.weight
+
+    def learn_encoder(self, intercept: bool, full_rank: bool) -> tuple[Encoder, Design]:
+        """The encoder, and the design of `sample`."""
+        return learn_encoder(
+            self.sample.table,
+            self.terms,
+            intercept=intercept,
+            full_rank=full_rank,
+            weight=self.sample.weight,
+            importance=self.sample.importance,
+            text=self.text,
+            learn=self.streamed and self.streamed.learn_variables,
+        )
 
     def column(self, name: str) -> Column:
         """Any column of the user's table, in the sample's rows."""
@@ -122,6 +148,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     _unseen_choices: tuple[str, ...] = ("mean", "error")
     _has_response = True
     _text_weighting = "tfidf"  # unless `text=` says otherwise
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        for name in ROW_METHODS:
+            if inspect.isfunction(method := vars(cls).get(name)) and _takes_rows(method):
+                setattr(cls, name, taking_chunks(method))
+        super().__init_subclass__(**options)
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments under their own names."""
@@ -238,15 +270,23 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             raise FormulaError(f"The response {listed(repeated)} is also a term of the formula.")
         return formula, True
 
-    def _read_training(self, given: Arguments) -> Training:
+    def _check_reading(self) -> None:
         require_choice("missing", self.missing, self._missing_choices)
         require_choice("unseen", self.unseen, self._unseen_choices)
-        source = open_table(given.X)
-        require_same_index(source, given)
-        formula, has_formula = self._resolve_formula(source, given)
-        if self._has_response and given.y is None and not formula.responses:
-            raise self._no_response()
-        names, terms = formula.feature_columns, formula.terms if has_formula else None
+
+    def _check_chunk(self, sample: Sample) -> None:
+        """Refuse values that the model cannot learn from, while their place is known."""
+
+    def _read_training(self, given: Arguments) -> Training:
+        """All of it in memory. `streamed.read_training` leaves chunks where they are."""
+        self._check_reading()
+        return self._read_table(whole_training(self, given) if is_chunked(given.X) else given)
+
+    def _read_sample(
+        self, source: Source, given: Arguments, formula: Formula, has_formula: bool
+    ) -> tuple[Sample, tuple[str, ...] | None]:
+        """The rows to fit, with any null numbers, and the names of several responses."""
+        names = formula.feature_columns
         table = (
             source.read_columns(names, formula.factor_columns)
             if has_formula
@@ -255,24 +295,38 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         responses, response_names = read_responses(
             source, formula.responses, given.y, has_formula, isinstance(self, ClassifierMixin)
         )
-        roles = Roles(formula.responses, self.weights, self.offset, self.exposure)
-        drop = self.missing == "drop"
-        sample = read_sample(source, table, responses, roles, given, drop)
-        text = self._text_columns(source, names)
+        roles, drop = self._roles(formula), self.missing == "drop"
+        return read_sample(source, table, responses, roles, given, drop), response_names
+
+    def _roles(self, formula: Formula) -> Roles:
+        return Roles(formula.responses, self.weights, self.offset, self.exposure)
+
+    def _read_table(self, given: Arguments, means: dict[str, float] | None = None) -> Training:
+        """`means` fill in null numbers, if they are not to come from these rows."""
+        source = open_table(given.X)
+        require_same_index(source, given)
+        formula, has_formula = self._resolve_formula(source, given)
+        if self._has_response and given.y is None and not formula.responses:
+            raise self._no_response()
+        names, terms = formula.feature_columns, formula.terms if has_formula else None
+        sample, response_names = self._read_sample(source, given, formula, has_formula)
+        table, text = sample.table, self._text_columns(source, names)
         profile, imputation = Profile.of(sample.table, text), None
         if self.missing == "impute" and table.sparse is None:
             imputation = Imputation.learn(sample.table, sample.weight)
+            if means is not None:
+                imputation.means = np.array([means[name] for name in table.numeric_names])
             sample.table = imputation.apply(sample.table)
             if terms is not None:
                 terms += tuple((Name(name, True),) for name in imputation.indicators.values())
         self._require_finite(sample.table)
         inputs = Inputs(
             Schema(table.names, table.kinds, source.named, source.names, imputation),
-            roles,
+            self._roles(formula),
             has_formula,
             sample.offset is not None,
             sample.exposure is not None,
-            drop,
+            self.missing == "drop",
             sample.table.n_rows,
             sample.n_dropped,
             profile,
@@ -354,6 +408,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _read_scored_rows(self, given: Arguments, inputs: Inputs | None = None) -> Sample:
         """`inputs` are those of a fit that is still under way."""
         may_be_ranks = inputs is None and self._require_fitted() and self._classes_are_ranks()
+        if is_chunked(given.X):
+            given = whole_scored(self, given)
         inputs = inputs or self._fitted.inputs
         source, table = self._open(given, inputs)
         names = tuple(Name(*name) for name in inputs.roles.responses)
@@ -364,9 +420,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         elif given.y is None and not (names and all(c in source for c in columns_of(names))):
             raise self._no_response()
         responses, labels = read_responses(source, names, given.y, inputs.has_formula, may_be_ranks)
-        if labels and len(labels) > 1 and sorted(labels) == sorted(order := self._target_names()):
+        order = self._target_names() if self.__sklearn_is_fitted__() else ()
+        if labels and len(labels) > 1 and sorted(labels) == sorted(order):
             responses = [responses[labels.index(name)] for name in order]
         return read_sample(source, table, responses, inputs.roles, given, inputs.drops_nulls)
+
+
+def _takes_rows(method: Any) -> bool:
+    return bool(method.__code__.co_varnames[1:2] == ("X",))
 
 
 def _without_nulls(table: Table, arrays: list[Any], remedy: str) -> tuple[Table, list[Any]]:

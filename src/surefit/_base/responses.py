@@ -1,6 +1,8 @@
 """From a sample's response, weights, offset and exposure to the loss that the solver minimises."""
 
-from dataclasses import dataclass
+import operator
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
@@ -8,6 +10,7 @@ from sklearn.exceptions import DataConversionWarning
 from surefit._base.estimator import Training
 from surefit._base.roles import Vector
 from surefit._base.sample import Sample
+from surefit._chunks.lazy import each
 from surefit._data.categories import Categories, Level, categories_from_codes
 from surefit._data.columns import as_categories
 from surefit._data.numbers import Numbers
@@ -59,6 +62,17 @@ def numeric_response(vector: Vector, advice: str) -> Floats:
     return np.ascontiguousarray(values, np.float64)
 
 
+def require_whole_labels(vector: Vector) -> None:
+    values = vector.column.values
+    if isinstance(values, Categories) or values.dtype.kind != "f":
+        return
+    if (fractions := values != np.round(values)).any():
+        raise DataError(
+            f"Unknown label type: continuous. {vector.label} holds {values[fractions][0]:g}, which "
+            "is not a class. For proportions use GLM('binomial', weights=trials)."
+        )
+
+
 def _class_labels(vector: Vector, low: float, high: float) -> tuple[Categories, str]:
     """The sorted classes of a response that lies between `low` and `high`, and their dtype."""
     values = vector.column.values
@@ -66,11 +80,7 @@ def _class_labels(vector: Vector, low: float, high: float) -> tuple[Categories, 
         classes = categories_from_codes(*values, keep_order=False)
         is_text = any(isinstance(level, str) for level in classes.levels)
         return classes, "O" if is_text else np.array(classes.levels).dtype.str
-    if values.dtype.kind == "f" and (fractions := values != np.round(values)).any():
-        raise DataError(
-            f"Unknown label type: continuous. {vector.label} holds {values[fractions][0]:g}, which "
-            "is not a class. For proportions use GLM('binomial', weights=trials)."
-        )
+    require_whole_labels(vector)
     if vector.column.kind not in ("number", "boolean"):
         return as_categories(vector.column), "O"
     dtype = np.dtype(bool) if vector.column.kind == "boolean" else values.dtype
@@ -149,3 +159,37 @@ def read_classes(training: Training, model: str) -> tuple[Categories, str]:
         among = "" if sample.weight is None else " among the rows of positive weight"
         raise DataError(f"{response.label} has only one class{among}, {classes.levels[0]!r}.")
     return classes, dtype
+
+
+def chunked_problem(problem: Problem, training: Training) -> Problem:
+    """The problem of a stream's sample, as that of all its rows."""
+    family, classes, loss = problem.family, problem.classes, problem.loss
+
+    def arrays(sample: Sample) -> tuple[Floats | None, ...]:
+        if classes:
+            y = _class_values(sample.responses[0], classes)[None]
+        else:
+            targets = [numeric_response(response, "") for response in sample.responses]
+            y = targets[0][None] if len(targets) == 1 else np.stack(targets)
+        if family is None:
+            return y, y, sample.weight, None
+        own = family_problem(sample, family, y, False).loss
+        return y, own.values, own.weight, own.offset
+
+    found = training.streamed.of_samples(arrays)
+    y, values, weight, offset = (
+        None if held is None else each(operator.getitem, found, k)
+        for k, held in enumerate((problem.y, loss.values, loss.weight, loss.offset))
+    )
+    weight = training.weight if loss.weight is training.sample.weight else weight
+    rows: dict[str, Any] = {"values": values, "weight": weight, "offset": offset}
+    return replace(problem, loss=replace(loss, **rows), y=y)  # type: ignore[arg-type]
+
+
+def _class_values(vector: Vector, classes: tuple[Level, ...]) -> Floats:
+    """The position of each row's label among `classes`, which have them all."""
+    kind, values = vector.column
+    if len(classes) == 2 and kind in ("number", "boolean") and not isinstance(values, Categories):
+        return np.asarray(values == classes[1], np.float64)
+    codes, labels = as_categories(vector.column)
+    return np.array([classes.index(label) for label in labels], np.float64)[codes]

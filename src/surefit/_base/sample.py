@@ -17,6 +17,12 @@ from surefit.errors import DataError
 _DROP_REMEDY = '. Remove those rows, or pass missing="drop".'
 
 
+class NoRows(DataError):
+    """Which is no fault in one chunk of many."""
+
+    n_dropped = 0
+
+
 @dataclass(slots=True)
 class Sample:
     table: Table
@@ -26,6 +32,13 @@ class Sample:
     exposure: Floats | None
     n_dropped: int
     scan: Scan  # of the responses, then the other roles, then the table's category codes
+
+    @property
+    def importance(self) -> Floats | None:
+        """How much each row counts when a factor's levels are averaged."""
+        if self.weight is None or self.exposure is None:
+            return self.exposure if self.weight is None else self.weight
+        return self.weight * self.exposure
 
     def fingerprint(self) -> Floats:
         """The ranges and checksums of everything that the fit reads."""
@@ -58,7 +71,7 @@ def read_sample(
 ) -> Sample:
     """Nulls may remain among the table's numbers, unless `drop`."""
     if not table.n_rows:
-        raise DataError(f"X has 0 sample(s) (shape=(0, {len(source.names)})): there are no rows.")
+        raise NoRows(f"X has 0 sample(s) (shape=(0, {len(source.names)})): there are no rows.")
     weight = read_role(source, "weights", roles.weights, given.sample_weight)
     offset = read_role(source, "offset", roles.offset, given.offset)
     exposure = read_role(source, "exposure", roles.exposure, given.exposure)
@@ -98,9 +111,7 @@ def _usable_rows(
             raise DataError(f"{weight.label} has {found}. Weights must be zero or more.")
         keep = values != 0
         if not keep.any():
-            raise DataError(
-                f"{weight.label} is zero in every row. Some weights must be above zero."
-            )
+            raise NoRows(f"{weight.label} is zero in every row. Some weights must be above zero.")
     if drop:
         nulls = table.null_number_rows()
         for column in table.categories.values():
@@ -114,5 +125,7 @@ def _usable_rows(
             worst = {f"Column {name!r}": column.nulls().sum() for name, column in counts.items()}
             worst |= {vector.label: vector.column.nulls().sum() for vector in vectors}
             label = max(worst, key=worst.__getitem__)
-            raise DataError(f'missing="drop" leaves no rows. {label} is null in {worst[label]:,}.')
+            error = NoRows(f'missing="drop" leaves no rows. {label} is null in {worst[label]:,}.')
+            error.n_dropped = n_dropped
+            raise error
     return np.flatnonzero(keep), n_dropped

@@ -41,25 +41,17 @@ class Splitter:
         self.keys: Integers | None = self.times
         self._units = self.times
         if self._groups is not None:
-            order = np.random.default_rng(seed).permutation(self._groups.max() + 1)
-            if self.times is not None:
-                first = np.full(len(order), self.times.max())
-                np.minimum.at(first, self._groups, self.times)
-                order = np.lexsort((order, first)).argsort()
-            self._units = order[self._groups]
+            count = self._groups.max() + 1
+            first = None if self.times is None else first_times(self._groups, self.times, count)
+            self._units = group_order(count, first, seed)[self._groups]
             self.keys = self._units if self.times is None else self.times
 
     def _places(self, classes: Integers | None = None) -> Floats:
         if self._units is not None:
-            counts = np.bincount(self._units)
-            if len(counts) < 2:
-                raise DataError(
-                    f"The {self._role} column has one value, so no rows can be held out."
-                )
+            places: Floats = self._places_of_units(np.bincount(self._units))
             if classes is not None and self.times is None:
                 return _group_places(self._units, classes)
-            places: Floats = ((counts.cumsum() - counts / 2) / len(self._units))[self._units]
-            return places
+            return places[self._units]
         random, n_rows = np.random.default_rng(self._seed), len(self._strata)
         if n_rows <= _MOST_STRATIFIED_ROWS:
             return _even_places(self._strata, random)
@@ -68,6 +60,11 @@ class Splitter:
             rows = np.flatnonzero(is_rare[classes])
             places[rows] = _even_places(classes[rows], random)
         return places
+
+    def _places_of_units(self, counts: Array) -> Floats:
+        if len(counts) < 2:
+            raise DataError(f"The {self._role} column has one value, so no rows can be held out.")
+        return np.asarray((counts.cumsum() - counts / 2) / counts.sum())
 
     def holdouts(self, count: int, share: float, classes: Integers | None = None) -> list[Split]:
         """Splits that each hold out about this share of the rows; by time, the latest stretches."""
@@ -122,6 +119,18 @@ class Splitter:
         return splits
 
 
+def first_times(groups: Integers, times: Integers, count: int) -> Integers:
+    first = np.full(count, np.iinfo(np.int64).max)
+    np.minimum.at(first, groups, times)
+    return first
+
+
+def group_order(count: int, first: Integers | None, seed: int) -> Integers:
+    """Each group's turn: by its `first` time, and otherwise at random."""
+    order = np.random.default_rng(seed).permutation(count)
+    return order if first is None else np.lexsort((order, first)).argsort()
+
+
 def _even_places(strata: Array, random: np.random.Generator) -> Floats:
     order, places = random.permutation(len(strata)), np.empty(len(strata))
     # Multiples of the golden ratio are spread evenly in every stretch of the sorted rows.
@@ -168,12 +177,18 @@ def _forward(places: Floats, starts: Floats) -> list[Split]:
     return [Split(np.flatnonzero(folds < k), np.flatnonzero(folds == k)) for k in later]
 
 
-def role_ranks(training: Training, role: str, name: str) -> Integers:
+def role_column(training: Training, role: str, name: str) -> Column:
     column: Column = training.column(name)
     nulls = np.where(column.nulls(), np.nan, 0)
     training.sample.table.require_finite(nulls, f"The {role} column {name!r}", ". Fill them in.")
+    levels = column.values.levels if isinstance(column.values, Categories) else ()
+    if role == "time" and any(isinstance(level, str) for level in levels):
+        raise DataError(f"The time column {name!r} holds text. Convert it to dates or numbers.")
+    return column
+
+
+def role_ranks(training: Training, role: str, name: str) -> Integers:
+    column = role_column(training, role, name)
     if not isinstance(column.values, Categories):
         return np.unique(column.values, return_inverse=True)[1]
-    if role == "time" and any(isinstance(level, str) for level in column.values.levels):
-        raise DataError(f"The time column {name!r} holds text. Convert it to dates or numbers.")
     return as_categories(column).codes.astype(np.intp)

@@ -7,6 +7,7 @@ import scipy.sparse
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 
+from surefit._base.chunked_input import whole
 from surefit._base.roles import Arguments
 from surefit._checks.context import Context
 from surefit._checks.findings import Findings
@@ -57,7 +58,8 @@ def check(
     """
     if isinstance(model, type) or not hasattr(model, "__sklearn_tags__"):
         raise SurefitError(f"check needs a model, such as GLM('poisson'), but got {model!r:.60}.")
-    given = Arguments(*map(indexable, (X, y, sample_weight, exposure, offset)))
+    given = whole(Arguments(X, y, sample_weight, exposure, offset), "check")
+    given = Arguments(*map(indexable, given))
     if not has_been_fitted(model):
         model = _fit(model, given, groups, time)
     if hasattr(model, "_as_checked"):  # the assumptions of an automatic choice are its model's

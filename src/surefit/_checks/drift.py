@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from surefit._base.chunked_input import whole
 from surefit._base.roles import Arguments
 from surefit._checks.findings import Findings
 from surefit._checks.registry import run_checks
@@ -56,7 +57,8 @@ def drift(
         raise SurefitError(
             f"This {type(model).__name__} has no training rows to drift from. Fit it."
         )
-    given = Arguments(*map(indexable, (X, y, sample_weight, exposure, offset)))
+    given = whole(Arguments(X, y, sample_weight, exposure, offset), "drift")
+    given = Arguments(*map(indexable, given))
     context = DriftContext(model, given, seed_of(random_state))
     subject = f"Drift of {type(model).__name__} on {counted(context.n_new, 'row')}"
     found = run_checks(subject, ["shifts"], context)

@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import scipy.sparse
 
+from surefit._chunks.opening import collected, is_chunked, place_of
 from surefit._data.canonical import canonical
 from surefit._data.columns import Column, Kind, as_categories, from_arrow, from_numpy, from_pandas
 from surefit._data.numbers import Numbers
@@ -187,6 +188,8 @@ def open_table(X: Any) -> Source:
     if scipy.sparse.issparse(X):
         _require_two_dimensions(X, X.ndim)
         return _SparseSource(X)
+    if is_chunked(X):
+        return open_table(collected(place_of(X, (None,)), "This")[0])
     if isinstance(X, Mapping) and X and all(map(pd.api.types.is_scalar, X.values())):
         X = [X]
     is_records = isinstance(X, list) and len(X) > 0 and isinstance(X[0], Mapping)

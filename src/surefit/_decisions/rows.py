@@ -15,6 +15,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 
+from surefit._base.chunked_input import whole
 from surefit._base.estimator import Estimator, Training
 from surefit._base.responses import numeric_response, only_response, read_classes
 from surefit._base.roles import Arguments
@@ -275,7 +276,7 @@ def read_rows(
     is_fitted: bool = False,
 ) -> Rows:
     """`groups` names a column, or holds a label for each row. Roles default to the models' own."""
-    given = Arguments(*map(indexable, given))
+    given = Arguments(*map(indexable, whole(given, "Splitting and scoring")))
     if given.y is None:
         given = given._replace(y=_remembered_response(models[0]))
     table, has_labels = _as_table(given.X), not isinstance(groups, str | None)

@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from surefit._chunks.lazy import by_chunk
 from surefit._engines.leverage import predictor_covariances, predictor_variances
 from surefit._engines.losses import FamilyLoss
 from surefit._engines.newton import Solution, descend, tolerance_for
@@ -33,6 +34,7 @@ class Jeffreys(Objective):
         point.descent = point.descent + self.design.rmatvec(slopes)
         return point
 
+    @by_chunk
     def _family_slopes(self, loss: FamilyLoss, coef: Floats, root: InverseRoot) -> Floats:
         """The log-determinant's derivative in each row's predictor, at unit weight."""
         family = loss.family
@@ -45,6 +47,7 @@ class Jeffreys(Objective):
         )
         return np.asarray(predictor_variances(self.design, root) * gain * bend)
 
+    @by_chunk
     def _class_slopes(self, coef: Floats, root: InverseRoot) -> Floats:
         slopes = self.row_results(coef, len(coef))[len(coef) :]
         for rows, forms in predictor_covariances(self.design, root):

@@ -2,12 +2,15 @@
 
 import dataclasses
 import math
+import operator
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
+from surefit._chunks.lazy import stream_of, together
 from surefit._design.design import Design
 from surefit._design.scaling import Scaling
 from surefit._engines.basis import Basis, find_basis
@@ -99,13 +102,26 @@ def _absorbing(design: Design, loss: Loss, request: Request) -> Design:
 
 def fit_linear(design: Design, loss: Loss, request: Request) -> Fit:
     """The design is left normalised."""
-    fit = _fit_scaled(design, loss, request)
+    fit = (_fit_scaled if loss.stream is None else _fit_chunks)(design, loss, request)
     if isinstance(loss, SquaredLoss):
         loss.restore(fit.coef)
         fit.null_deviance = fit.null_deviance.copy()
         for k, factor in enumerate(loss.factor):
             fit.totals[k] /= factor * factor
             fit.null_deviance[k] /= factor * factor
+    return fit
+
+
+def _fit_chunks(design: Design, loss: Loss, request: Request) -> Fit:
+    """The solver starts from a sample's null model. The true one is found in the same passes."""
+    tasks = (
+        partial(_fit_scaled, design, loss, request),
+        partial(null_point, loss, design.n_rows, design.has_intercept),
+    )
+    found = together(design, operator.call, tasks)
+    fit: Fit = found[0]
+    if not request.estimate_parameter:
+        fit.null_deviance = found[1].totals[: len(fit.null_deviance)]
     return fit
 
 
@@ -121,7 +137,9 @@ def _fit_scaled(design: Design, loss: Loss, request: Request) -> Fit:
         lost_core = fitter.objective.design.n_core < given.n_core
         fitter = _Fitter(design, scaling, loss, request) if lost_core else fitter
     # Repeated rows must give what their counts would give as weights, which is a wide problem.
-    if rank < design.n_columns and not (request.alpha or _is_table_of_factors(design)):
+    if rank < design.n_columns and not (
+        request.alpha or _is_table_of_factors(design) or loss.stream
+    ):
         outcome = np.vstack([loss.values, *([] if loss.offset is None else [loss.offset])])
         if has_few_distinct_rows(design, outcome, rank):
             return _fit_in_row_space(design, scaling, loss, request)
@@ -145,7 +163,7 @@ def _is_table_of_factors(design: Design) -> bool:
 
 
 def _suits_row_space(design: Design, request: Request) -> bool:
-    if design.n_rows >= design.n_columns:
+    if design.n_rows >= design.n_columns or stream_of(design):
         return False
     if not request.alpha:
         return not _is_table_of_factors(design) or design.n_columns > _MOST_TABLE_CELLS

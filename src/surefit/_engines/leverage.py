@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from surefit._chunks.lazy import by_chunk
 from surefit._design.design import Design
 from surefit._design.row_sums import quadratic_forms
+from surefit._engines.objective import Objective
 from surefit._engines.optimum import Optimum
 from surefit._linalg.cholesky import InverseRoot
 from surefit._types import Floats
@@ -76,6 +78,13 @@ def deletions(optimum: Optimum, repeats: Floats | None, power: float = 1) -> Del
         leverage[rows] = np.einsum("iab,iba->i", pulled, factor)
         scores[:, rows], shifts[:, rows] = score[..., 0].T, (forms @ score)[..., 0].T
     return Deletion(leverage, scores, shifts)
+
+
+@by_chunk
+def deleted_scores(
+    objective: Objective, coef: Floats, root: InverseRoot, repeats: Floats | None, power: float
+) -> Floats:
+    return deletions(Optimum(objective, coef, root, np.asarray), repeats, power).scores
 
 
 def _room(leverage: Floats) -> Floats:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from surefit._chunks.lazy import HasRows, add_fields, add_up, each, stream_of
 from surefit._design.design import as_matrix, as_vector
 from surefit._design.sweep import NO_MATRIX, Batch, RowFunction, Rows
 from surefit._engines.family_kernels import family_kernel
@@ -21,7 +22,7 @@ _CANONICAL = {"poisson": "log", "quasipoisson": "log", "binomial": "logit", "gam
 
 
 @dataclass
-class Loss:
+class Loss(HasRows):
     """Half the deviance, as a function of one or more linear predictors for each row.
 
     Asked for `out`, the row function writes there each output's score and then its *state*: what
@@ -33,6 +34,14 @@ class Loss:
     offset: Floats | None
 
     is_quadratic: ClassVar[bool] = False
+
+    @property
+    def stream(self) -> Any:
+        return stream_of(self.values)
+
+    @property
+    def row_weights(self) -> Floats:
+        return each(_ones_for, self.values) if self.weight is None else self.weight
 
     @property
     def n_outputs(self) -> int:
@@ -77,7 +86,11 @@ class Loss:
         return Rows(*self._arrays, self.parameters(observed), out)
 
     def __post_init__(self) -> None:
-        self._arrays = as_matrix(self.values), as_vector(self.weight), as_vector(self.offset)
+        if self.stream is None:
+            self._arrays = as_matrix(self.values), as_vector(self.weight), as_vector(self.offset)
+        else:
+            vectors = each(as_vector, self.weight), each(as_vector, self.offset)
+            self._arrays = each(as_matrix, self.values), *vectors
 
     def deviance(self, totals: Floats) -> float:
         return float(totals[0])
@@ -121,10 +134,19 @@ class Loss:
         raise NotImplementedError
 
 
+def _ones_for(values: Floats) -> Floats:
+    return np.ones(values.shape[-1])
+
+
 def weighted_mean(values: Floats, weight: Floats | None) -> Any:
+    total, size = add_up(_weighted_sum, values, weight, merge=add_fields)
+    return total / size
+
+
+def _weighted_sum(values: Floats, weight: Floats | None) -> tuple[Any, float]:
     if weight is None:
-        return np.add.reduce(values, axis=-1) / values.shape[-1]
-    return np.einsum("...i,i->...", values, weight) / weight.sum()
+        return np.add.reduce(values, axis=-1), values.shape[-1]
+    return np.einsum("...i,i->...", values, weight), weight.sum()
 
 
 @RowFunction
@@ -257,14 +279,17 @@ class FamilyLoss(Loss):
     def parameters(self, observed: bool) -> Floats:
         return np.array([self.family.parameter, float(observed)])
 
-    @functools.cached_property
+    @property
     def mean_response(self) -> float:
-        return float(weighted_mean(self.values, self.weight))
+        # Python 3.11's `cached_property` would hold a lock, for all instances, throughout a pass.
+        if "_mean" not in vars(self):
+            self._mean = float(weighted_mean(self.values, self.weight))
+        return self._mean
 
     def intercepts(self) -> list[Floats]:
         link, mean = self.family.link, self.mean_response
         if not link.limits[0] < mean < max(link.limits[1], link.limits[0] + 1) and link.unitless:
-            mean = float(np.abs(self.values).mean())  # the link cannot reach the mean response
+            mean = float(abs(self.values).mean())  # the link cannot reach the mean response
         try:
             level = float(link.apply(mean))
         except (ValueError, ZeroDivisionError):
@@ -311,9 +336,16 @@ class FamilyLoss(Loss):
 
 @functools.lru_cache(maxsize=64)
 def _row_function(family: Family) -> RowFunction:
-    return RowFunction(
-        family_kernel(_family_rows, family, lambda built: RowFunction(built).address)
-    )
+    return _FamilyRows(family)
+
+
+class _FamilyRows(RowFunction):
+    def __init__(self, family: Family) -> None:
+        super().__init__(family_kernel(_family_rows, family, lambda own: RowFunction(own).address))
+        self._family = family
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _row_function, (self._family,)
 
 
 def _family_rows(terms_of: TermsFunction) -> Callable[..., None]:

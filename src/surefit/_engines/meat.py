@@ -5,11 +5,13 @@ which gives Bartlett's weights. The meat is the sum of the outer products of tho
 block of totals exists at a time, and an absorbed factor's stay sparse.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
+from surefit._chunks.lazy import each, stream_of, summed
 from surefit._data.memory import SPAN
 from surefit._design.design import Design, as_matrix
 from surefit._design.row_sums import group_sums
@@ -19,8 +21,11 @@ from surefit._runtime.blas import blas_for_order, single_threaded_blas
 from surefit._runtime.compiling import kernel
 from surefit._runtime.threads import ordered_sum, row_chunks
 from surefit._types import Floats, Integers
+from surefit.errors import DataError
 
 _BLOCK_CELLS = 400_000
+_PASS_CELLS = 2**22  # the block of totals that one pass over chunks finds
+_MOST_PASSES = 100
 _LEAST_BLOCK_GROUPS = 512
 
 
@@ -36,7 +41,7 @@ def times_meat(
     """`left @ meat`, and the meat's diagonal, of which only absorbed levels' entries are used."""
     if grouping is None or (grouping.n_groups == design.n_rows and not grouping.lags):
         plan = Plan(n_grams=len(scores) * (len(scores) + 1) // 2)
-        rows = NO_ROWS._replace(values=as_matrix(scores))
+        rows = NO_ROWS._replace(values=each(as_matrix, scores))
         meat = join_blocks(design.sweep(_score_products, rows, NO_MATRIX, plan).grams)
     else:
         meat = _grouped(left, design, scores, grouping) / (grouping.lags + 1)
@@ -61,22 +66,43 @@ def _score_products(rows: Rows, first: int, count: int, batch: Batch) -> None:
 def _grouped(left: Floats, design: Design, scores: Floats, grouping: Grouping) -> Floats:
     """The meat; or with an absorbed factor `left @ meat`, and below that its diagonal."""
     codes, n_groups, lags = grouping
-    step = max(_BLOCK_CELLS // (design.n_core * len(scores)), _LEAST_BLOCK_GROUPS, 2 * lags)
+    cells = _BLOCK_CELLS if stream_of(design) is None else _PASS_CELLS
+    step = max(cells // (design.n_core * len(scores)), _LEAST_BLOCK_GROUPS, 2 * lags)
     if n_groups <= step:
         return _products(left, design, *_totals(design, codes, scores, n_groups), lags, slice(None))
-    order = np.argsort(codes, kind="stable")
-    bounds = np.concatenate([[0], np.cumsum(np.bincount(codes))])
+    rows_between = _finder(codes, -(-n_groups // step))
 
     def add_block(start: int) -> Floats:
         first, stop = max(start - lags, 0), min(start + step, n_groups)
-        rows = order[bounds[first] : bounds[stop]]
+        rows = rows_between(first, stop)
         totals = _totals(design.take(rows), codes[rows] - first, scores[:, rows], stop - first)
         windows = slice(start - first, stop - first if stop < n_groups else None)
         return _products(left, design, *totals, lags, windows)
 
-    return np.asarray(ordered_sum(add_block, range(0, n_groups, step)))
+    starts = range(0, n_groups, step)
+    in_turn = stream_of(design) is not None
+    return np.asarray(sum(map(add_block, starts)) if in_turn else ordered_sum(add_block, starts))
 
 
+def _finder(codes: Integers, n_blocks: int) -> Callable[[int, int], Any]:
+    """A function from a range of groups to their rows."""
+    if stream_of(codes) is None:
+        order = np.argsort(codes, kind="stable")
+        bounds = np.concatenate([[0], np.cumsum(np.bincount(codes))])
+        return lambda first, stop: order[bounds[first] : bounds[stop]]
+    if n_blocks > _MOST_PASSES:
+        raise DataError(
+            f"With so many clusters or periods, these errors would take {n_blocks:,} passes over "
+            "the chunks. Use a coarser cluster= or time= column, or cov='HC1'."
+        )
+    return lambda first, stop: each(np.flatnonzero, (codes >= first) & (codes < stop))
+
+
+def _add_totals(first: tuple[Floats, Any], second: tuple[Floats, Any]) -> tuple[Floats, Any]:
+    return first[0] + second[0], None if first[1] is None else first[1] + second[1]
+
+
+@summed(_add_totals)
 def _totals(design: Design, codes: Integers, scores: Floats, n_groups: int) -> tuple[Floats, Any]:
     """Each group's summed scores for the core columns, and sparse for absorbed ones."""
     keyed, n_rows = as_matrix(np.vstack([codes, scores])), design.n_rows

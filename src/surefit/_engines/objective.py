@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from surefit._chunks.lazy import HasRows, by_chunk, each, stream_of
 from surefit._design.design import Design, as_matrix
 from surefit._design.sweep import NO_VECTOR, Plan
 from surefit._engines.losses import Loss
@@ -72,7 +73,7 @@ class Implicit:
     def __init__(self, objective: "Objective", state: Floats, diagonal: Floats) -> None:
         assert objective.ridge is not None
         self._design, self._loss, self._ridge = objective.design, objective.loss, objective.ridge
-        self._rows = self._loss.rows()._replace(values=as_matrix(state), offset=NO_VECTOR)
+        self._rows = self._loss.rows()._replace(values=each(as_matrix, state), offset=NO_VECTOR)
         diagonal = np.abs(diagonal) + self._ridge.strength
         self._preconditioner = np.divide(1, diagonal, np.zeros(diagonal.shape), where=diagonal > 0)
         self.is_definite = bool(state.min() >= 0)
@@ -104,13 +105,17 @@ class Point:
 
 
 @dataclass(slots=True)
-class Objective:
+class Objective(HasRows):
     design: Design
     loss: Loss
     ridge: Ridge | None = None
     free: Mask | None = None  # coefficients that may move, flattened
     implicit: bool = False
     stride: int = 1  # use one tile of rows in this many
+
+    @property
+    def stream(self) -> Any:
+        return stream_of(self.design)
 
     def evaluate(self, coef: Floats, information: Information | None = None) -> Point:
         """One pass over the rows."""
@@ -119,7 +124,8 @@ class Objective:
         rows = loss.rows(observed)
         if implicit := bool(self.implicit and n_grams):
             n_grams = min(n_grams, n_outputs)
-            rows = loss.rows(observed, np.empty((n_outputs + n_grams, self.design.n_rows)))
+            if self.stream is None:
+                rows = loss.rows(observed, np.empty((n_outputs + n_grams, self.design.n_rows)))
         plan = Plan(n_outputs, n_grams, loss.n_totals, int(implicit), self.stride)
         descent, grams, totals = self.design.sweep(loss.function, rows, coef, plan)
         value = 0.5 * loss.deviance(totals)
@@ -130,7 +136,8 @@ class Objective:
             value, descent = value + 0.5 * float((pull * coef).sum()), descent - pull
         curvature: Factored | Implicit | None = None
         if implicit:
-            curvature = Implicit(self, rows.out[n_outputs:], grams)
+            results = rows.out if self.stream is None else self.row_results(coef, n_grams, observed)
+            curvature = Implicit(self, results[n_outputs:], grams)
         elif n_grams:
             matrix = join_blocks(grams)
             if self.ridge is not None:
@@ -138,11 +145,12 @@ class Objective:
             curvature = Factored(matrix, self.free)
         return Point(coef, value, descent, totals, curvature, information)
 
-    def row_results(self, coef: Floats, n_states: int = 0) -> Floats:
+    @by_chunk
+    def row_results(self, coef: Floats, n_states: int = 0, observed: bool = False) -> Floats:
         """Each row's weighted score for each output, and then the loss's state."""
         out = np.empty((len(coef) + n_states, self.design.n_rows))
         plan = Plan(len(coef), 0, self.loss.n_totals)
-        self.design.sweep(self.loss.function, self.loss.rows(out=out), coef, plan)
+        self.design.sweep(self.loss.function, self.loss.rows(observed, out), coef, plan)
         return out
 
     def curvature_cost(self) -> float:

@@ -6,12 +6,13 @@ alone. The rest is then fitted, which gives the limit of every coefficient that 
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import scipy.optimize
 import scipy.sparse
 
+from surefit._chunks.lazy import each, gathered
 from surefit._engines.losses import Loss
 from surefit._engines.newton import Solution, minimise, tolerance_for
 from surefit._engines.objective import Factored, Objective, Point
@@ -118,8 +119,8 @@ class Limit:
         _, null_space, _ = self._null_space(remaining, coef)
         if not 0 < len(null_space) * cells.sum() <= _MOST_PROGRAM_ENTRIES:
             return False
-        gains = np.column_stack([self._margins(direction)[cells] for direction in null_space])
-        mixture = _improve_most(gains)
+        margins = (self._margins(direction)[cells] for direction in null_space)
+        mixture = _improve_most(gathered(each(np.column_stack, tuple(margins)), axis=0))
         return mixture is not None and self._set_aside(
             np.einsum("d,d...->...", mixture, null_space)
         )
@@ -140,7 +141,7 @@ class Limit:
             margins = self._margins(direction)
             noise = _NEGLIGIBLE * np.nanmax(np.abs(margins))
             improved = margins > noise
-            if np.array_equal(improved, cells) and np.nanmin(margins) >= -noise:
+            if not (improved != cells).any() and np.nanmin(margins) >= -noise:
                 self.recessions.append(Recession(loss, cells, direction))
                 self.objective = dataclasses.replace(remaining, free=free)
                 self.null_space = null_space
@@ -179,7 +180,8 @@ class Limit:
     def separated_rows(self) -> Mask | None:
         if not self.recessions:
             return None
-        return np.asarray(np.any([cells.any(axis=0) for _, cells, _ in self.recessions], axis=0))
+        cells = np.vstack([cells for _, cells, _ in self.recessions])
+        return cast(Mask, each(np.any, cells, 0))
 
 
 def _null_directions(matrix: Symmetric, root: InverseRoot, guide: Floats) -> tuple[Floats, Floats]:

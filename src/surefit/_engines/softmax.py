@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from surefit._chunks.lazy import by_chunk
 from surefit._design.sweep import Batch, RowFunction, Rows
 from surefit._engines.losses import Loss, keep_row_results
 from surefit._runtime import scalar
@@ -47,6 +48,7 @@ class SoftmaxLoss(Loss):
     def can_separate(self) -> bool:
         return True
 
+    @by_chunk
     def margins(self, eta: Floats) -> Floats:
         own = (self.values[0].astype(np.intp), np.arange(eta.shape[1]))
         by_class = np.vstack([np.zeros(eta.shape[1]), eta])

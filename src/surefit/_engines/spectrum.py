@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 import scipy.linalg
 
+from surefit._chunks.lazy import add_up, stream_of
 from surefit._design.design import Design
 from surefit._design.sweep import Plan
 from surefit._engines.fitting import Request, spreads_of
@@ -15,7 +16,7 @@ from surefit._engines.losses import SquaredLoss
 from surefit._engines.row_space import row_space
 from surefit._runtime.blas import blas_for_order, single_threaded_blas
 from surefit._runtime.threads import ordered_sum
-from surefit._types import Floats, Integers, Mask
+from surefit._types import Floats, Mask
 
 MOST_ORDER = 4000  # of the matrix that is decomposed
 _MOST_WORK = 4e11  # multiplications that form it, for a wide design
@@ -26,7 +27,8 @@ _LEAST_PENALTY = 1e-6  # as a share of the smallest eigenvalue
 def has_spectrum(design: Design) -> bool:
     if design.n_rows >= design.n_columns:
         return design.n_columns <= MOST_ORDER
-    return design.n_rows <= MOST_ORDER and design.n_rows**2 * design.n_columns <= _MOST_WORK
+    is_small = design.n_rows <= MOST_ORDER and design.n_rows**2 * design.n_columns <= _MOST_WORK
+    return is_small and stream_of(design) is None
 
 
 class Spectrum:
@@ -97,8 +99,8 @@ class Spectrum:
             coef = coordinates @ self._axes
         return np.asarray(self._lift(self._scaling.to_user(coef)))
 
-    def _coordinates(self, rows: Integers) -> Floats:
-        part, (centre, factor) = self._design.take(rows), self._scaling
+    def _coordinates(self, part: Design) -> Floats:
+        centre, factor = self._scaling
         is_coded, coded = part.coded_columns()
         dense = part.select(~is_coded).given_columns(slice(None))
         dense -= centre[~is_coded]
@@ -109,17 +111,26 @@ class Spectrum:
         """The mean squared error over all targets, and its standard error, at this scaling."""
         # A row that alone decides a direction gives 0 / 0 with no penalty. This is its limit.
         least = _LEAST_PENALTY * self.values.min(initial=self.weight) / self.weight
-        design, loss = self._design, self._loss
         inverses = self._inverses(np.maximum(alphas, least)).T
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums = add_up(self._left_out_sums, self._design, self._loss, repeats, inverses)
+            mean, square = sums / self.weight
+            n = self._design.n_rows if repeats is None else self.weight
+            return mean, np.nan_to_num(np.sqrt(np.maximum(square - mean * mean, 0) / max(n - 1, 1)))
+
+    def _left_out_sums(
+        self, design: Design, loss: SquaredLoss, repeats: Floats | None, inverses: Floats
+    ) -> Floats:
+        """(2, alpha): of the weighted squared errors, and of their squares."""
         weight = np.ones(design.n_rows) if loss.weight is None else loss.weight
         left_out = weight if repeats is None else np.ones(design.n_rows)
         y = np.atleast_2d(loss.values)
-        size = max(_TILE_CELLS // max(design.n_columns, len(alphas)), 64)
+        size = max(_TILE_CELLS // max(design.n_columns, inverses.shape[1]), 64)
 
         def sums(start: int) -> Floats:
             rows = slice(start, min(start + size, design.n_rows))
             with single_threaded_blas():
-                z = self._coordinates(np.arange(rows.start, rows.stop))
+                z = self._coordinates(design.take(np.arange(rows.start, rows.stop)))
                 leverage = left_out[rows, None] * (
                     z * z @ inverses + design.has_intercept / self.weight
                 )
@@ -130,7 +141,4 @@ class Spectrum:
                     squares += (residual / loss.factor[t]) ** 2 / len(y)
                 return np.array([weight[rows] @ squares, weight[rows] @ (squares * squares)])
 
-        with np.errstate(over="ignore", invalid="ignore"):
-            mean, square = ordered_sum(sums, range(0, design.n_rows, size)) / self.weight
-            n = design.n_rows if repeats is None else self.weight
-            return mean, np.nan_to_num(np.sqrt(np.maximum(square - mean * mean, 0) / max(n - 1, 1)))
+        return np.asarray(ordered_sum(sums, range(0, design.n_rows, size)))

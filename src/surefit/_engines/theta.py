@@ -6,10 +6,12 @@ Theta and the coefficients are orthogonal parameters, so fitting each in turn co
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy.special import digamma, polygamma
 
+from surefit._chunks.lazy import add_fields, add_up, each, on_sample
 from surefit._design.design import as_vector
 from surefit._engines.losses import FamilyLoss, weighted_mean
 from surefit._engines.newton import TOLERANCE, Solution
@@ -35,7 +37,7 @@ def estimate_theta(
         remaining = limit.objective.loss  # separated rows have no weight in it
         assert isinstance(remaining, FamilyLoss)
         likelihood = _ThetaLikelihood(loss.values, remaining.weight)
-        mean = family.link.inverse(design.matvec(solution.coef, loss.offset)[0])
+        mean = each(family.link.inverse, design.matvec(solution.coef, loss.offset)[0])
         theta = likelihood.maximise(mean, family.parameter)
         # Near the Poisson limit, rounding blurs theta, but then its value hardly matters.
         change = abs(1 / theta - 1 / family.parameter)
@@ -55,14 +57,12 @@ def best_theta(y: Floats, weight: Floats | None, mean: Floats) -> float:
     return _ThetaLikelihood(y, weight).maximise(mean, 1.0)
 
 
-class _ThetaLikelihood:
+class _Counts:
     def __init__(self, y: Floats, weight: Floats | None) -> None:
         self._y, self._weight = as_vector(y), as_vector(weight)
         self._counts, self._frequencies = tally(y, weight)
-        self._largest = _POISSON_LIKE * max(weighted_mean(y, weight), 1.0)
 
     def derivatives(self, mean: Floats, theta: float) -> tuple[float, float]:
-        """The first and second derivatives of the log-likelihood in theta."""
         y, weight, mu = self._y, self._weight, as_vector(mean)
         chunks = row_chunks(len(y), 10)
 
@@ -75,6 +75,16 @@ class _ThetaLikelihood:
         first += np.sum(self._frequencies * (digamma(shifted) - digamma(theta)))
         second += np.sum(self._frequencies * (polygamma(1, shifted) - polygamma(1, theta)))
         return float(first), float(second)
+
+
+class _ThetaLikelihood:
+    def __init__(self, y: Floats, weight: Floats | None) -> None:
+        self._rows = each(_Counts, y, weight)
+        self._largest = _POISSON_LIKE * max(weighted_mean(*on_sample((y, weight))), 1.0)
+
+    def derivatives(self, mean: Floats, theta: float) -> Any:
+        """The first and second derivatives of the log-likelihood in theta."""
+        return add_up(_Counts.derivatives, self._rows, mean, theta, merge=add_fields)
 
     def maximise(self, mean: Floats, start: float) -> float:
         """Newton's method on log(theta), inside a bracket. Infinite without overdispersion."""

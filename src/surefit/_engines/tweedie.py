@@ -7,11 +7,13 @@ number, which only the rows with a positive response need.
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import scipy.optimize
 from scipy.special import gammaln
 
+from surefit._chunks.lazy import summed
 from surefit._engines.losses import FamilyLoss
 from surefit._engines.newton import Solution
 from surefit._engines.objective import Point
@@ -62,7 +64,7 @@ class _Density:
     def __init__(self, loss: FamilyLoss, repeats: Floats | None) -> None:
         positive = loss.values > 0
         self._log_y = np.log(loss.values[positive])
-        self._counts = np.ones(len(self._log_y)) if repeats is None else repeats[positive]
+        self._counts = np.ones_like(self._log_y) if repeats is None else repeats[positive]
         weight = self._counts if loss.weight is None else loss.weight[positive]
         self._log_precision = np.log(weight / self._counts)
 
@@ -74,16 +76,10 @@ class _Density:
         log_rate = log_size - math.log(2 - power)  # of the Poisson number, at unit dispersion
         counts = np.arange(_TABLED_COUNTS)
         table = gammaln(counts + 1) + gammaln(counts * shape)
-        chunks = row_chunks(len(log_rate), 300)
         log_dispersion = math.log(max(deviance, 1e-12 * exposed) / self._counts.sum())
 
-        def add_up(start: int) -> Floats:
-            rows = slice(start, start + chunks.step)
-            rates = log_rate[rows] - log_dispersion
-            return np.array(_sum_series(rates, self._counts[rows], shape, table))
-
         for _ in range(100):
-            value, mean, variance = ordered_sum(add_up, chunks)
+            value, mean, variance = _series(log_rate, log_dispersion, self._counts, shape, table)
             cost = exposed * math.exp(-log_dispersion)
             slope, bend = cost - (1 + shape) * mean, (1 + shape) ** 2 * variance - cost
             step = min(max(-slope / bend, -1), 1) if bend < 0 else math.copysign(0.5, slope)
@@ -91,6 +87,17 @@ class _Density:
                 break
             log_dispersion += step
         return float(value - cost + slope * step / 2)
+
+
+@summed()
+def _series(log_rate: Floats, shift: float, weight: Floats, shape: float, table: Floats) -> Any:
+    chunks = row_chunks(len(log_rate), 300)
+
+    def add_up(start: int) -> Floats:
+        rows = slice(start, start + chunks.step)
+        return np.array(_sum_series(log_rate[rows] - shift, weight[rows], shape, table))
+
+    return ordered_sum(add_up, chunks)
 
 
 @helper

@@ -113,6 +113,17 @@ def _from_text(text: TextFile, table: Any) -> DataFile:
     return DataFile(table, text.header.separator, index)
 
 
+def _as_categorical(column: Any) -> Any:
+    """Saved levels keep their declared order, as they do in pandas."""
+    if not pa.types.is_dictionary(kind := column.type):
+        return pc.dictionary_encode(column)
+    parts = [
+        pa.DictionaryArray.from_arrays(own.indices, own.dictionary, ordered=True, safe=False)
+        for own in column.chunks
+    ]
+    return pa.chunked_array(parts, pa.dictionary(kind.index_type, kind.value_type, ordered=True))
+
+
 def from_parquet(table: Any) -> DataFile:
     described = table.schema.pandas_metadata or {}
     # Parquet itself keeps only categories of text.
@@ -120,7 +131,7 @@ def from_parquet(table: Any) -> DataFile:
         c["field_name"] for c in described.get("columns", ()) if c["pandas_type"] == "categorical"
     }
     columns = [
-        pc.dictionary_encode(column) if name in coded else column
+        _as_categorical(column) if name in coded else column
         for name, column in zip(table.column_names, table.columns, strict=True)
     ]
     index = tuple(name for name in described.get("index_columns", ()) if isinstance(name, str))

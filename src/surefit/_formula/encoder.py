@@ -2,11 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from surefit._chunks.lazy import add_fields, add_up
 from surefit._data.categories import Categories
 from surefit._data.columns import Column
 from surefit._data.numbers import Numbers
@@ -226,10 +227,16 @@ class Encoder:
 
     def average_only_over(self, table: Table, rows: Mask) -> None:
         """Leave out of the average level those levels that have none of these training rows."""
-        for variable, (_, values) in zip(self.variables, self._evaluate(table), strict=True):
-            if isinstance(variable, CategoricalVariable) and isinstance(values, Categories):
-                shares = variable.shares * (values.totals(rows.astype(np.float64)) > 0)
-                variable.shares = shares / shares.sum() if shares.any() else variable.shares
+        factors = [own for own in self.variables if isinstance(own, CategoricalVariable)]
+
+        def count(table: Table, rows: Mask) -> tuple[Integers, ...]:
+            parts = (part for part in self.encode(table, True) if isinstance(part, Factor))
+            return tuple(np.bincount(codes[rows], minlength=size) for codes, size in parts)
+
+        counts = add_up(count, table, rows, merge=add_fields) if factors else ()
+        for variable, own in zip(factors, counts, strict=True):
+            shares = variable.shares * (own > 0)
+            variable.shares = shares / shares.sum() if shares.any() else variable.shares
 
 
 def _report_gaps(table: Table, rows: Mask, labels: list[str], refuse: bool) -> None:
@@ -249,21 +256,27 @@ def learn_encoder(
     weight: Floats | None,
     importance: Floats | None,
     text: Mapping[str, dict[str, Any]] = {},
+    learn: Callable[[Sequence[Name]], Sequence[Any]] | None = None,
 ) -> tuple[Encoder, Design]:
-    """The encoder for a formula's `terms`, or for every column, and the training design."""
-    texts = {name: learn_text(name, table.columns[name], weight, text[name]) for name in text}
+    """The encoder for a formula's `terms`, or for every column, and the training design.
+
+    `learn` gives the variables, if they are to come from more rows than the table has.
+    """
+    own = () if learn else text
+    texts = {name: learn_text(name, table.columns[name], weight, text[name]) for name in own}
     if terms is None and not table.categories:
         encoder = Encoder(intercept, table.names, (), (Run(0, len(table.names)),))
         return encoder, encoder.design(table, ())
     named = [[Name(name, True)] for name in table.categories] if terms is None else terms
     index = {name: v for v, name in enumerate(dict.fromkeys(itertools.chain(*named)))}
     columns = [evaluate(name, table) for name in index]
-    variables = tuple(
+    learned = (
         texts[name.label][0]
         if name.label in texts
         else learn_variable(name, column, weight, importance)
         for name, column in zip(index, columns, strict=True)
     )
+    variables = tuple(learn(list(index)) if learn else learned)
     numbered = [[index[name] for name in term] for term in named]
     if full_rank:
         categorical = {v for v, own in enumerate(variables) if isinstance(own, CategoricalVariable)}

@@ -10,7 +10,7 @@ from surefit._data.categories import Categories
 from surefit._data.columns import Column
 from surefit._runtime.messages import require_choice, require_count
 from surefit._saved import record
-from surefit._types import Floats
+from surefit._types import Array, Floats, Integers
 from surefit.errors import DataError, SurefitError
 
 _DEFAULTS: dict[str, Any] = {
@@ -93,31 +93,73 @@ def text_settings(text: Any, weighting: str) -> dict[str, dict[str, Any]]:
     return settings
 
 
+def _unlearned(name: str, options: dict[str, Any]) -> TextVariable:
+    shortest, longest = map(int, options["ngram_range"])
+    return TextVariable(
+        name, True, (), None, options["analyzer"], (shortest, longest),
+        bool(options["lowercase"]), options["stop_words"],
+    )  # fmt: skip
+
+
+def _split(
+    texts: Categories, weight: Floats | None, options: dict[str, Any]
+) -> tuple[Any, Array, Floats]:
+    """Each distinct text's counts, the sorted terms, and the weight of the rows that have each."""
+    vectoriser = _unlearned("", options)._vectoriser()
+    try:
+        counts = vectoriser.fit_transform(_texts(texts))
+    except ValueError:
+        return None, np.empty(0, object), np.empty(0)
+    documents = np.bincount(counts.indices, texts.totals(weight).repeat(np.diff(counts.indptr)))
+    return counts, vectoriser.get_feature_names_out(), documents.astype(np.float64)
+
+
+def _with_terms(
+    name: str, terms: Array, documents: Floats, total: float, options: dict[str, Any]
+) -> tuple[TextVariable, Integers]:
+    """The variable, and which of the terms it keeps."""
+    (kept,) = np.nonzero(documents >= (options["min_df"] if options["min_df"] > 1 else 0))
+    if not len(kept):
+        raise DataError(
+            f"Column {name!r} is given as text=, but has no terms. A word needs two letters or "
+            "digits; lower min_df, or use analyzer='char_wb'."
+        )
+    learned = _unlearned(name, options)
+    learned.terms = tuple(terms[kept].tolist())
+    if options["weighting"] == "tfidf":
+        learned.idf = np.log((1 + total) / (1 + documents[kept])) + 1
+    return learned, kept
+
+
+def _require_text(name: str, column: Column) -> Categories:
+    if not isinstance(column.values, Categories):
+        raise DataError(f"Column {name!r} is given as text=, but holds no text.")
+    return column.values
+
+
 def learn_text(
     name: str, column: Column, weight: Floats | None, options: dict[str, Any]
 ) -> tuple[TextVariable, Any]:
     """The variable, and its training block. Each distinct text is split into terms only once."""
-    if not isinstance(texts := column.values, Categories):
-        raise DataError(f"Column {name!r} is given as text=, but holds no text.")
-    shortest, longest = map(int, options["ngram_range"])
-    learned = TextVariable(
-        name, True, (), None, options["analyzer"], (shortest, longest),
-        bool(options["lowercase"]), options["stop_words"],
-    )  # fmt: skip
-    vectoriser, repeats = learned._vectoriser(), texts.totals(weight)
-    empty = DataError(
-        f"Column {name!r} is given as text=, but has no terms. A word needs two letters or digits; "
-        "lower min_df, or use analyzer='char_wb'."
-    )
-    try:
-        counts = vectoriser.fit_transform(_texts(texts))
-    except ValueError:
-        raise empty from None
-    documents = np.bincount(counts.indices, repeats.repeat(np.diff(counts.indptr)))
-    (kept,) = np.nonzero(documents >= (options["min_df"] if options["min_df"] > 1 else 0))
-    if not len(kept):
-        raise empty
-    learned.terms = tuple(vectoriser.get_feature_names_out()[kept].tolist())
-    if options["weighting"] == "tfidf":
-        learned.idf = np.log((1 + repeats.sum()) / (1 + documents[kept])) + 1
+    texts = _require_text(name, column)
+    counts, terms, documents = _split(texts, weight, options)
+    learned, kept = _with_terms(name, terms, documents, texts.totals(weight).sum(), options)
     return learned, learned._weigh(counts[:, kept])[texts.codes]
+
+
+def count_terms(
+    texts: Categories, weight: Floats | None, options: dict[str, Any]
+) -> dict[str, float]:
+    """The weight of the rows that have each term. Those of disjoint rows add."""
+    _, terms, documents = _split(texts, weight, options)
+    return dict(zip(terms.tolist(), documents.tolist(), strict=True))
+
+
+def text_from_counts(
+    name: str, some: Column, counts: dict[str, float], total: float, options: dict[str, Any]
+) -> TextVariable:
+    """As `learn_text`, given `count_terms` of rows that weigh `total`, and `some` of them."""
+    _require_text(name, some)
+    terms = sorted(counts)
+    documents = np.array([counts[term] for term in terms])
+    return _with_terms(name, np.array(terms, object), documents, total, options)[0]

@@ -1,6 +1,8 @@
 """What least squares, GLMs and logistic regression share: fitting and predictors."""
 
+import dataclasses
 import math
+import operator
 from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any, Self
@@ -10,15 +12,23 @@ from sklearn.base import clone
 
 from surefit._base.docstrings import documenting
 from surefit._base.estimator import Estimator, NewRows, Training
-from surefit._base.responses import Problem, exposure_is_offset, with_exposure, with_log_exposure
+from surefit._base.responses import (
+    Problem,
+    chunked_problem,
+    exposure_is_offset,
+    with_exposure,
+    with_log_exposure,
+)
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
+from surefit._base.streamed import read_training
+from surefit._chunks.lazy import each
 from surefit._data.sources import Source
 from surefit._data.table import Table
 from surefit._design.design import Design
 from surefit._engines.covariance import Sandwich
 from surefit._engines.fitting import Request, Standing, fit_linear, is_solvable
-from surefit._formula.encoder import Encoder, learn_encoder
+from surefit._formula.encoder import Encoder
 from surefit._linear.cautions import cautions, too_large
 from surefit._linear.inference.covariances import (
     KINDS,
@@ -29,7 +39,7 @@ from surefit._linear.inference.covariances import (
     likelihood_sandwiches,
     sandwich_covariance,
 )
-from surefit._linear.recording import record_fit
+from surefit._linear.recording import expect_likelihood, record_fit
 from surefit._linear.results import (
     Certificate,
     Covariance,
@@ -85,6 +95,7 @@ class LinearEstimator(Estimator):
     _fitted: LinearFit
     _fitted_type = LinearFit
     _covariances: tuple[str, ...] = KINDS  # the default comes first
+    _streams = True  # whether its solver can work on rows in chunks
     # For subclasses whose constructors do not offer them.
     alpha: float | str = 0.0
     firth, max_iter, weight_type = False, 100, "precision"
@@ -226,37 +237,47 @@ class LinearEstimator(Estimator):
         self._check_parameters()
         errors = self._errors()
         with Jobs(self.n_jobs), Progress("Fitting"):
-            study = self._study(self._read_training(given))
+            study = self._study(self._training_from(given))
             fit, covariance = study.fit, None
             if fit.converged and fit.kind == "regular" and fit.rank:
                 covariance = self._covariance(study, errors)
             if fit.separated_rows is not None:
-                study.encoder.average_only_over(study.training.sample.table, ~fit.separated_rows)
+                sample, streamed = study.training.sample, study.training.streamed
+                table = each(operator.attrgetter("table"), streamed.samples if streamed else sample)
+                study.encoder.average_only_over(table, ~fit.separated_rows)
             return self._record(study, covariance)
+
+    def _training_from(self, given: Arguments, in_chunks: bool = True) -> Training:
+        """Rows that come in chunks stay there if the caller, and the model, can work so."""
+        streams = in_chunks and self._streams
+        return read_training(self, given) if streams else self._read_training(given)
+
+    def _check_chunk(self, sample: Sample) -> None:
+        repeats = sample.weight if self.weight_type == "frequency" else None
+        if repeats is not None and (fractions := repeats != np.round(repeats)).any():
+            found = sample.table.locate(fractions, "fraction", f"{repeats[fractions][0]:g}")
+            raise DataError(
+                f"Frequency weights count rows, but these have {found}. Use weight_type="
+                "'precision' or 'sampling'."
+            )
 
     def _encode(self, training: Training, full_rank: bool) -> tuple[Problem, Encoder, Design]:
         training.intercept = training.intercept and bool(self.fit_intercept)
-        sample, problem = training.sample, self._problem(training)
-        encoder, design = learn_encoder(
-            sample.table,
-            training.terms,
-            intercept=training.intercept,
-            full_rank=full_rank,
-            weight=sample.weight,
-            importance=_importance(sample),
-            text=training.text,
-        )
+        problem = self._problem(training)
+        encoder, design = training.learn_encoder(training.intercept, full_rank)
         if not design.n_columns:
             raise SurefitError("The model has no columns. Add a term, or keep the intercept.")
+        if training.streamed is not None:
+            return chunked_problem(problem, training), encoder, training.streamed.design(encoder)
         return problem, encoder, design
 
     def _study(self, training: Training, earlier: LinearFit | None = None) -> Study:
         """Given an `earlier` fit to these rows, it starts at that one's optimum."""
-        sample, (problem, encoder, design) = training.sample, self._encode(training, not self.alpha)
-        if self.weight_type == "sampling" and sample.weight is not None:  # only their ratios count
-            rows = np.arange(len(sample.weight))
-            problem.loss = problem.loss.take(rows, np.full(len(rows), 1 / sample.weight.mean()))
-        request = self._request(sample, encoder, design.n_columns)
+        problem, encoder, design = self._encode(training, not self.alpha)
+        if self.weight_type == "sampling" and training.weight is not None:  # only ratios count
+            weight = problem.loss.row_weights * (1 / training.weight.mean())
+            problem.loss = dataclasses.replace(problem.loss, weight=weight)
+        request = self._request(training, encoder, design.n_columns)
         if not is_solvable(design, problem.loss, request):
             raise too_large(encoder, design.n_rows, design.n_columns)
         if earlier is not None:
@@ -265,24 +286,27 @@ class LinearEstimator(Estimator):
             is_inside = earlier.kind != "boundary" and Standing.SEPARATED not in earlier.standing
             request.start, request.needs_hessian = start if is_same and is_inside else None, True
         solve = self._solver(training, encoder, design)
+        likelihood = expect_likelihood(problem, training, request.repeats)
         fit = solve(design, problem.loss, request)
-        return Study(training, problem, encoder, design, request, solve, fit, self.time)
+        return Study(training, problem, encoder, design, request, solve, fit, self.time, likelihood)
 
     def _settled(self) -> Any:
         """An unfitted copy, which is given whatever the fit estimated."""
         return clone(self).set_params(**self._estimated_parameters())
 
-    def _training_again(self, settled: Any, data: Any) -> Training:
+    def _training_again(self, settled: Any, data: Any, in_chunks: bool = False) -> Training:
         """From `data`, or from the table that `fit` was given."""
         given = training_arguments(self._fitted, self._training_arguments, data)
-        training: Training = settled._read_training(given)
+        training: Training = settled._training_from(given, in_chunks)
+        if training.streamed is not None:
+            training.streamed.stream.flush()  # which completes its fingerprint
         require_same_data(self._fitted, training)
         return training
 
-    def _revisit(self, data: Any) -> Study:
+    def _revisit(self, data: Any, in_chunks: bool = False) -> Study:
         """The fit and its rows again."""
         settled = self._settled()
-        study: Study = settled._study(self._training_again(settled, data), self._fitted)
+        study: Study = settled._study(self._training_again(settled, data, in_chunks), self._fitted)
         require_same_model(self._fitted, study)
         return study
 
@@ -297,23 +321,17 @@ class LinearEstimator(Estimator):
     def _record(self, study: Study, covariance: Covariance | None) -> LinearFit:
         return record_fit(study, covariance, self.weight_type == "sampling")
 
-    def _request(self, sample: Sample, encoder: Encoder, n_columns: int) -> Request:
-        standardised = None
+    def _request(self, training: Training, encoder: Encoder, n_columns: int) -> Request:
+        sample, standardised = training.sample, None
         if self.standardize == "auto":
             standardised = encoder.has_units(sample.table) if self.alpha else None
         elif self.standardize:
             standardised = np.ones(n_columns, bool)
-        repeats = sample.weight if self.weight_type == "frequency" else None
-        if repeats is not None and (fractions := repeats != np.round(repeats)).any():
-            found = sample.table.locate(fractions, "fraction", f"{repeats[fractions][0]:g}")
-            raise DataError(
-                f"Frequency weights count rows, but these have {found}. Use weight_type="
-                "'precision' or 'sampling'."
-            )
+        LinearEstimator._check_chunk(self, sample)
         return Request(
             1.0 if isinstance(self.alpha, str) else float(self.alpha),
             standardised,
-            repeats,
+            training.weight if self.weight_type == "frequency" else None,
             self._estimates_parameter(),
             int(self.max_iter),
             bool(self.firth),
@@ -373,10 +391,3 @@ class LinearEstimator(Estimator):
     @property
     def n_iter_(self) -> int:
         return self.certificate_.iterations
-
-
-def _importance(sample: Sample) -> Floats | None:
-    """How much each row counts when a factor's levels are averaged."""
-    if sample.weight is None or sample.exposure is None:
-        return sample.exposure if sample.weight is None else sample.weight
-    return sample.weight * sample.exposure

@@ -103,6 +103,8 @@ class BayesianLinearRegression(LeastSquares):
     alpha = 1.0  # every level of a factor is kept, as under any penalty
     cov = cluster = lags = None
 
+    _streams = False
+
     def __init__(
         self,
         *,

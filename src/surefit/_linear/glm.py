@@ -175,6 +175,11 @@ class GLM(Penalised, LinearRegressor):
         problem.classes = classes
         return problem
 
+    def _check_chunk(self, sample: Sample) -> None:
+        super()._check_chunk(sample)
+        if not isinstance(sample.responses[0].column.values, Categories):
+            _response_values(sample, self._family(), ())
+
     def _scored_responses(self, sample: Sample) -> tuple[Family, Floats]:
         response, family = self._fitted.response, self._family()
         family = family_named(family, **self._estimated_parameters())

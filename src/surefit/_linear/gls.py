@@ -56,6 +56,8 @@ class GLS(LeastSquares):
     rho: float | None
     method: str
 
+    _streams = False
+
     def __init__(
         self,
         *,

@@ -42,7 +42,7 @@ class LinearModel(LinearEstimator):
             errors = self._kept_errors()
         elif covariance is not None and not errors.are_kept_in(covariance):
             with self._working("Errors"):
-                covariance = self._covariance(self._revisit(data), errors)
+                covariance = self._covariance(self._revisit(data, in_chunks=True), errors)
         twin = object.__new__(type(self))  # which a later `fit` or `set_params` leaves alone
         twin.__dict__.update(self.__dict__)
         revisit, sandwiches = partial(twin._revisit, data), partial(twin._sandwiches, errors)

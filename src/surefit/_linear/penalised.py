@@ -10,10 +10,14 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 
+from surefit._base.chunked_splits import cross_validation
 from surefit._base.docstrings import documenting
 from surefit._base.estimator import Training
 from surefit._base.roles import Arguments
-from surefit._base.splits import Split, Splitter
+from surefit._base.sample import Sample
+from surefit._base.scores import class_codes
+from surefit._base.splits import Split
+from surefit._data.categories import Level
 from surefit._data.columns import as_categories
 from surefit._design.design import Design
 from surefit._engines.paths.problem import PathProblem
@@ -55,6 +59,10 @@ _PENALTY = """alpha : float, "cv", "aic" or "bic"
     """
 document_penalty = documenting(_PENALTY + PARAMETERS[PARAMETERS.index("formula :") :])
 _N_FOLDS = 10
+
+
+def _strata(sample: Sample, labels: tuple[Level, ...]) -> Any:
+    return class_codes(sample, labels) if labels else sample.responses[0].column.values
 
 
 class Penalised(LinearModel):
@@ -113,14 +121,17 @@ class Penalised(LinearModel):
         )  # fmt: skip
 
     def _splits(self, training: Training) -> list[Split]:
-        if (n_rows := training.sample.table.n_rows) < 2:
+        if (n_rows := training.inputs.n_rows) < 2:
             raise DataError("Cross-validation needs more than 1 sample. Give alpha a number.")
         response = training.sample.responses[0].column
         is_label = isinstance(self, ClassifierMixin) or response.kind == "category"
         strata: Any = as_categories(response).codes if is_label else response.values
+        if training.streamed is not None:
+            labels = as_categories(response).levels if is_label else ()
+            strata = training.streamed.of_samples(_strata, labels)
         seed = int(generator_of(self.random_state).randint(2**31))
-        splitter = Splitter(training, self.groups, self.time, strata, seed)
-        return splitter.cross_validation(min(_N_FOLDS, n_rows) if self.cv is None else self.cv)
+        cv = min(_N_FOLDS, n_rows) if self.cv is None else self.cv
+        return cross_validation(training, self.groups, self.time, strata, seed, cv)
 
     def _record(self, study: Study, covariance: Covariance | None) -> LinearFit:
         fit = super()._record(study, covariance)
@@ -173,7 +184,7 @@ class Penalised(LinearModel):
     def _path_of(self, given: Arguments, least_share: float | None, tol: float | None) -> Path:
         self._check_parameters()
         with self._working("Following the path"):
-            return self._trace(self._read_training(given), self.alphas, least_share, tol)
+            return self._trace(self._training_from(given), self.alphas, least_share, tol)
 
     def path(self, alphas: Any = None, *, data: Any = None) -> Path:
         """The coefficients at these alphas, or at this many, under the model's other options.
@@ -183,7 +194,9 @@ class Penalised(LinearModel):
         self._require_fitted()
         with self._working("Following the path"):
             settled = self._settled()
-            path: Path = settled._trace(self._training_again(settled, data), alphas, None, None)
+            path: Path = settled._trace(
+                self._training_again(settled, data, True), alphas, None, None
+            )
         return path
 
     def selection_frequencies(

@@ -64,6 +64,8 @@ class QuantileRegression(LeastSquares):
 
     quantile: float
 
+    _streams = False
+
     def __init__(
         self,
         quantile: float = 0.5,

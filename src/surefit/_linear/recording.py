@@ -1,17 +1,22 @@
 """From the solver's fit to the record that a model keeps."""
 
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from surefit._base.estimator import Training
 from surefit._base.responses import Problem
+from surefit._chunks.lazy import later
 from surefit._engines.fitting import Fit
 from surefit._engines.losses import FamilyLoss
 from surefit._linear.results import Certificate, Covariance, LinearFit, Response, Statistics
 from surefit._linear.study import Study
 from surefit._types import Array, Floats
 from surefit.families import LINKS, Family
+from surefit.families._builtin import is_builtin
 
 
 def record_fit(study: Study, covariance: Covariance | None, is_survey: bool) -> LinearFit:
@@ -62,6 +67,8 @@ def _statistics(study: Study, family: Family | None) -> Statistics:
     deviance, pearson, log_likelihood = fit.totals[:n_targets], fit.totals[-n_targets:], None
     if family is None:
         pearson, log_likelihood = np.full(1, np.nan), -0.5 * deviance
+    elif study.likelihood is not None:
+        log_likelihood = study.likelihood(family, deviance)
     elif (likelihood := family.log_likelihood) is not None:
         log_likelihood = np.empty(n_targets)
         for k, value in enumerate(deviance.tolist()):
@@ -79,6 +86,47 @@ def _statistics(study: Study, family: Family | None) -> Statistics:
         n_nuisance,
         fit.parameter_error,
     )
+
+
+def expect_likelihood(
+    problem: Problem, training: Training, repeats: Floats | None
+) -> Callable[[Family, Floats], Floats | None] | None:
+    """For rows in chunks, a function from the fitted family and deviances to log-likelihoods.
+
+    At a dispersion of one they add over rows, so a pass of the fit can find them.
+    """
+    if training.streamed is None or (first := problem.family) is None:
+        return None
+
+    def at_unit_dispersion(family: Family) -> Callable[[], Any]:
+        return later(_unit_likelihoods, family, problem.y, training.weight, repeats)
+
+    expected = at_unit_dispersion(first) if first.log_likelihood and is_builtin(first) else None
+
+    def finish(family: Family, deviances: Floats) -> Floats | None:
+        if expected is None or (likelihood := family.log_likelihood) is None:
+            return None
+        is_same = family.parameter == first.parameter
+        weight, n, unit, *sums = (expected if is_same else at_unit_dispersion(family))()
+        # The rest depends on the rows only through their weight, so one row can stand for them.
+        one, all_ = np.ones(1), np.array([weight])
+        at = partial(likelihood, one, all_)
+        changes = [at(d, n, family.parameter) - at(unit, n, family.parameter) for d in deviances]
+        return np.add(sums, changes)  # type: ignore[no-any-return]
+
+    return finish
+
+
+def _unit_likelihoods(
+    family: Family, y: Floats, weight: Floats | None, repeats: Floats | None
+) -> Floats:
+    """The weight, the observations, a deviance that gives a dispersion of one, and each sum."""
+    assert family.log_likelihood is not None
+    total = y.shape[1] if weight is None else weight.sum()
+    n = y.shape[1] if repeats is None else total
+    unit = 0.0 if family.fixed_dispersion else n if family.name == "gaussian" else total
+    sums = [family.log_likelihood(own, weight, unit, n, family.parameter) for own in y]
+    return np.array([total, n, unit, *sums])
 
 
 def _with_reference_class(fit: Fit) -> tuple[Floats, Array]:

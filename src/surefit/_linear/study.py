@@ -27,6 +27,8 @@ class Study:
     solve: Solver  # fits the same kind of model to other columns or rows
     fit: Fit
     time: str | None  # the column that orders the rows
+    # For rows in chunks: from the family and each target's deviance, to their log-likelihoods.
+    likelihood: Callable[[Any, Any], Any] | None = None
 
     @property
     def n(self) -> float:

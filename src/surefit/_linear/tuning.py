@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from surefit._base.splits import Split
+from surefit._chunks.lazy import each
+from surefit._design.chunked import copy_of
 from surefit._design.design import Design
 from surefit._engines.fitting import Fit, Request, fit_linear
 from surefit._engines.losses import FamilyLoss, Loss, SquaredLoss
@@ -150,13 +152,13 @@ class Tuner:
         if loss.family.name != "negative_binomial":
             raise SurefitError("power='profile' needs a fixed ridge alpha, or none. Give a power.")
         theta, link, tuner = math.inf, loss.family.link, self
-        given = design.take(np.arange(design.n_rows))  # in the user's units, as the fits' are
+        given = copy_of(design)  # in the user's units, as the fits' are
         for step in range(_MOST_THETA_STEPS):
             family = family_named("negative_binomial", link, theta=theta)
             fit = tuner(design, dataclasses.replace(loss, family=family), request)
             if step == 1 and self.tuning is not None:
                 tuner = dataclasses.replace(self, alpha=self.tuning.alpha)
-            mean = link.inverse(given.matvec(fit.coef, loss.offset)[0])
+            mean = each(link.inverse, given.matvec(fit.coef, loss.offset)[0])
             before, theta = theta, best_theta(loss.values, loss.weight, mean)
             if abs(1 / theta - 1 / before) <= 1e-8 / theta:
                 return fit

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from surefit._chunks.lazy import each, later, together
+from surefit._design.design import Design
 from surefit._engines.paths.columns import add_columns
 from surefit._engines.paths.problem import PathProblem
 from surefit._engines.paths.rules import response_factor
 from surefit._engines.paths.tall import Squares
-from surefit._engines.paths.walker import RowTerms, Solution, Walker
+from surefit._engines.paths.walker import RowTerms, Solution, Walker, terms_of
 from surefit._runtime.blas import single_threaded_blas
 from surefit._runtime.intrinsics import LANES
 from surefit._runtime.progress import report
@@ -35,41 +38,57 @@ class Curve(NamedTuple):
 class _Fold:
     def __init__(self, problem: PathProblem, training: Integers, held_out: Integers) -> None:
         self._problem, self._held_out = problem, held_out
-        design, loss = problem.design, problem.loss.take(held_out, np.ones(len(held_out)))
-        self.weight = float(len(held_out) if loss.weight is None else loss.weight.sum())
-        counts = np.bincount(training, minlength=design.n_rows).astype(np.float64)
+        design, loss = (
+            problem.design,
+            problem.loss.take(held_out, each(np.ones_like, held_out, float)),
+        )
+        counts = each(_counts, training, design)
+        weight = later(np.sum, loss.row_weights)
         self._design = design.take(held_out) if problem.columns is None else None
         self._squares: Squares | None = None
         if self._design is not None and loss.is_quadratic:
+            is_rest = later(_are_rest, counts, held_out, merge=min)
             self._squares, self._design = Squares.of(self._design, loss), None
-            is_rest = (counts + np.bincount(held_out, minlength=design.n_rows) == 1).all()
             self.walker = problem.walker(
-                problem.squares.without(self._squares) if is_rest else counts
+                problem.squares.without(self._squares) if is_rest() else counts
             )
         else:
-            self._terms, self.walker = RowTerms(loss, len(held_out)), problem.walker(counts)
+            self._terms, self.walker = terms_of(loss), problem.walker(counts)
+        self.weight = float(weight())
 
     def deviances(self, alphas: Sequence[float]) -> Floats:
         problem = self._problem
         solutions = problem.follow(self.walker, alphas, 1e-6 if self._squares else _FOLD_TOL)
-        if self._squares is None:
-            return np.array([self._deviance(solution) for solution in solutions])
-        with single_threaded_blas():
-            return self._squares.deviances(problem.matrix(solutions).toarray())
+        if self._squares is not None:
+            with single_threaded_blas():
+                return self._squares.deviances(problem.matrix(solutions).toarray())
+        found = [later(_deviance, self._terms, self._predictors(own)) for own in solutions]
+        return np.array([deviance() for deviance in found])
 
-    def _deviance(self, solution: Solution) -> float:
+    def _predictors(self, solution: Solution) -> Floats:
         problem = self._problem
         columns, outputs = np.divmod(solution.variables, problem.n_outputs)
         if self._design is not None:
             coef = np.zeros((problem.n_outputs, problem.design.n_columns))
             coef[outputs, columns] = solution.coef
-            self._terms.eta[:] = self._design.matvec(coef)
-        else:
-            assert problem.columns is not None
-            eta = np.zeros((problem.n_outputs, problem.design.n_rows))
-            add_columns(problem.columns, columns, outputs, solution.coef, eta)
-            self._terms.eta[:] = eta[:, self._held_out]
-        return self._terms.evaluate()[0]
+            return self._design.matvec(coef)
+        assert problem.columns is not None
+        eta = np.zeros((problem.n_outputs, problem.design.n_rows))
+        add_columns(problem.columns, columns, outputs, solution.coef, eta)
+        return eta[:, self._held_out]
+
+
+def _counts(rows: Integers, design: Design) -> Floats:
+    return np.bincount(rows, minlength=design.n_rows).astype(np.float64)
+
+
+def _are_rest(counts: Floats, held_out: Integers) -> bool:
+    return bool((counts + np.bincount(held_out, minlength=len(counts)) == 1).all())
+
+
+def _deviance(terms: RowTerms, eta: Floats) -> float:
+    terms.eta[:] = eta
+    return terms.evaluate()[0]
 
 
 def cross_validate(
@@ -86,7 +105,8 @@ def cross_validate(
     for problem in targets:
         if problem.has_squares:
             problem.squares  # noqa: B018  (before the threads ask for it)
-    folds = parallel_map(lambda split: [_Fold(problem, *split) for problem in targets], splits)
+    for_folds = partial(together, targets[0].design, otherwise=parallel_map)
+    folds = for_folds(lambda split: [_Fold(problem, *split) for problem in targets], splits)
     weights = np.array([own[0].weight for own in folds])
     factors = np.array([response_factor(problem.loss) for problem in targets])
     shares = (factors.min() / factors) ** 2 / len(targets)
@@ -100,7 +120,7 @@ def cross_validate(
         def deviances(own: list[_Fold], batch: Floats = batch) -> Floats:
             return np.asarray(shares @ [fold.deviances(batch.tolist()) for fold in own])
 
-        means = np.hstack([means, np.array(parallel_map(deviances, folds)) / weights[:, None]])
+        means = np.hstack([means, np.array(for_folds(deviances, folds)) / weights[:, None]])
         report("cross-validating, at alpha {:.3g}", batch[-1])
         if _has_turned(means, weights):
             break

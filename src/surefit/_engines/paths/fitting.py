@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from surefit._design.chunked import copy_of
 from surefit._engines.fitting import Fit, Request, Standing, fit_linear
 from surefit._engines.losses import SquaredLoss
 from surefit._engines.objective import Objective
@@ -31,7 +32,7 @@ def _separation(problem: PathProblem, coef: Floats) -> tuple[Mask, Mask | None]:
     if not (0 < count <= _MOST_SEARCHED_ORDER and problem.loss.can_separate):
         return is_separated, None
     (free,) = is_free.nonzero()
-    design = problem.design.take(np.arange(problem.design.n_rows)).select(free)
+    design = copy_of(problem.design).select(free)
     alone = fit_linear(design, problem.loss, Request())
     is_separated[free] = (alone.standing == Standing.SEPARATED).any(axis=0)
     return is_separated, alone.separated_rows

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from surefit._chunks.lazy import each
 from surefit._design.design import Design
 from surefit._engines.fitting import MOST_COEFFICIENTS
 from surefit._engines.losses import Loss, SquaredLoss
@@ -50,7 +51,13 @@ class PathProblem:
             order <= _MOST_TALL_ORDER and 2 * order <= design.n_rows
         )
         self.columns: Columns | None = None
-        if not (is_tall or penalty.has_groups):
+        if loss.stream is not None and order > MOST_COEFFICIENTS:
+            raise DataError(
+                f"With rows in chunks, this penalty takes at most {MOST_COEFFICIENTS:,} "
+                f"coefficients, but the model has {order:,}. Merge rare levels, or use a ridge "
+                "penalty with a number as alpha."
+            )
+        if not (is_tall or penalty.has_groups or loss.stream):
             self.columns, self.scaling = columns_of(design, self.scaling)
 
     @property
@@ -80,7 +87,7 @@ class PathProblem:
     def walker(self, rows: Floats | Squares | None = None) -> Walker:
         """`rows` multiplies the weights, or has the sums of the rows to fit."""
         loss, has_intercept = self.loss, self.design.has_intercept
-        if isinstance(rows, np.ndarray):
+        if not (rows is None or isinstance(rows, Squares)):
             rows = rows if loss.is_quadratic else _with_every_outcome(loss, rows)
             loss = dataclasses.replace(
                 loss, weight=rows if loss.weight is None else rows * loss.weight
@@ -221,11 +228,13 @@ class PathProblem:
 
 def _with_every_outcome(loss: Loss, counts: Floats) -> Floats:
     """Rows that lack a class, or have only zeros, would have an infinite intercept."""
-    y = loss.values.ravel()
-    if n_outputs_of(loss) > 1:
-        is_absent = (np.bincount(y.astype(np.intp), counts) == 0)[y.astype(np.intp)]
+    y = each(np.ravel, loss.values)
+    if (n_classes := n_outputs_of(loss)) > 1:
+        codes = y.astype(np.intp)
+        is_absent = each(np.take, np.bincount(codes, counts, n_classes) == 0, codes)
     else:
-        is_absent = (y != y[counts.argmax()]) & (np.ptp(y[counts > 0]) == 0)
+        used = y[counts > 0]
+        is_absent = (y != used.max()) & (used.min() == used.max())
     return np.where(is_absent, _TRACE_WEIGHT, counts)
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from surefit._chunks.lazy import add_fields, summed
 from surefit._design.design import Design
 from surefit._design.sweep import Plan
 from surefit._engines.boundary import reachable_edges
@@ -14,11 +15,12 @@ from surefit._engines.paths.gram_model import GramModel
 from surefit._engines.paths.penalty import HIGH, L2, LOW, SPREAD
 from surefit._engines.paths.rules import Spread, n_outputs_of
 from surefit._engines.paths.walker import (
-    RowTerms,
     Solution,
     Walker,
+    at_null,
     from_classes,
     never_negative,
+    terms_of,
     to_classes,
 )
 from surefit._types import Floats
@@ -33,8 +35,10 @@ class TallWalker(Walker):
     def __init__(self, design: Design, loss: Loss, make_rules: RuleMaker) -> None:
         self._design, self._loss, self._n_outputs = design, loss, n_outputs_of(loss)
         self._rows = loss.rows(observed=True)
-        terms = RowTerms(loss, design.n_rows)
-        intercepts, spread = terms.at_null(design.has_intercept, *design.moments(loss.weight))
+        moments = design.moments(loss.weight)
+        intercepts, spread = at_null(
+            terms_of(loss), loss, design.n_rows, design.has_intercept, *moments
+        )
         self.rules, self.spread = make_rules(spread), spread
         self.variables = np.arange(len(self.rules))
         # Python's share of a small pass is the same, with or without the Hessian.
@@ -55,9 +59,7 @@ class TallWalker(Walker):
     def _hessian_at(self, coef: Floats) -> Floats:
         design, loss = self._design, self._loss
         if isinstance(loss, FamilyLoss) and not loss.family.is_convex:
-            out = np.empty((2, design.n_rows))
-            design.sweep(loss.function, loss.rows(True, out), coef[None], Plan(1, 0, loss.n_totals))
-            curvature = never_negative(out[1])
+            curvature = never_negative(Objective(design, loss).row_results(coef[None], 1, True)[1])
             if reachable_edges(loss):  # rows on them may have none, which leaves no minimum
                 is_used = True if loss.weight is None else loss.weight > 0
                 curvature += _ADDED_CURVATURE * curvature.mean() * is_used
@@ -98,13 +100,18 @@ class Squares(NamedTuple):
     total: float  # of the response's squares
     weight: float
 
-    @classmethod
-    def of(cls, design: Design, loss: Loss) -> "Squares":
+    @staticmethod
+    @summed(add_fields)
+    def of(design: Design, loss: Loss) -> "Squares":
         zeros = np.zeros((1, design.n_columns))
         products, (gram,), totals = design.sweep(loss.function, loss.rows(), zeros, Plan(1, 1, 1))
         weight = float(design.n_rows if loss.weight is None else loss.weight.sum())
-        sums = gram[0] if design.has_intercept else design.moments(loss.weight)[0] * weight
-        return cls(gram, products[0], sums, float(totals[0]), weight)
+        sums = (
+            gram[0]
+            if design.has_intercept or not weight
+            else design.moments(loss.weight)[0] * weight
+        )
+        return Squares(gram, products[0], sums, float(totals[0]), weight)
 
     def without(self, part: "Squares") -> "Squares":
         left = Squares(*(whole - own for whole, own in zip(self, part, strict=True)))  # type: ignore[operator]

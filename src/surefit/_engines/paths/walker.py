@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from surefit._chunks.lazy import add_fields, add_up, by_chunk
 from surefit._data.numbers import Numbers
 from surefit._design.design import Design, dense_cells
 from surefit._design.sweep import Plan
@@ -74,20 +75,30 @@ class RowTerms:
         probability = np.vstack([np.maximum(1 - state.sum(0), 0), state])
         return probability * (1.0 if self.loss.weight is None else self.loss.weight), probability
 
-    def at_null(self, has_intercept: bool, mean: Floats, square: Floats) -> tuple[Floats, Spread]:
-        """The null model's intercepts, and these moments with what it adds to them."""
-        n_outputs, n_rows = self.eta.shape
-        intercepts = np.zeros(n_outputs)
-        intercepts[n_outputs > 1 :] = null_point(self.loss, n_rows, has_intercept).coef[:, 0]
+    def at_intercepts(self, intercepts: Floats) -> tuple[float, float, float]:
+        """The rows' weight, their deviance, and the weighted sum of unweighted scores' squares."""
         self.eta[:] = intercepts[:, None]
-        deviance, scores = self.evaluate()
-        if math.isinf(deviance):
-            raise DataError("With this link, a penalised fit needs an intercept.")
-        weight = np.ones(n_rows) if self.loss.weight is None else self.loss.weight
-        squares = float((scores * scores / np.where(weight > 0, weight, 1)).sum()) / n_outputs
-        return intercepts[: n_outputs * has_intercept], Spread(
-            weight.sum(), mean, square, deviance, squares
-        )
+        (deviance, scores), weight = self.evaluate(), self.loss.row_weights
+        squares = float((scores * scores / np.where(weight > 0, weight, 1)).sum()) / len(self.eta)
+        return weight.sum(), deviance, squares
+
+
+def at_null(
+    terms: RowTerms, loss: Loss, n_rows: int, has_intercept: bool, mean: Floats, square: Floats
+) -> tuple[Floats, Spread]:
+    """The null model's intercepts, and these moments with what it adds to them."""
+    n_outputs = n_outputs_of(loss)
+    intercepts = np.zeros(n_outputs)
+    intercepts[n_outputs > 1 :] = null_point(loss, n_rows, has_intercept).coef[:, 0]
+    weight, deviance, squares = add_up(RowTerms.at_intercepts, terms, intercepts, merge=add_fields)
+    if math.isinf(deviance):
+        raise DataError("With this link, a penalised fit needs an intercept.")
+    return intercepts[: n_outputs * has_intercept], Spread(weight, mean, square, deviance, squares)
+
+
+@by_chunk
+def terms_of(loss: Loss) -> RowTerms:
+    return RowTerms(loss, loss.values.shape[-1])
 
 
 def never_negative(curvature: Floats) -> Floats:

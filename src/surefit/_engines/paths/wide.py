@@ -18,7 +18,7 @@ from surefit._engines.paths.penalty import HIGH, L1, LOW
 from surefit._engines.paths.row_model import RowModel
 from surefit._engines.paths.rules import n_outputs_of
 from surefit._engines.paths.tall import RuleMaker
-from surefit._engines.paths.walker import RowTerms, Solution, Walker
+from surefit._engines.paths.walker import RowTerms, Solution, Walker, at_null
 from surefit._runtime.intrinsics import LANES
 from surefit._runtime.threads import for_each, row_chunks
 from surefit._types import Floats, Integers
@@ -46,7 +46,9 @@ class WideWalker(Walker):
             loss.is_quadratic,
             2 * len(columns.dense) > len(columns.places),
         )
-        intercepts, spread = self._terms.at_null(has_intercept, *columns.moments(loss.weight))
+        intercepts, spread = at_null(
+            self._terms, loss, loss.values.shape[-1], has_intercept, *columns.moments(loss.weight)
+        )
         self._all_rules, self.spread = make_rules(spread), spread
         rules = self._all_rules
         self._is_working = (rules[:, L1] == 0) | (rules[:, LOW] > 0) | (rules[:, HIGH] < 0)

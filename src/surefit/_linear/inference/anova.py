@@ -74,7 +74,7 @@ def _columns(terms: frozenset[Term], width: int) -> Mask:
 
 
 def _by_refitting(estimates: Estimates) -> Cost:
-    study = estimates.revisit()
+    study = estimates.revisit(in_chunks=True)
     whole, request = study.fit, dataclasses.replace(study.request, start=None)
 
     def cost(dropped: frozenset[Term]) -> tuple[float, int]:

@@ -3,23 +3,27 @@
 import math
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from surefit._base.estimator import Training
+from surefit._chunks.lazy import each, later, row_numbers, stream_of, together
 from surefit._data.categories import Categories
 from surefit._data.columns import Column
 from surefit._data.sources import read_vectors
+from surefit._design.design import Design
 from surefit._engines.covariance import Sandwich, inverse_information
-from surefit._engines.leverage import deletions
+from surefit._engines.leverage import deleted_scores
 from surefit._engines.meat import Grouping
-from surefit._formula.encoder import Product
+from surefit._formula.encoder import Encoder, Product
 from surefit._formula.factors import CategoricalVariable
 from surefit._linear.results import Covariance
 from surefit._linear.study import Study
 from surefit._runtime.messages import counted, require_choice, require_count
+from surefit._types import Integers
 from surefit.errors import DataError, SurefitError
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "cluster", "newey_west")
@@ -112,10 +116,21 @@ def role_column(training: Training, given: Any, role: str) -> Column:
     return column
 
 
+def _grouping(training: Training, given: Any, role: str) -> Grouping:
+    """By a cluster column, or in the order of a time column."""
+    group = groups_of if role == "cluster" else partial(ranks_of, name=given)
+    if (streamed := training.streamed) is None:
+        return group(role_column(training, given, role))
+    if not isinstance(given, str):
+        raise DataError(f"With rows in chunks, {role}= must name a column.")
+    column = each(role_column, streamed.trainings(given), given, role)
+    codes, distinct = streamed.ranked(column, given)
+    return Grouping(codes, group(distinct).n_groups)
+
+
 def clusters_of(study: Study, errors: Errors) -> list[Grouping]:
-    groupings = [
-        groups_of(role_column(study.training, given, "cluster")) for given in errors.cluster
-    ]
+    by = partial(_grouping, study.training, role="cluster")
+    groupings = together(study.design, by, errors.cluster)
     for given, grouping in zip(errors.cluster, groupings, strict=True):
         if grouping.n_groups < 2:
             raise DataError(
@@ -130,9 +145,10 @@ def periods_of(study: Study, errors: Errors) -> Grouping:
     """Rows in order of the time column if there is one. Equal times make one period."""
     n_rows = study.design.n_rows
     if study.time is not None:
-        codes, n_periods, _ = ranks_of(role_column(study.training, study.time, "time"), study.time)
+        codes, n_periods, _ = _grouping(study.training, study.time, "time")
     elif study.request.repeats is None:
-        codes, n_periods = np.arange(n_rows), n_rows
+        stream, n_periods = stream_of(study.design), n_rows
+        codes = np.arange(n_rows) if stream is None else row_numbers(stream)
     else:
         raise SurefitError("With frequency weights, Newey-West errors need a time= column.")
     usual = min(math.floor(4 * (n_periods / 100) ** (2 / 9)), max(n_periods - 2, 0))
@@ -156,7 +172,11 @@ def meats_of(study: Study, errors: Errors) -> Meats:
     if len(groupings) == 2:  # pairs of rows that share both have been counted twice
         first, second = groupings
         both = first.codes.astype(np.int64) * second.n_groups + second.codes
-        groupings.append(groups_of(Column("number", both)))
+        if (streamed := study.training.streamed) is None:
+            groupings.append(groups_of(Column("number", both)))
+        else:
+            codes, distinct = streamed.ranked(each(Column, "number", both), "")
+            groupings.append(Grouping(codes, len(distinct.values)))
     return [
         (sign * g.n_groups / (g.n_groups - 1) * (n - 1) / df, g)
         for sign, g in zip((1, 1, -1), groupings, strict=False)
@@ -167,8 +187,9 @@ def likelihood_sandwiches(study: Study, errors: Errors) -> list[Sandwich]:
     """One for each target, or one for all classes together."""
     optimum, repeats, meats = study.fit.optimum, study.request.repeats, meats_of(study, errors)
     if errors.cov in ("HC2", "HC3"):
-        scores = deletions(optimum, repeats, 0.5 if errors.cov == "HC2" else 1).scores
-        if n_exact := np.count_nonzero(np.isnan(scores[0])):
+        power, root = 0.5 if errors.cov == "HC2" else 1, optimum.inverse_root
+        scores = deleted_scores(optimum.objective, optimum.coef, root, repeats, power)
+        if n_exact := np.isnan(scores[0]).sum():
             raise DataError(
                 f"HC2 and HC3 errors are undefined: {counted(int(n_exact), 'row')} would be fitted "
                 "exactly whatever the response, as the only row of a level is. Merge rare levels, "
@@ -189,36 +210,58 @@ def classical_covariance(study: Study) -> Covariance:
     return Covariance("classical", root[None], None, None if own is None else own[None])
 
 
-def _lone_levels(study: Study, clusters: Sequence[Grouping]) -> dict[str, int]:
+def _level_spans(design: Design, *clusters: Integers) -> list[Integers]:
+    """For each factor: its levels' rows, then for each clustering two of their clusters."""
+    found = []
+    for codes, size in design.factors:
+        counts, ends = np.bincount(codes, minlength=size), []
+        for groups in clusters:
+            any_group = np.zeros(size, np.int64)
+            any_group[codes] = groups
+            other = any_group.copy()  # the same, unless the level spills into another cluster
+            spills = any_group[codes] != groups
+            other[codes[spills]] = groups[spills]
+            ends += [np.minimum(any_group, other), np.maximum(any_group, other)]
+        found.append(np.array([counts, *ends]))
+    return found
+
+
+def _joined_spans(first: list[Integers], second: list[Integers]) -> list[Integers]:
+    joined = []
+    for own, other in zip(first, second, strict=True):
+        counts = own[0] + other[0]
+        own, other = np.where(own[0] > 0, own, other), np.where(other[0] > 0, other, own)
+        both = np.maximum(own, other)
+        both[0], both[1::2] = counts, np.minimum(own, other)[1::2]
+        joined.append(both)
+    return joined
+
+
+def _lone_levels(encoder: Encoder, spans: list[Integers]) -> dict[str, int]:
     """For each term of factors, how many of its levels have one row, or lie in one cluster.
 
     The fit makes such a level's scores sum to zero, so a sandwich sees no noise in it.
     """
-    encoder, found = study.encoder, {}
     terms = [
         term
         for term in encoder.terms
         if isinstance(term, Product)
         and all(isinstance(encoder.variables[v], CategoricalVariable) for v in term.variables)
     ]
-    for term, (codes, size) in zip(terms, study.design.factors, strict=True):
-        counts = np.bincount(codes, minlength=size)
-        is_lone = counts == 1
-        for grouping in clusters:
-            any_group = np.zeros(size, grouping.codes.dtype)
-            any_group[codes] = grouping.codes
-            spills = np.zeros(size, bool)
-            spills[codes[any_group[codes] != grouping.codes]] = True
-            is_lone |= (counts > 0) & ~spills
+    found = {}
+    for term, span in zip(terms, spans, strict=True):
+        is_lone = (span[0] == 1) | ((span[0] > 0) & (span[1::2] == span[2::2]).any(axis=0))
         if is_lone.any():
             found[encoder.term_label(term)] = int(is_lone.sum())
     return found
 
 
 def sandwich_covariance(study: Study, errors: Errors, sandwiches: Sequence[Sandwich]) -> Covariance:
+    groupings = [grouping for _, grouping in sandwiches[0].meats[:2] if grouping is not None]
+    clusters = [grouping.codes for grouping in groupings if errors.cov == "cluster"]
+    spans = later(_level_spans, study.design, *clusters, merge=_joined_spans)
     factors = [sandwich.factors() for sandwich in sandwiches]
     owns = [own for _, _, own in factors if own is not None]
-    groupings = [grouping for _, grouping in sandwiches[0].meats[:2] if grouping is not None]
     return Covariance(
         errors.cov,
         np.stack([left for left, _, _ in factors]),
@@ -227,7 +270,5 @@ def sandwich_covariance(study: Study, errors: Errors, sandwiches: Sequence[Sandw
         tuple(name if isinstance(name, str) else "" for name in errors.cluster),
         tuple(int(grouping.n_groups) for grouping in groupings),
         groupings[0].lags if groupings else 0,
-        _lone_levels(study, groupings if errors.cov == "cluster" else ())
-        if errors.cov in KINDS
-        else None,
+        _lone_levels(study.encoder, spans()) if errors.cov in KINDS else None,
     )

@@ -42,7 +42,7 @@ class Estimates:
     fit: LinearFit
     covariance: Covariance | None
     level: float
-    revisit: Callable[[], Study]  # reads the training rows again
+    revisit: Callable[..., Study]  # reads the training rows again; see `_revisit`
     sandwiches: Callable[[Study], list[Sandwich]]  # those behind `covariance`
 
     @property
@@ -127,7 +127,7 @@ class Estimates:
             or np.count_nonzero(abs(contrasts).sum(0) * own[0]) < 2
         ):
             return self.factors().of(contrasts)
-        (sandwich,) = self.sandwiches(study or self.revisit())
+        (sandwich,) = self.sandwiches(study or self.revisit(in_chunks=True))
         return sandwich.of(contrasts, self.standing != Standing.ALIASED)
 
     def root_of(self, variances: Floats) -> Floats:

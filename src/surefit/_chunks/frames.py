@@ -1,0 +1,108 @@
+"""Taking and joining rows in the user's own library, so that types and levels stay as they were."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import scipy.sparse
+
+from surefit._types import Integers
+
+_PANDAS = (pd.DataFrame, pd.Series)
+_ARROW = (pa.Table, pa.ChunkedArray)
+
+
+def has_rows(argument: Any) -> bool:
+    """Rather than being absent, a column's name, or one number for all rows."""
+    return not (argument is None or isinstance(argument, str | int | float | np.number))
+
+
+def standard(values: Any) -> Any:
+    """A table or vector as one of pandas, Arrow, NumPy or CSR."""
+    if not has_rows(values) or isinstance(values, (np.ndarray, *_PANDAS, *_ARROW)):
+        return values
+    if scipy.sparse.issparse(values):
+        return scipy.sparse.csr_array(values)
+    if isinstance(values, Mapping):
+        return pd.DataFrame(values)
+    if isinstance(values, pa.RecordBatch):
+        return pa.table(values)
+    native = nw.from_native(values, pass_through=True, allow_series=True)
+    if isinstance(native, nw.DataFrame):
+        return native.to_arrow()
+    if isinstance(native, nw.Series):
+        return native.to_pandas()
+    return pd.Series(values) if np.ndim(values) == 1 else np.asarray(values)
+
+
+def names_of(table: Any) -> list[str] | None:
+    if isinstance(table, pd.DataFrame):
+        return [str(label) for label in table.columns]
+    return list(table.column_names) if isinstance(table, pa.Table) else None
+
+
+def with_columns(table: Any, wanted: Sequence[str] | None) -> Any:
+    names = names_of(table)
+    if names is None or wanted is None or (chosen := set(wanted)).issuperset(names):
+        return table
+    kept = [position for position, name in enumerate(names) if name in chosen]
+    return table.iloc[:, kept] if isinstance(table, pd.DataFrame) else table.select(kept)
+
+
+def taken(values: Any, rows: Integers) -> Any:
+    if not has_rows(values):
+        return values
+    if isinstance(values, pa.Table) and any(map(pa.types.is_string_view, values.schema.types)):
+        values = pa.table([_plain(column) for column in values.columns], values.column_names)
+    return values.take(rows) if isinstance(values, _PANDAS + _ARROW) else values[rows]
+
+
+def joined(parts: Sequence[Any]) -> Any:
+    """End to end. Frames are matched by column name."""
+    first = parts[0]
+    if not has_rows(first):
+        return first
+    if any(isinstance(part, _PANDAS) for part in parts):
+        frames = [part.to_pandas() if isinstance(part, _ARROW) else part for part in parts]
+        frames = [part if isinstance(part, _PANDAS) else pd.Series(part) for part in frames]
+        return pd.concat(frames, ignore_index=True)
+    if isinstance(first, pa.Table):
+        return _joined_tables(parts)
+    if any(map(scipy.sparse.issparse, parts)):
+        return scipy.sparse.vstack(parts, "csr")
+    join: Any = np.ma.concatenate if any(map(np.ma.isMaskedArray, parts)) else np.concatenate
+    return join(parts)
+
+
+def _plain(column: Any) -> Any:
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    return column.cast(pa.large_string() if pa.types.is_string_view(kind) else kind)
+
+
+def _joined_tables(tables: Sequence[Any]) -> Any:
+    """A column with no value takes the others' type, and levels that disagree become values."""
+    names = tables[0].column_names
+    if all(table.schema == tables[0].schema for table in tables) or not names:
+        return pa.concat_tables(tables)
+    columns = []
+    for name in names:
+        parts = [table[name] for table in tables]
+        parts = [p if p.null_count < len(p) else pa.nulls(len(p)) for p in parts]
+        if len({part.type for part in parts} - {pa.null()}) > 1:
+            parts = [_plain(part) for part in parts]
+            if any(pa.types.is_floating(part.type) for part in parts):
+                parts = [part.cast(pa.float64(), safe=False) for part in parts]
+        own = [pa.table([part], [name]) for part in parts]
+        columns.append(pa.concat_tables(own, promote_options="permissive")[name])
+    return pa.table(columns, names)
+
+
+def n_bytes(values: Any) -> int:
+    if isinstance(values, _PANDAS):
+        return int(np.sum(values.memory_usage()))
+    return int(
+        values.data.nbytes * 1.5 if scipy.sparse.issparse(values) else getattr(values, "nbytes", 0)
+    )
