@@ -5,10 +5,12 @@ python -m benchmarks.decisions coverage alarms cost
 
 import sys
 import timeit
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import KFold
 
@@ -79,33 +81,40 @@ def alarms() -> None:
         report(f"{kind.__name__}: false alarms", found)
 
 
+def _times(wrapper, X, y) -> np.ndarray:
+    """Of the wrapper; of its fits, on rows cut beforehand; and of cutting, fitting and scoring."""
+    model, place = clone(wrapper.model), np.random.default_rng(0).random(len(y))
+    is_split = isinstance(wrapper, sf.Conformal)
+    masks = [place < 0.25] if is_split else [(place * 5).astype(int) == k for k in range(5)]
+    whole = [] if is_split else [(X, y)]
+    parts = [(X[~held], y[~held]) for held in masks] + whole
+
+    def by_hand():
+        for held in masks:
+            model.fit(X[~held], y[~held]).predict_proba(X[held])
+        for part in whole:
+            model.fit(*part)
+
+    jobs = (lambda: wrapper.fit(X, y), lambda: [model.fit(*part) for part in parts], by_hand)
+    return np.median([[timeit.timeit(job, number=1) for job in jobs] for _ in range(11)], axis=0)
+
+
 def cost() -> None:
-    """Against the same fits on rows that were split beforehand."""
-
-    def best(work, number=1):
-        return min(timeit.repeat(work, number=number, repeat=7)) / number
-
     for model, n_rows in (
+        (sf.DecisionTreeClassifier(), 20_000),
+        (sf.GradientBoostingClassifier(n_estimators=100), 20_000),
         (sf.LogisticRegression(), 100_000),
         (sf.LogisticRegression(), 200),
-        (sf.DecisionTreeClassifier(), 20_000),
     ):
         rng = np.random.default_rng(0)
         X = rng.normal(size=(n_rows, 30))
         y = X[:, :5].sum(axis=1) + rng.logistic(size=n_rows) > 0
-        fits = {}
-        for share in (0.75, 0.8, 1):
-            part = X[: int(share * n_rows)], y[: int(share * n_rows)]
-            fits[share] = best(lambda model=model, part=part: model.fit(*part))
-        folds = 5 * fits[0.8] + fits[1]
-        for wrapper, needed in (
-            (calibrated := sf.Calibrated(model), folds),
-            (sf.Thresholded(model, budget=0.1), folds),
-            (sf.Conformal(model), fits[0.75]),
-        ):
-            extra = best(lambda wrapper=wrapper, X=X, y=y: wrapper.fit(X, y)) / needed - 1
-            print(f"{wrapper}: {extra:+.0%} on {1e3 * needed:.1f} ms")
-        one_row = best(lambda own=calibrated, row=X[:1]: own.predict_proba(row), 500)
+        calibrated = sf.Calibrated(model)
+        for wrapper in (calibrated, sf.Thresholded(model, budget=0.1), sf.Conformal(model)):
+            own, fits, by_hand = _times(wrapper, X, y)
+            extra = f"{own / fits - 1:+.0%} ({own / by_hand - 1:+.0%})"
+            print(f"{wrapper}: {extra} on {1e3 * fits:.1f} ms")
+        one_row = min(timeit.repeat(partial(calibrated.predict_proba, X[:1]), number=500)) / 500
         print(f"one calibrated row: {1e6 * one_row:.0f} us")
 
 

@@ -288,6 +288,9 @@ def test_level_writes_the_intervals_that_python_gives():
     found = pd.read_csv(io.StringIO(run("predict", "m", "data.csv").stdout))
     model = sf.Conformal(sf.GLM("poisson", exposure="e"), 0.8, cv=5).fit(FRAME, "count")
     close(found[["lower", "upper"]], model.predict_interval(FRAME), 1e-7)
+    rates = run("predict", "m", "data.csv", "--rate")
+    assert "lower" not in rates.stdout
+    assert "no intervals" in rates.stderr
     assert "classes" in refusal("fit", "data.csv", *FIT, "--calibrate")
 
 

@@ -28,10 +28,12 @@ from surefit._data.table import Table
 from surefit._decisions.models import call, core, layers, setting, with_steps, without
 from surefit._formula.parsing import Formula, Name, columns_of
 from surefit._runtime.messages import listed, require_number
+from surefit._runtime.threads import for_each
 from surefit._types import Array, Floats, Integers
 from surefit.errors import DataError, SurefitError
 
 _GIVEN_GROUPS = "groups="
+_MANY_CELLS, _COPYING_CHUNKS = 500_000, 4
 
 
 def indexable(data: Any) -> Any:
@@ -51,10 +53,23 @@ def indexable(data: Any) -> Any:
     return data if isinstance(frame, nw.DataFrame | nw.Series) else np.asarray(data)
 
 
+def _take_in_threads(matrix: Array, rows: Integers) -> Array:
+    taken = np.empty((len(rows), *matrix.shape[1:]), matrix.dtype)
+    step = -(-len(rows) // _COPYING_CHUNKS) or 1
+
+    def fill(start: int) -> None:  # "wrap" spares a buffer
+        matrix.take(rows[start : start + step], 0, taken[start : start + step], "wrap")
+
+    for_each(fill, range(0, len(rows), step))
+    return taken
+
+
 def take(data: Any, rows: Integers) -> Any:
     if data is None or isinstance(data, str | Real):
         return data
     is_array = isinstance(data, np.ndarray)
+    if type(data) is np.ndarray and data.flags.c_contiguous and data.size > _MANY_CELLS:
+        return _take_in_threads(data, rows)
     if isinstance(data, pd.Series | pd.DataFrame) or (is_array and data.flags.c_contiguous):
         return data.take(rows, axis=0)  # quicker than indexing, but it copies other layouts whole
     if is_array or scipy.sparse.issparse(data):

@@ -29,9 +29,9 @@ def expecting_new_levels() -> Iterator[None]:
 def map_folds(model: Any, task: Callable[[Fold], Result], folds: Sequence[Fold]) -> list[Result]:
     """One fold's copying and scoring then hide behind another's fit, if the model is ours."""
     own, start = core(model), perf_counter()
-    with expecting_new_levels():
+    is_ours = isinstance(own, Estimator)
+    with expecting_new_levels(), Jobs(own.n_jobs if is_ours else None):
         first = task(folds[0])
-        if isinstance(own, Estimator) and _QUICK_SECONDS < perf_counter() - start < _SLOW_SECONDS:
-            with Jobs(own.n_jobs):
-                return [first, *parallel_map(task, folds[1:])]
+        if is_ours and _QUICK_SECONDS < perf_counter() - start < _SLOW_SECONDS:
+            return [first, *parallel_map(task, folds[1:])]
         return [first, *map(task, folds[1:])]

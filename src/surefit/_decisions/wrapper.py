@@ -161,9 +161,10 @@ class Wrapper(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
             result = use(model, split.training, rows.take(split.held_out))
             return model if is_kept else None, result
 
-        found = map_folds(self.model, work, splits if is_kept else [*splits, None])
-        results = [result for _, result in found[: len(splits)]]
-        return found[-1][0], results, [split.held_out for split in splits]
+        # All rows come first, so that an error counts rows as the user does.
+        found = map_folds(self.model, work, splits if is_kept else [None, *splits])
+        results = [result for _, result in found[-len(splits) :]]
+        return found[0][0], results, [split.held_out for split in splits]
 
     def _held_out_scores(
         self, rows: Rows, method: str, stand_in: Any = None
