@@ -1,5 +1,6 @@
 """`surefit.check`."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -8,19 +9,22 @@ from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 
 from surefit._base.chunked_input import whole
+from surefit._base.estimator import Estimator
 from surefit._base.roles import Arguments
 from surefit._checks.context import Context
 from surefit._checks.findings import Findings
-from surefit._checks.nesting import inner_of, seen_from_outside
+from surefit._checks.nesting import inner_of, innermost, seen_from_outside
 from surefit._checks.registry import run_checks
 from surefit._decisions.evaluation import has_been_fitted
 from surefit._decisions.rows import indexable, read_rows
+from surefit._linear.base import LinearEstimator
+from surefit._runtime.blas import single_threaded_blas
 from surefit._runtime.messages import counted
 from surefit._runtime.seeds import seed_of
 from surefit.errors import SurefitError
 
 # The checks of each kind of estimator, by the package that defines it. They see the bare estimator.
-_GROUPS: dict[str, tuple[str, ...]] = {}
+_GROUPS: dict[str, tuple[str, ...]] = {"surefit._linear": ("linear",)}
 
 
 def check(
@@ -65,9 +69,20 @@ def check(
     if hasattr(model, "_as_checked"):  # the assumptions of an automatic choice are its model's
         model, given = model._as_checked(given)
     context = Context(model, given, groups, time, seed_of(random_state))
+    if context.is_supervised and _n_responses(model, given) > 1:
+        raise SurefitError("check takes a model of one response. Fit and check one for each.")
     subject = f"{type(model).__name__} on {counted(context.n_rows, 'row')}"
-    findings = _check_estimator(subject, context)
-    return findings + run_checks(subject, ["supervised"] * context.is_supervised, context)
+    is_linear = isinstance(innermost(model), LinearEstimator)  # others' refits may want the threads
+    with single_threaded_blas() if is_linear else nullcontext():
+        findings = _check_estimator(subject, context)
+        return findings + run_checks(subject, ["supervised"] * context.is_supervised, context)
+
+
+def _n_responses(model: Any, given: Arguments) -> int:
+    own = innermost(model)
+    if isinstance(own, Estimator) and own._target_names():
+        return len(own._target_names())
+    return int(np.shape(given.y)[1]) if getattr(given.y, "ndim", 1) == 2 else 1
 
 
 def _fit(model: Any, given: Arguments, groups: Any, time: str | None) -> Any:

@@ -20,10 +20,12 @@ _BROKEN = {
 }
 _COLOURS = {"high": "#c62828", "medium": "#b26a00", "low": "#607d8b"}
 _MOST_NAMED = 5
+_CAUSES_FIRST = {"target_leakage": -2, "influence": -1, "miscalibration": 1, "no_skill": 2}
 
 
-def _harm(finding: Finding) -> tuple[int, int]:
-    return SEVERITIES.index(finding.severity), BREAKS.index(finding.breaks)
+def _harm(finding: Finding) -> tuple[int, int, int]:
+    place = _CAUSES_FIRST.get(finding.code, 0)
+    return SEVERITIES.index(finding.severity), BREAKS.index(finding.breaks), place
 
 
 def _heading(finding: Finding) -> str:

@@ -1,19 +1,27 @@
 """Predictions for rows that their model never saw."""
 
+import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.special
 
+from surefit._base.responses import with_exposure
 from surefit._base.splits import Split
 from surefit._checks.context import Context
 from surefit._checks.finding import Skip
+from surefit._checks.linear._fitted import Fitted
+from surefit._checks.linear._working import left_out_predictors, sampled
 from surefit._decisions.measures import Predictions, predictions_of
-from surefit._decisions.rows import Rows
+from surefit._decisions.rows import Rows, take
+from surefit._linear.base import LinearEstimator
 from surefit._types import Integers
 
 N_FOLDS = 3  # they cost two fits
 _LEAST_ROWS = 20
+_ROWS_FOR_NO_OPTIMISM = 2_000  # for each coefficient
 
 
 class HeldOut(NamedTuple):
@@ -72,9 +80,48 @@ def out_of_fold(context: Context, splits: list[Split], model: object = None) -> 
     )
 
 
+def to_refit(context: Context) -> Any:
+    """A linear model keeps whatever its own fit tuned."""
+    return context.model._settled() if isinstance(context.model, LinearEstimator) else context.model
+
+
+def refitted(context: Context) -> HeldOut:
+    """Out of fold, even where there is a short cut."""
+    return out_of_fold(context, context.shared(folds), to_refit(context))
+
+
+def _linear_predictions(context: Context) -> Predictions | None:
+    """Without refits, where independent rows are many or a closed form leaves each one out."""
+    fit, rows = context.model._fitted, context.all_rows
+    if rows.groups is not None or rows.time is not None:
+        return None
+    fitted = context.shared(Fitted)
+    is_regular = fit.covariance is not None and fit.response.family != "quantile" and not fit.rho
+    if len(rows) >= _ROWS_FOR_NO_OPTIMISM * fit.coef.size:
+        eta = fitted.eta_at(context.shared(sampled).table, context.sampled)
+    elif is_regular and len(rows) > 3 * fit.statistics.rank:
+        eta = left_out_predictors(context)
+    else:
+        return None
+    if rows.classes is None:
+        link, exposure = fit.response.link_function, take(rows.exposure, context.sampled)
+        means = with_exposure(link, link.inverse(eta[0]), exposure)
+        is_inside = fitted.family is None or fitted.family.allows(means).all()
+        return dict.fromkeys(("mean", "median", "quantile"), means) if is_inside else None
+    best = context.model._decide(eta.T)
+    chances = (
+        scipy.special.softmax(eta, 0) if len(eta) > 1 else scipy.special.expit([-eta[0], eta[0]])
+    )
+    return {"best": best, "flagged": best == 1, "chances": chances.T, "score": chances[-1]}
+
+
 def held_out(context: Context) -> HeldOut:
     """Out of fold; or on new rows, the model's own. Ask for it through `context.shared`."""
-    if context.is_training:
-        return out_of_fold(context, context.shared(folds))
-    rows = context.rows
-    return HeldOut(rows, np.arange(len(rows)), predictions_of(context.model, rows))
+    every = np.arange(len(context.sampled))
+    if not context.is_training:
+        return HeldOut(context.rows, every, predictions_of(context.model, context.rows))
+    if isinstance(context.model, LinearEstimator) and context.n_rows >= _LEAST_ROWS:
+        with contextlib.suppress(Skip):
+            if (predictions := _linear_predictions(context)) is not None:
+                return HeldOut(context.rows, every, predictions)
+    return context.shared(refitted)

@@ -38,3 +38,13 @@ def seen_from_outside(finding: Finding, name: str) -> Finding:
     arguments = {f"{name}__{key}": value for key, value in finding.arguments.items()}
     rebuild = finding.rebuild and partial(_rebuild_inner, name, finding.rebuild)
     return replace(finding, arguments=arguments, rebuild=rebuild)
+
+
+def about_innermost(finding: Finding, model: Any) -> Finding:
+    """A finding whose remedy is for the innermost estimator, with that remedy for `model`."""
+    inner = inner_of(model)
+    return (
+        finding
+        if inner is None
+        else seen_from_outside(about_innermost(finding, inner[1]), inner[0])
+    )

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from surefit._data.categories import Categories
 from surefit._runtime.messages import printable
-from surefit._types import Floats
-from surefit.plot._axes import label_axes
+from surefit._types import Array, Floats
+from surefit.plot._axes import label_axes, label_levels
 
 _MOST_BARS = 12
 _MOST_POINTS = 3000
@@ -37,21 +38,40 @@ def points(x: Floats, y: Floats, x_label: str, y_label: str, ax: Any) -> None:
     label_axes(ax, x_label, y_label)
 
 
-def binned_means(x: Floats, y: Floats, weight: Floats) -> tuple[Floats, Floats, Floats]:
+def binned_means(
+    x: Floats | Categories, y: Floats, weight: Floats
+) -> tuple[Floats, Floats, Floats]:
     """In bins of x of about equal count: the mean of x, that of y, and its standard error."""
-    n_bins = int(np.clip(len(x) ** 0.4, 2, 20))
-    edges = np.quantile(x, np.arange(1, n_bins) / n_bins)
-    bins = np.unique(np.searchsorted(edges, x), return_inverse=True)[1]
+    keys: Array
+    places: Array
+    if isinstance(x, Categories):
+        keys = places = x.codes
+    else:
+        x, y, weight = (values[~np.isnan(x)] for values in (x, y, weight))
+        n_bins, places, keys = int(np.clip(len(x) ** 0.4, 2, 20)), x, x
+        if len(np.unique(x)) > n_bins:
+            keys = np.searchsorted(np.quantile(x, np.arange(1, n_bins) / n_bins), x)
+    rows = weight > 0
+    keys, places, y, weight = keys[rows], places[rows], y[rows], weight[rows]
+    bins = np.unique(keys, return_inverse=True)[1]
     totals = np.bincount(bins, weight)
-    centres, means = (np.bincount(bins, weight * v) / totals for v in (x, y))
+    centres, means = (np.bincount(bins, weight * v) / totals for v in (places, y))
     return centres, means, np.sqrt(np.bincount(bins, (weight * (y - means[bins])) ** 2)) / totals
 
 
-def trend(x: Floats, y: Floats, weight: Floats, x_label: str, y_label: str, ax: Any) -> None:
-    """The weighted mean of y along x, with 95% limits."""
+def trend(
+    x: Floats | Categories, y: Floats, weight: Floats, x_label: str, y_label: str, ax: Any
+) -> None:
+    """The weighted mean of y along x, or by its levels, with 95% limits."""
     centres, means, errors = binned_means(x, y, weight)
-    ax.plot(centres, means, ".-", color="C3", lw=1.2)
-    ax.fill_between(centres, means - 2 * errors, means + 2 * errors, color="C3", alpha=0.2, lw=0)
+    if isinstance(x, Categories):
+        ax.errorbar(centres, means, 2 * errors, fmt="o", color="C3", ms=4, lw=1.2)
+        label_levels(ax, x.levels)
+    else:
+        ax.plot(centres, means, ".-", color="C3", lw=1.2)
+        ax.fill_between(
+            centres, means - 2 * errors, means + 2 * errors, color="C3", alpha=0.2, lw=0
+        )
     label_axes(ax, x_label, y_label)
 
 

@@ -25,7 +25,7 @@ from surefit._data.categories import Categories
 from surefit._data.columns import Column, as_categories
 from surefit._data.sources import Source, open_table, read_vectors
 from surefit._data.table import Table
-from surefit._decisions.models import call, core, layers, setting, with_steps, without
+from surefit._decisions.models import call, core, family_of, layers, setting, with_steps, without
 from surefit._formula.parsing import Formula, Name, columns_of
 from surefit._runtime.messages import listed, require_number
 from surefit._runtime.threads import for_each
@@ -256,6 +256,10 @@ def _as_table(X: Any) -> Any:
 def _response(training: Training, model: Any, is_fitted: bool) -> tuple[Array, Array | None]:
     name = type(layers(model)[0]).__name__
     if not is_classifier(model):
+        values, family = only_response(training, name).column.values, family_of(model)
+        is_pair = isinstance(values, Categories) and len(values.levels) == 2
+        if is_pair and family is not None and family.support == (0, 1):  # the later label is 1
+            return read_classes(training, name)[0].codes.astype(np.float64), None
         return numeric_response(only_response(training, name), "Use a classifier."), None
     if not is_fitted:
         (codes, levels), dtype = read_classes(training, name)

@@ -1,39 +1,74 @@
 """The model predicts held-out rows no better than a constant does."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
+
 from surefit._checks import pictures
 from surefit._checks.context import Context
-from surefit._checks.finding import Finding
+from surefit._checks.finding import Finding, Skip
 from surefit._checks.held_out import held_out
+from surefit._checks.supervised._losses import Gap, gap
 from surefit._decisions.measures import measures_for, no_skill
 
-_LEAST_SKILL = 0.01
-_CLEAR = 2.5  # standard errors
+# Standard errors. Fitting noise raises a held-out loss, so chance seldom lowers one at all.
+_CLEAR = {
+    "brier": 0.75,
+    "pinball": 0.75,
+    "deviance": 0.75,
+    "rmse": 0.75,
+    "roc_auc": 2.75,
+    "accuracy": 3,
+}
+_USEFUL = {"roc_auc": 0.4, "rmse": 0.15, "deviance": 0.25}  # as shares of the constant's loss
+_MOST_ROWS = 200_000
 
 
 def applies(context: Context) -> bool:
-    return True
+    return context.inputs is None or bool(context.inputs.schema.names)
+
+
+def _shortfall(context: Context) -> Gap | None:
+    """By the most telling measure, unless any shows skill."""
+    rows, _, predictions = context.shared(held_out)
+    measures, constant = measures_for([context.model], rows), no_skill(context.model, rows)
+    if rows.classes is None:  # one wild extrapolation is another check's business
+        low, high = rows.y.min(), rows.y.max()
+        predictions = predictions | {
+            k: np.clip(predictions[k], low, high) for k in ("mean", "quantile")
+        }
+    names = [name for name in _CLEAR if name in measures]
+    gaps = []
+    for name in names[:1] if rows.classes is None else names:
+        gaps.append(gap(name, measures[name], rows, predictions, constant))
+        if gaps[-1].z > _CLEAR[name]:
+            return None
+    if any(found.best_share > _USEFUL.get(found.name, math.inf) for found in gaps):
+        raise Skip("the rows are too few to tell a weak model from a useless one.")
+    return gaps[0]
 
 
 def run(context: Context) -> Iterator[Finding]:
-    rows, _, predictions = context.shared(held_out)
-    name, measure = next(iter(measures_for([context.model], rows).items()))
-    score, influence = measure.of(rows, predictions)
-    baseline, base_influence = measure.of(rows, no_skill(context.model, rows))
-    gain = score - baseline if measure.is_share else baseline - score
-    skill = gain / ((1 - baseline if measure.is_share else baseline) or 1)
-    error = float(((influence - base_influence) ** 2).sum() ** 0.5)
-    if gain > _CLEAR * error or (skill > _LEAST_SKILL and gain > error):
+    found = _shortfall(context)
+    if found is not None and len(context.sampled) < context.n_rows:  # faint skill needs more rows
+        wider = context.varied()
+        wider.most_rows = _MOST_ROWS
+        found = _shortfall(wider)
+    if found is None:
         return
     yield Finding(
         "no_skill",
-        "high",
+        "medium" if found.share > 0 else "high",
         (),
-        skill,
-        f"On held-out rows its {name} is {score:.4g}, and a constant's is {baseline:.4g}.",
-        "Do not use its predictions. Check that y is aligned with X, and look for better features.",
+        found.share,
+        f"On held-out rows the model does no better than a constant: its {found.name} is "
+        f"{found.first:.4g}, against {found.second:.4g}.",
+        "Do not rely on its predictions. See that y is in the same order as X; then try a "
+        "simpler or penalised model, more rows, or other features.",
         breaks="predictions",
-        draw=partial(pictures.bars, ["model", "constant"], [score, baseline], name, None),
+        draw=partial(
+            pictures.bars, ["model", "constant"], found[1:3], f"held-out {found.name}", None
+        ),
     )
