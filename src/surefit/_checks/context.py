@@ -23,6 +23,7 @@ from surefit._types import Integers
 MOST_ROWS = 10_000
 _LEAST_EVENTS = 1_000  # rare classes and counts carry the information, so they set the size
 
+_ROWS_FOR_A_COEFFICIENT = 20
 _MOST_NEEDED_ROWS = 100_000
 
 T = TypeVar("T")
@@ -100,7 +101,7 @@ class Context:
                 self.model, LinearEstimator
             ):  # its tests need no refits, so more is cheap
                 width = self.model._fitted.coef.shape[1]
-                wanted = max(4 * wanted, 3 * width, 10 * min(width, 1500))
+                wanted = max(4 * wanted, _ROWS_FOR_A_COEFFICIENT * width)
             size = max(size, int(min(wanted, _MOST_NEEDED_ROWS)))
         return spread_rows(self.n_rows, size, self.rng())
 

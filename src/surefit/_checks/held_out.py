@@ -1,7 +1,6 @@
 """Predictions for rows that their model never saw."""
 
 import contextlib
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -81,8 +80,8 @@ def out_of_fold(context: Context, splits: list[Split], model: object = None) -> 
 
 
 def to_refit(context: Context) -> Any:
-    """A linear model keeps whatever its own fit tuned."""
-    return context.model._settled() if isinstance(context.model, LinearEstimator) else context.model
+    """A linear model keeps whatever its own fit tuned. None stands for the model as it is."""
+    return context.model._settled() if isinstance(context.model, LinearEstimator) else None
 
 
 def refitted(context: Context) -> HeldOut:
