@@ -67,6 +67,7 @@ def test_metrics_by_hand():
     close(metrics.mean_deviance(counts, e, "poisson", exposure=e), expected)
 
 
+@pytest.mark.filterwarnings("ignore:These are the model.s training rows")
 def test_evaluate_matches_scikit_learn():
     model = sf.LogisticRegression(formula="binary ~ x + g", weights="w").fit(FRAME)
     table, chance = sf.evaluate(model, FRAME), model.predict_proba(FRAME)[:, 1]
@@ -84,6 +85,7 @@ def test_evaluate_reports_coverage_and_width():
     close(table["width"], metrics.mean_width(limits))
 
 
+@pytest.mark.filterwarnings("ignore:These are the model.s training rows")
 def test_the_baseline_keeps_the_exposure():
     rng = np.random.default_rng(13)
     X, exposure = rng.normal(size=(200, 1)), rng.uniform(0.1, 30, 200)
@@ -134,6 +136,7 @@ def test_bias_and_variance_of_least_squares():
     close(parts[:2], [2, 14 / 750], rtol=0.4)
 
 
+@pytest.mark.filterwarnings("ignore:These are the model.s training rows")
 def test_plots_draw_the_metrics():
     model = sf.LogisticRegression(formula="binary ~ x + g").fit(FRAME)
     table, axes = sf.evaluate(model, FRAME).estimate, iter(Figure().subplots(8))
@@ -153,3 +156,12 @@ def test_plots_draw_the_metrics():
     cut = sf.Thresholded(model, false_positive_cost=2).fit(FRAME)
     x, y = drawn(sf.plot.cost, cut)[0].get_data()
     assert x[np.argmin(y)] == cut.threshold_
+
+
+def test_scoring_the_training_rows_warns():
+    X, y = np.random.default_rng(0).normal(size=(2, 80))
+    model = sf.LinearRegression().fit(X[:, None], y)
+    with pytest.warns(sf.errors.SurefitWarning, match="training rows"):
+        sf.evaluate(model, X[:, None], y)
+    sf.evaluate(model, X[:, None], y, cv=5)
+    sf.evaluate(model, X[:, None] + 1, y)

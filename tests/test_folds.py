@@ -126,6 +126,7 @@ def test_folds_side_by_side_give_the_same_bits(monkeypatch):
 
 
 @pytest.mark.parametrize("positive", [0, 1])
+@pytest.mark.filterwarnings("ignore:These are the model.s training rows")
 def test_a_cut_is_judged_by_precision_and_recall(positive):
     inner = sf.LogisticRegression(formula="binary ~ x", class_weight={1: 2})
     own = sf.Thresholded(inner, pos_label=positive).fit(FRAME)

@@ -12,14 +12,13 @@ from sklearn.base import is_classifier, is_regressor
 import surefit
 from surefit._auto.target import has_two_values, holds_labels, refuse_many_labels
 from surefit._base.point_model import PointFit
-from surefit._base.roles import Arguments
 from surefit._cli import automatic, matrix_models, point_models, tree_models, wrappers
 from surefit._cli.levels import match_levels
 from surefit._cli.writing import require_writable, write_predictions
 from surefit._data.categories import Categories, Level
 from surefit._data.columns import Column
 from surefit._data.sources import open_table
-from surefit._decisions.models import core, setting, was_fitted_to
+from surefit._decisions.models import core, setting
 from surefit._files.cells import Expected
 from surefit._files.reading import Reading, refuse_total_row, without_empty_rows
 from surefit._formula.factors import CategoricalVariable
@@ -220,8 +219,6 @@ def evaluate(model_path: Path, reading: Reading, target: str | None, level: floa
     extra |= dict.fromkeys(filter(None, [setting([model], "groups")]), "text")
     table = _read_for(model, model_path, reading, False, extra)
     scores = surefit.evaluate(model, table, target, level=level)
-    if was_fitted_to(core(model), Arguments(table, target)):
-        warn("These are the model's training rows, so new rows will score worse.", SurefitWarning)
     print(scores.rename_axis(None).to_string(float_format="{:.4g}".format))
 
 

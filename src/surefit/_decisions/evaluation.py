@@ -14,13 +14,13 @@ from sklearn.utils.validation import check_is_fitted
 from surefit._base.roles import Arguments
 from surefit._base.splits import Split
 from surefit._decisions.measures import Measure, Predictions, measures_for, no_skill, predictions_of
-from surefit._decisions.models import require_predictor, warn_of_seen_rows
+from surefit._decisions.models import core, require_predictor, warn_of_seen_rows, was_fitted_to
 from surefit._decisions.rows import Rows, read_rows
 from surefit._decisions.scheduling import expecting_new_levels, map_folds
-from surefit._runtime.messages import require_choice, require_number
+from surefit._runtime.messages import require_choice, require_number, warn
 from surefit._runtime.seeds import seed_of
 from surefit._types import Floats
-from surefit.errors import DataError, SurefitError
+from surefit.errors import DataError, SurefitError, SurefitWarning
 
 
 def has_been_fitted(model: Any) -> bool:
@@ -122,6 +122,12 @@ def evaluate(
     require_number("level", level, 0, 1, "()")
     given = Arguments(X, y, sample_weight, exposure, offset)
     rows, predictions = held_out_predictions(model, given, cv, groups, time, random_state)
+    if cv is None and was_fitted_to(core(model), given):
+        warn(
+            "These are the model's training rows, so new rows will score worse. Score rows that it "
+            "has not seen, or in Python pass cv=5.",
+            SurefitWarning,
+        )
     constant, table = no_skill(model, rows, predictions), {}
     for name, measure in measures_for([model], rows).items():
         table[name] = (
