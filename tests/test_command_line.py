@@ -305,6 +305,7 @@ def test_calibrated_sets_and_evaluate(target):
     scored = run("evaluate", "m", "data.csv")
     assert "training rows" in scored.stderr
     printed = pd.read_csv(io.StringIO(scored.stdout), sep=r"\s+")
-    close(printed, sf.evaluate(sf.load("m"), frame), 1e-3)
+    with pytest.warns(sf.errors.SurefitWarning, match="training rows"):
+        close(printed, sf.evaluate(sf.load("m"), frame), 1e-3)
     frame.drop(columns=target).to_csv("data.csv", index=False)
     assert target in refusal("evaluate", "m", "data.csv")
