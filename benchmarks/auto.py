@@ -41,6 +41,7 @@ def read(entry):
 def _folds(X, y):
     splitter = (KFold if y.dtype.kind == "f" else StratifiedKFold)(5, shuffle=True, random_state=1)
     count = 1 if len(X) > 15_000 else 2 if len(X) > 2500 or X.shape[1] > 1000 else 5
+    count = 5 if y.dtype.kind != "f" and y.max() == 1 and np.bincount(y).min() < 500 else count
     return list(splitter.split(X, y))[:count]
 
 

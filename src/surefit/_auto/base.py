@@ -57,7 +57,8 @@ document_auto = documenting(
     Attributes
     ----------
     model_ : estimator
-        The chosen model, fitted to all rows. `predict` adds any calibration or trend to it.
+        The chosen model, fitted to all rows. Of a blend, the heavier member. `predict` adds any
+        calibration, trend or second member to it.
     readable_model_ : estimator or None
         The penalised GLM, fitted to all rows. It is `model_` if it was chosen.
     guesses_, comparison_, final_score_, held_out_ : pandas.DataFrame
@@ -85,8 +86,8 @@ class AutoModel(Estimator):
         return {k: v for k, v in super().__getstate__().items() if k != "_findings"}
 
     def _check_loaded(self) -> None:
-        for own in filter(None, (self._fitted.chosen, self._fitted.readable)):
-            require_predictor(own.model, type(self).__name__)
+        for model in self._fitted.models.values():
+            require_predictor(model, type(self).__name__)
 
     def _require_finite(self, table: Table) -> None:
         for name, values in table.non_finite_columns().items() if self.missing == "error" else ():
@@ -144,12 +145,12 @@ class AutoModel(Estimator):
         predicted = judge.results[name].predicted, tested
         positions = contest.held, folds.final.held_out
         chosen, readable = finisher.final(name, 0.7), None
-        if selection.readable not in (None, name):
+        if selection.readable not in (None, *selection.members):
             with warnings.catch_warnings(action="ignore"):
-                readable = finisher.final(str(selection.readable), 0.5)
-        findings = finisher.findings(name, chosen, brief.seed)
-        if self.unseen == "error":
-            chosen.model.set_params(unseen="error")
+                readable = finisher.final(str(selection.readable), 0.5).members[0]
+        findings = finisher.findings(name, chosen.members[0], brief.seed)
+        for member in chosen.members if self.unseen == "error" else ():
+            member.model.set_params(unseen="error")
         classes = () if rows.classes is None else tuple(rows.classes.tolist())
         return AutoFit(
             inputs, classes, dtype, brief.family, chosen, readable,
@@ -160,7 +161,7 @@ class AutoModel(Estimator):
         ), findings  # fmt: skip
 
     def _as_checked(self, given: Arguments) -> tuple[Any, Arguments]:
-        return self.model_, self._fitted.chosen.arguments(given)
+        return self.model_, self._fitted.chosen.members[0].arguments(given)
 
     def _predicted(self, given: Arguments) -> Floats:
         fit: AutoFit = self._require_fitted()
@@ -171,12 +172,17 @@ class AutoModel(Estimator):
 
     @property
     def model_(self) -> Any:
-        return self._require_fitted().chosen.model
+        return self._require_fitted().chosen.members[0].model
 
     @property
     def readable_model_(self) -> Any:
         fit: AutoFit = self._require_fitted()
-        return fit.selection.readable and (fit.readable or fit.chosen).model
+        return fit.models.get(fit.selection.readable or "")
+
+    @property
+    def members_(self) -> list[Any]:
+        """The fitted models that `predict` uses: `model_`, and in a blend one more."""
+        return [member.model for member in self._require_fitted().chosen.members]
 
     @property
     def choice_(self) -> str:

@@ -17,6 +17,8 @@ _MOST_KERNEL_ROWS = 5_000
 _MOST_CURVED_COLUMNS = 150
 _MOST_BOOSTED_SPARSE_COLUMNS = 20_000
 _MOST_CHARACTERS = 3_000_000
+# On a short, wide table boosting seldom wins, and tuning itself would take most of the time.
+_QUICK_BOOSTING = {"n_estimators": 100, "max_leaves": 4, "max_features": 0.2, "subsample": 0.7}
 _WORDS = {"ngram_range": (1, 1)}
 _PIECES = {"analyzer": "char_wb", "ngram_range": (2, 4), "min_df": 2}
 
@@ -95,7 +97,9 @@ class _Workshop:
     def boosting(self, rows: Rows) -> Any:
         kind = "Classifier" if self.brief.n_classes else "Regressor"
         model = getattr(surefit, f"GradientBoosting{kind}")()
-        return self._equip(model, formula=self._written(rows, Terms.for_trees))
+        is_wide = len(self.brief.layout.features) > max(len(rows), _MOST_CURVED_COLUMNS)
+        options = _QUICK_BOOSTING if is_wide and len(rows) < SMALL else {}
+        return self._equip(model, formula=self._written(rows, Terms.for_trees), **options)
 
     def kernel(self, rows: Rows) -> Any:
         model = surefit.SVC(probability=True) if self.brief.n_classes else surefit.KernelRidge()

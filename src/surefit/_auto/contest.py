@@ -19,7 +19,8 @@ from surefit.errors import SurefitError
 
 _MOST_PAIRS = 10
 _ROWS_A_PAIR = 300  # for each output
-_MOST_ROWS_TO_RETUNE = 3_000  # with more, the first fold's penalty serves the later fits
+_MOST_CELLS_TO_RETUNE = 30_000  # with more, the first fold's penalty serves the later fits
+_MOST_ROWS_FOR_FIVE_FOLDS = 2_000
 _PILOT_ROWS, _PILOT_GROWTH = 1_000, 4
 _FOLD_SHARE, _CHOOSING_SHARE = 0.25, 0.55  # of a budget: for one fold, and for all
 
@@ -29,7 +30,7 @@ class Entry:
     candidate: Candidate
     predicted: list[Floats] = field(default_factory=list)  # for each fold
     first: Predictor | None = None
-    alpha: float | None = None
+    strength: float | None = None  # alpha, times the rows that it suited
     seconds_a_row: float = 0.0
 
 
@@ -49,16 +50,19 @@ class Contest:
         model = entry.candidate.build(rows, pairs)
         if getattr(model, "alpha", None) != "cv" or not hasattr(model, "l1_ratio"):
             return model
-        if entry.alpha is not None:
-            return model.set_params(alpha=entry.alpha)
-        return model.set_params(cv=5 if len(rows) <= _MOST_ROWS_TO_RETUNE else 3)
+        if entry.strength is not None:
+            return model.set_params(alpha=entry.strength / len(rows) ** (1 - model.l1_ratio / 2))
+        return model.set_params(cv=5 if len(rows) <= _MOST_ROWS_FOR_FIVE_FOLDS else 3)
 
     def _fit(self, entry: Entry, rows: Rows, pairs: list[Pair]) -> Predictor:
         start = self._clock.spent
         fitted = fit_predictor(rows, self._build(entry, rows, pairs), entry.candidate.trend)
         entry.seconds_a_row = (self._clock.spent - start) / len(rows)
-        if len(rows) > _MOST_ROWS_TO_RETUNE and entry.candidate.name != BASELINE:
-            entry.alpha = getattr(fitted.model, "alpha_", None)
+        model = fitted.model
+        is_tuned = hasattr(model, "l1_ratio") and model.alpha == "cv"
+        if is_tuned and len(rows) * model.coef_.size > _MOST_CELLS_TO_RETUNE:
+            # The best ridge penalty falls as 1 / rows, and the best lasso as its root.
+            entry.strength = model.alpha_ * len(rows) ** (1 - model.l1_ratio / 2)
         return fitted
 
     def refit(self, name: str, positions: Integers) -> Predictor:

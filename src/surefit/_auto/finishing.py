@@ -10,7 +10,7 @@ from surefit._auto.clock import Clock
 from surefit._auto.contest import Contest
 from surefit._auto.folds import Folds, thinned
 from surefit._auto.judging import Judge
-from surefit._auto.predictor import Predictor
+from surefit._auto.predictor import Blend, Predictor
 from surefit._auto.regions import Regions, learn_intervals, learn_sets
 from surefit._auto.story import HeldOutRows, Score
 from surefit._auto.target import is_whole
@@ -40,11 +40,20 @@ class Finisher:
     _notes: list[str] = field(default_factory=list)
 
     def _affordable_rows(self, name: str, share: float) -> float:
-        cost = max(self.contest.entries[name].seconds_a_row, 1e-12) * _MARGIN
-        return share * self.clock.left / cost
+        members = self.judge.results[name].shares
+        cost = sum(self.contest.entries[member].seconds_a_row for member in members)
+        return share * self.clock.left / (max(cost, 1e-12) * _MARGIN)
 
-    def _corrected(self, name: str, fitted: Predictor) -> Predictor:
+    def _fitted(self, name: str, positions: Integers | None) -> Predictor:
+        """Without `positions`, it is the first fold's."""
+        first = self.contest.entries[name].first
+        fitted = first if positions is None else self.contest.refit(name, positions)
+        assert fitted is not None
         return replace(fitted, correction=self.judge.results[name].correction)
+
+    def _blend(self, name: str, positions: Integers | None) -> Blend:
+        shares = self.judge.results[name].shares
+        return Blend(tuple(self._fitted(own, positions) for own in shares), (*shares.values(),))
 
     def regions(self, predicted: Floats, positions: Integers) -> Regions:
         rows = self.contest.rows
@@ -87,37 +96,35 @@ class Finisher:
     def test(self, name: str) -> tuple[tuple[Score, ...], Floats]:
         """The scores, and the predictions of the rows that were kept back."""
         contest, (training, test) = self.contest, self.folds.final
-        fitted, chosen_on = contest.entries[name].first, self.judge.results[name].predicted
-        assert fitted is not None
+        chosen_on = self.judge.results[name].predicted
+        model = self._blend(name, None).members[0].model  # which says what metrics suit
         if not len(test):
             self._notes.append(
                 "There were too few rows to keep any back, so the final score comes from the folds "
                 "that chose the model, and may flatter it."
             )
-            scores = self._scores(fitted.model, contest.rows.take(contest.held), chosen_on, None)
+            scores = self._scores(model, contest.rows.take(contest.held), chosen_on, None)
             return scores, chosen_on[:0]
         self.clock.say(f"Scoring {name} on {counted(len(test), 'row')} that were kept back")
         rows = contest.rows.take(test)
         with warnings.catch_warnings(action="ignore"):
             is_stale = len(contest.splits) > 1 or rows.time is not None
-            if is_stale and self._affordable_rows(name, 0.3) >= len(training):
-                fitted = contest.refit(name, training)
-            predicted = self._corrected(name, fitted).predict(rows.given)
+            is_refitted = is_stale and self._affordable_rows(name, 0.3) >= len(training)
+            predicted = self._blend(name, training if is_refitted else None).predict(rows.given)
         regions = self.regions(chosen_on, contest.held)
-        return self._scores(fitted.model, rows, predicted, regions), predicted
+        return self._scores(model, rows, predicted, regions), predicted
 
-    def final(self, name: str, share: float) -> Predictor:
+    def final(self, name: str, share: float) -> Blend:
         """Fitted to all rows, or to as many as this share of the time left allows."""
         contest, n_rows = self.contest, len(self.contest.rows)
-        fitted, size = contest.entries[name].first, len(contest.splits[0].training)
+        positions, size = None, len(contest.splits[0].training)
         if (affordable := min(self._affordable_rows(name, share), n_rows)) > size:
             positions = thinned(np.arange(n_rows), int(affordable), contest.rows)
             self.clock.say(f"Fitting {name} to {counted(len(positions), 'row')}")
-            fitted, size = contest.refit(name, positions), len(positions)
+            size = len(positions)
         if size < n_rows:
             self._notes.append(f"The time budget held {name} to {size:,} of the {n_rows:,} rows.")
-        assert fitted is not None
-        return self._corrected(name, fitted)
+        return self._blend(name, positions)
 
     def findings(self, name: str, fitted: Predictor, seed: int) -> Findings:
         rows = self.contest.rows
@@ -130,8 +137,8 @@ class Finisher:
             fitted.model, X, y, weight, exposure=exposure, offset=offset, random_state=seed
         )
 
-    def notes(self, chosen: Predictor) -> tuple[str, ...]:
-        notes, correction = [], chosen.correction
+    def notes(self, chosen: Blend) -> tuple[str, ...]:
+        notes, correction = [], chosen.members[0].correction if len(chosen.members) == 1 else None
         if correction is not None and correction.map is not None:
             notes.append(
                 f"Its probabilities are calibrated ({correction.map.method}), which helped."

@@ -8,7 +8,7 @@ import scipy.special
 
 from surefit._auto.candidates import BASELINE
 from surefit._auto.contest import Contest
-from surefit._auto.predictor import Correction
+from surefit._auto.predictor import Correction, blended
 from surefit._auto.story import Gap, Selection, Standing
 from surefit._decisions.measures import log_losses
 from surefit._types import Floats, Integers
@@ -21,6 +21,9 @@ _AFFORDABLE = 0.01  # a share of the loss that is given up for readability, unle
 _LEAST_ROWS_TO_CORRECT = 50
 _CORRECTION_FOLDS = 3
 _LEAST_IMBALANCE = 0.01
+_LEAST_ROWS_TO_BLEND, _MOST_BLENDED_CELLS = 500, 100_000
+_LEAST_BLEND_GAIN = 0.01
+_BLEND_SHARES = (0.8, 0.65, 0.5, 0.35, 0.2)
 
 
 class Difference(NamedTuple):
@@ -34,7 +37,10 @@ class Difference(NamedTuple):
 class Result:
     predicted: Floats  # after any correction, learnt from other rows
     losses: Floats
-    correction: Correction | None
+    description: str
+    is_readable: bool
+    shares: dict[str, float]  # of the candidates that it is made of, the heaviest first
+    correction: Correction | None = None
 
 
 class Judge:
@@ -53,21 +59,26 @@ class Judge:
         for name, entry in contest.entries.items():
             predicted = np.concatenate(entry.predicted)
             if np.isfinite(losses := self._losses(predicted)).all():
-                self.results[name] = Result(predicted, losses, None)
+                own = entry.candidate
+                self.results[name] = Result(
+                    predicted, losses, own.description, own.is_readable, {name: 1.0}
+                )
                 if name != BASELINE and len(held) >= _LEAST_ROWS_TO_CORRECT:
                     self._correct(self.results[name])
             else:
                 self._skipped[name] = "Its loss on some held-out rows was not finite."
         if not self.results:
             raise SurefitError("No model has a finite loss. Check the response for huge values.")
+        if len(held) >= _LEAST_ROWS_TO_BLEND:
+            self._blend()
 
-    def _losses(self, predicted: Floats) -> Floats:
+    def _losses(self, predicted: Floats, rows: slice = slice(None)) -> Floats:
         if self._family is None:
-            return np.asarray(log_losses(self._y, predicted))
+            return np.asarray(log_losses(self._y[rows], predicted))
         if not self._family.allows(predicted).all():
             return np.full(len(predicted), np.nan)
         with np.errstate(all="ignore"):
-            return unit_deviances(self._family, self._y, predicted)
+            return unit_deviances(self._family, self._y[rows], predicted)
 
     def _mean(self, values: Floats) -> float:
         return float(np.average(values, weights=self._weight))
@@ -104,6 +115,28 @@ class Judge:
             result.predicted, result.losses = corrected, losses
             result.correction = Correction.learn(predicted, y, weight)
 
+    def _blend(self) -> None:
+        """The best model averaged with one other, if that is clearly better than it alone."""
+        best = min(self.results, key=self._loss)
+        if best == BASELINE or not (others := self.results.keys() - {best, BASELINE}):
+            return
+
+        def predicted(shares: dict[str, float], rows: slice = slice(None)) -> Floats:
+            return blended([self.results[n].predicted[rows] for n in shares], [*shares.values()])
+
+        some = slice(None, None, self.results[best].predicted.size // _MOST_BLENDED_CELLS + 1)
+        shares = min(
+            ({best: own, other: 1 - own} for other in sorted(others) for own in _BLEND_SHARES),
+            key=lambda own: self._weight[some] @ self._losses(predicted(own, some), some),
+        )
+        shares = dict(sorted(shares.items(), key=lambda item: -item[1]))
+        losses = self._losses(together := predicted(shares))
+        gain = self.difference(self.results[best].losses, losses)
+        if gain.mean > max(gain.error, _LEAST_BLEND_GAIN * self._loss(best)):
+            parts = (f"{self.results[n].description} ({share:.0%})" for n, share in shares.items())
+            said = f"a blend of {' and '.join(parts)}"
+            self.results["blend"] = Result(together, losses, said, False, shares)
+
     def _gap(self, name: str, other: str) -> Difference:
         return self.difference(self.results[name].losses, self.results[other].losses)
 
@@ -118,7 +151,7 @@ class Judge:
         return next((name for name in readable if self._is_within_noise(name, best)), None)
 
     def _standing(self, name: str, best: str) -> Standing:
-        gap, own = self._gap(name, best), self._contest.entries[name].candidate
+        gap, own = self._gap(name, best), self.results[name]
         limits = (0.0, 0.0) if name == best else (gap.lower, gap.upper)
         return Standing(name, self._loss(name), gap.mean, *limits, own.is_readable, own.description)
 
@@ -129,9 +162,9 @@ class Judge:
             if readable in (None, choice):
                 return "It had the lowest loss" + (", and it can be read." if readable else ".")
             gap = self._gap(str(readable), best)
-            cost = f"the readable model's is {worse_by(*gap[:1], *gap[2:], self._loss(best))}"
+            cost = worse_by(gap.mean, gap.lower, gap.upper, self._loss(best))
             doubt = " That may be chance, but it is too much to risk." * (gap.lower <= 0)
-            return f"It had the lowest loss, and {cost}.{doubt}"
+            return f"It had the lowest loss, and the readable model's is {cost}.{doubt}"
         gap = self._gap(choice, best)
         cost = worse_by(gap.mean, gap.lower, gap.upper, self._loss(best))
         if is_forced:
@@ -139,8 +172,7 @@ class Judge:
         return f"It is the simplest within noise of the best. Against {best}, its loss is {cost}."
 
     def select(self, metric: str, must_be_readable: bool) -> Selection:
-        entries = self._contest.entries
-        readables = [name for name in self.results if entries[name].candidate.is_readable]
+        readables = [name for name in self.results if self.results[name].is_readable]
         opaque = [name for name in self.results if name not in (*readables, BASELINE)]
         best = min(self.results, key=self._loss)
         if must_be_readable and not readables:
@@ -160,6 +192,7 @@ class Judge:
             tuple(self._standing(name, best) for name in sorted(self.results, key=self._loss)),
             self._skipped,
             choice,
+            tuple(self.results[choice].shares),
             self._reason(choice, best, readable, fitting is None),
             readable,
             gap,
@@ -169,9 +202,10 @@ class Judge:
 
 
 def worse_by(difference: float, lower: float, upper: float, base: float) -> str:
-    """`4.1% higher (95% interval 2.0% to 6.2%)`."""
-    sign, side = (1, "higher") if difference >= 0 else (-1, "lower")
-    scale, unit = (100 / base, ".1f") if base > 0 else (1, ".3g")
-    sizes = [sign * scale * difference, *sorted(sign * scale * end for end in (lower, upper))]
-    size, low, high = (f"{value:{unit}}" + "%" * (base > 0) for value in sizes)
-    return f"{size} {side} (95% interval {low} to {high})"
+    """`4.1% higher (95% interval +2.0% to +6.2%)`."""
+    side = "higher" if difference >= 0 else "lower"
+    if not base > 0:
+        return f"{abs(difference):.3g} {side} (95% interval {lower:+.3g} to {upper:+.3g})"
+    size, low, high = (max(value / base, -1) for value in (difference, lower, upper))
+    spec = ",.0%" if high - low > 0.2 or abs(size) > 1 else ".1%" if high - low > 0.004 else ".2%"
+    return f"{abs(size):{spec}} {side} (95% interval {low:+{spec}} to {high:+{spec}})"

@@ -1,9 +1,11 @@
 """A fitted candidate, with whatever was added to it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy.special
 from sklearn.base import BaseEstimator, is_classifier
 
 from surefit._base.roles import Arguments
@@ -63,6 +65,33 @@ class Predictor:
         method = "predict_proba" if is_classifier(self.model) else "predict"
         found = np.asarray(call(self.model, method, given.X, given.exposure, given.offset), float)
         return found if self.correction is None else self.correction.apply(found)
+
+
+def blended(parts: Sequence[Floats], shares: Sequence[float]) -> Floats:
+    """Means are averaged as they are, and probabilities as log-odds."""
+    if len(parts) == 1:
+        return parts[0]
+    if parts[0].ndim == 1:
+        return np.asarray(sum(share * part for share, part in zip(shares, parts, strict=True)))
+    logs = sum(
+        share * np.log(np.maximum(part, _LEAST_CHANCE))
+        for share, part in zip(shares, parts, strict=True)
+    )
+    return np.asarray(scipy.special.softmax(logs, axis=1))
+
+
+@record
+class Blend:
+    """One predictor, or a weighted average of two, the heavier first."""
+
+    members: tuple[Predictor, ...]
+    shares: tuple[float, ...]
+
+    def is_valid(self) -> bool:
+        return len(self.members) == len(self.shares) > 0
+
+    def predict(self, given: Arguments) -> Floats:
+        return blended([member.predict(given) for member in self.members], self.shares)
 
 
 def fit_predictor(rows: Rows, model: Any, trend: Any = None) -> Predictor:

@@ -40,7 +40,7 @@ class Regions:
             limits = np.where(means == 0, 0, means * limits) if self.are_ratios else means + limits
         if self.are_counts:  # whole numbers, of which the interval must hold at least one
             limits = np.floor(limits * (1 + 1e-12))
-        return np.asarray(limits.clip(*family.support))
+        return np.asarray(limits.clip(*family.support) + 0.0)  # and not -0.0
 
     def sets(self, chances: Floats) -> Mask:
         """The likeliest class is always in, so no set is empty."""

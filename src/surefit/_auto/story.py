@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from surefit._auto.predictor import Predictor
+from surefit._auto.predictor import Blend, Predictor
 from surefit._auto.regions import Regions
 from surefit._base.estimator import Inputs
 from surefit._checks.finding import Breaks, Finding, Severity
@@ -57,6 +57,7 @@ class Selection:
     standings: tuple[Standing, ...]
     skipped: dict[str, str]
     choice: str
+    members: tuple[str, ...]  # the choice itself, unless that is a blend
     reason: str
     readable: str | None
     gap: Gap | None
@@ -133,8 +134,8 @@ class AutoFit:
     classes: tuple[Level, ...]
     class_dtype: str
     family: str
-    chosen: Predictor
-    readable: Predictor | None  # None if it is the chosen one, or if none could be fitted
+    chosen: Blend
+    readable: Predictor | None  # None if it is in `chosen`, or if none could be fitted
     regions: Regions
     guesses: tuple[Guess, ...]
     selection: Selection
@@ -143,6 +144,17 @@ class AutoFit:
     held_out: HeldOutRows
     findings: KeptFindings
     notes: tuple[str, ...]
+
+    def is_valid(self) -> bool:
+        return len(self.selection.members) == len(self.chosen.members) and len(self.scores) > 0
+
+    @property
+    def models(self) -> dict[str, Any]:
+        pairs = zip(self.selection.members, self.chosen.members, strict=True)
+        found = {name: member.model for name, member in pairs}
+        if self.readable is not None:
+            found[str(self.selection.readable)] = self.readable.model
+        return found
 
 
 def as_frame(kind: Any, records: tuple[Any, ...]) -> Any:

@@ -46,13 +46,11 @@ def refuse_many_labels(response: Column) -> None:
         )
 
 
-def _classes_or_why_not(response: Column, has_exposure: bool) -> tuple[bool, str]:
+def _classes_or_why_not(response: Column) -> tuple[bool, str]:
     values = response.values
     if isinstance(values, Categories):
         refuse_many_labels(response)
         return True, f"the response has {len(set(values.levels) - {None})} labels"
-    if has_exposure:
-        return False, "there is an exposure"
     levels, counts = np.unique(values[~response.nulls()].astype(float), return_counts=True)
     if not is_whole(levels) or not 1 < len(levels) <= _MOST_NUMBERED_CLASSES:
         return False, f"the response is a number with {len(levels):,} values"
@@ -66,8 +64,8 @@ def _classes_or_why_not(response: Column, has_exposure: bool) -> tuple[bool, str
     return False, "the response's values thin out, as counts and scores do"
 
 
-def guess_task(response: Column, has_exposure: bool) -> Guess:
-    has_classes, reason = _classes_or_why_not(response, has_exposure)
+def guess_task(response: Column) -> Guess:
+    has_classes, reason = _classes_or_why_not(response)
     if has_classes:
         return Guess("task", None, "classification", reason, "AutoRegressor", "--family gaussian")
     return Guess("task", None, "regression", reason, "AutoClassifier", "--family multinomial")

@@ -12,6 +12,7 @@ from surefit._formula.variables import variable
 from surefit.errors import SurefitError
 
 _CLASSES = ("binomial", "multinomial")
+_ONLY_FOR_NUMBERS = ("exposure", "offset")
 
 
 def default_kind(family: str | None, parameters: dict[str, Any]) -> str:
@@ -31,8 +32,8 @@ def fit(
     source, parsed = open_table(table), variable(*response)
     column: Column = parsed.evaluate({name: source.column(name) for name in parsed.columns})
     guesses, has_classes = [], family in _CLASSES or parsed.wrapper == "C"
-    if family is None and not has_classes:
-        guesses = [guess_task(column, "exposure" in parameters)]
+    if family is None and not has_classes and parameters.keys().isdisjoint(_ONLY_FOR_NUMBERS):
+        guesses = [guess_task(column)]
         has_classes = guesses[0].choice == "classification"
     elif family == "binomial" and not holds_labels(column):
         has_classes = False

@@ -226,8 +226,8 @@ def _read_for(
     model: Any, model_path: Path, reading: Reading, rate: bool, extra: dict[str, Expected]
 ) -> Any:
     """The model's columns, and those of `extra` that the file has."""
-    fit: LinearFit | TreeFit | PointFit = core(model)._fitted
-    inputs, file = fit.inputs, without_empty_rows(reading.open(), only_at_end=True)
+    fits = [own._fitted for own in getattr(model, "members_", [core(model)])]
+    inputs, file = fits[0].inputs, without_empty_rows(reading.open(), only_at_end=True)
     if rate and not inputs.has_exposure:
         raise SurefitError("--rate applies only to a model that was fitted with an exposure.")
     if not inputs.schema.named:
@@ -235,11 +235,13 @@ def _read_for(
     # The saved schema types the columns, so that codes such as 007 stay as they were.
     factors = {
         variable(*name).columns[0]: levels
+        for fit in fits
         for name, levels in _levels_of_variables(fit).items()
         if name.is_column or variable(*name).is_factor_of_column
     }
     by_kind: dict[str, Expected] = {"category": "text", "date": "date"}
-    kinds = dict(zip(inputs.schema.names, inputs.schema.kinds, strict=True))
+    schemas = [fit.inputs.schema for fit in fits]
+    kinds = {n: k for own in schemas for n, k in zip(own.names, own.kinds, strict=True)}
     expected = {name: by_kind.get(kind, "number") for name, kind in kinds.items()}
     for role in (inputs.roles.offset, None if rate else inputs.roles.exposure):
         if role is not None and role in file.table.column_names:
