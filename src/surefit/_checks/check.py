@@ -24,7 +24,14 @@ from surefit._runtime.seeds import seed_of
 from surefit.errors import SurefitError
 
 # The checks of each kind of estimator, by the package that defines it. They see the bare estimator.
-_GROUPS: dict[str, tuple[str, ...]] = {"surefit._linear": ("linear",)}
+_GROUPS: dict[str, tuple[str, ...]] = {
+    "surefit._linear": ("linear", "penalised"),
+    "surefit._trees": ("trees",),
+    "surefit._neighbors": ("distances",),
+    "surefit._kernel_models": ("distances",),
+    "surefit._generative": ("generative",),
+    "surefit._unsupervised": ("unsupervised", "distances"),
+}
 
 
 def check(

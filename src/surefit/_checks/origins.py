@@ -57,3 +57,11 @@ def terms_reading(labels: Mapping[str, bool], columns: Collection[str]) -> list[
         for label, is_column in labels.items()
         if not set(variable(label, is_column).columns).isdisjoint(columns)
     ]
+
+
+def variables_of(encoder: Encoder, inputs: Inputs) -> dict[str, bool]:
+    """The labels that the user's formula has, or would have, and which are bare columns."""
+    labels = dict.fromkeys(encoder.plain_names, True)
+    labels |= {own.label: own.is_column for own in encoder.variables}
+    made = inputs.schema.imputation.indicators.values() if inputs.schema.imputation else ()
+    return {label: is_column for label, is_column in labels.items() if label not in made}

@@ -1,0 +1,1 @@
+"""Checks of models that rest on distances or margins between rows."""

@@ -1,0 +1,1 @@
+"""Checks of naive Bayes and discriminants."""

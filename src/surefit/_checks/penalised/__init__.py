@@ -1,0 +1,1 @@
+"""Checks of linear models that have a penalty."""

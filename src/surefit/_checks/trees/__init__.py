@@ -1,0 +1,1 @@
+"""Checks of trees, forests and boosting."""

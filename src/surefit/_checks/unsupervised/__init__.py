@@ -1,0 +1,1 @@
+"""Checks of clusters, mixtures and components."""
