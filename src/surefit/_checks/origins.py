@@ -1,8 +1,6 @@
-"""From a model's own columns back to the user's, and to formulas that change them."""
+"""From a model's own columns back to the user's."""
 
-import re
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 from surefit._base.estimator import Inputs
 from surefit._formula.encoder import Encoder, Run
@@ -28,40 +26,3 @@ def origins(encoder: Encoder, inputs: Inputs) -> list[tuple[str, ...]]:
 
 def distinct(groups: Iterable[Iterable[str]]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for group in groups for name in group))
-
-
-def as_term(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z_][A-Za-z_0-9]*", name) and name != "in" else f"`{name}`"
-
-
-def _left_side(model: Any) -> str:
-    left, tilde, _ = (model.formula or "").partition("~")
-    return f"{left.strip()} ~".strip() if tilde else "~"
-
-
-def formula_of(model: Any, terms: Iterable[str]) -> str:
-    """The model's response, if its formula names one, on these terms alone."""
-    return f"{_left_side(model)} {' + '.join(terms)}"
-
-
-def formula_with(model: Any, added: Collection[str] = (), removed: Collection[str] = ()) -> str:
-    """The model's formula, or that of all columns, with some terms more or fewer."""
-    changes = [f"- {term}" for term in removed] + [f"+ {term}" for term in added]
-    return " ".join([model.formula or "~ .", *changes])
-
-
-def terms_reading(labels: Mapping[str, bool], columns: Collection[str]) -> list[str]:
-    """Those of a model's variables that read any of these columns. `labels` says which are bare."""
-    return [
-        as_term(label) if is_column else label
-        for label, is_column in labels.items()
-        if not set(variable(label, is_column).columns).isdisjoint(columns)
-    ]
-
-
-def variables_of(encoder: Encoder, inputs: Inputs) -> dict[str, bool]:
-    """The labels that the user's formula has, or would have, and which are bare columns."""
-    labels = dict.fromkeys(encoder.plain_names, True)
-    labels |= {own.label: own.is_column for own in encoder.variables}
-    made = inputs.schema.imputation.indicators.values() if inputs.schema.imputation else ()
-    return {label: is_column for label, is_column in labels.items() if label not in made}

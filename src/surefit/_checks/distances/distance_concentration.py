@@ -6,6 +6,7 @@ columns that trace a curve have one.
 
 from collections.abc import Iterator
 from functools import partial
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,15 +87,16 @@ def _projected(model: Any) -> Any:
 def _mend(context: Context) -> dict[str, Any] | None:
     """The finding's remedy, and what it gains; None if the model suffers no harm."""
     model = context.model
-    if not isinstance(getattr(model, "gamma", "scale"), str):
-        arguments = {"gamma": "scale"}
-        if (gain := tried(context, changed(model, arguments))).reaches(_LEAST_GAIN):
-            words = f"Pass {spelled(arguments)}."
-            return {"gain": gain, "by": "A wider kernel", "remedy": words, "arguments": arguments}
     kind = LogisticRegression if is_classifier(model) else Ridge
     rival = recast(kind, model, alpha=_SCREENING_ALPHA if is_classifier(model) else "cv")
     if not (gain := tried(context, rival)).reaches(_LEAST_GAIN):
         return None
+    if isinstance(getattr(model, "gamma", None), Real):
+        arguments = {"gamma": "scale"}
+        wider = tried(context, changed(model, arguments))
+        if wider.after.mean <= gain.after.mean + gain.error / 4:
+            words = f"Pass {spelled(arguments)}."
+            return {"gain": wider, "by": "A wider kernel", "remedy": words, "arguments": arguments}
     words = f"Use sf.{kind.__name__}(alpha='cv'), or choose fewer columns with formula=."
     rebuild = partial(recast, kind, alpha="cv")
     return {"gain": gain, "by": "A linear model", "remedy": words, "rebuild": rebuild}

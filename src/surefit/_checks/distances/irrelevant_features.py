@@ -12,8 +12,9 @@ from surefit._checks.context import Context
 from surefit._checks.distances._kinds import is_local
 from surefit._checks.finding import Finding, graded, spelled
 from surefit._checks.held_out import folds
-from surefit._checks.origins import distinct, formula_of, formula_with, terms_reading, variables_of
+from surefit._checks.origins import distinct
 from surefit._checks.points import Cloud, cloud
+from surefit._checks.remedies import formula_without
 from surefit._checks.trying import Gain, changed, cross_fitted, loss_of, stacked, tried
 from surefit._decisions.measures import predictions_of
 from surefit._runtime.messages import counted, listed
@@ -69,14 +70,9 @@ def _relevant(own: Cloud, has_classes: bool) -> tuple[str, ...]:
     return distinct(own.origins[j] for j in np.flatnonzero(chances < _LEVEL / 3 / x.shape[1]))
 
 
-def _formula(model: Any, kept: tuple[str, ...]) -> str | None:
-    fit = model._fitted
-    labels = variables_of(fit.embedding.encoder, fit.inputs)
-    left = terms_reading(labels, kept)
-    removed = [term for term in terms_reading(labels, fit.inputs.schema.names) if term not in left]
-    formulas = [formula_of(model, left)]
-    formulas += [formula_with(model, removed=removed)] * (not {":", "*"} & {*(model.formula or "")})
-    return min(formulas, key=len) if left else None
+def _keeping(model: Any, kept: tuple[str, ...]) -> dict[str, Any]:
+    others = set(model._fitted.inputs.schema.names).difference(kept)
+    return {"formula": formula_without(model, others)} if kept else {}
 
 
 def _screened_in_folds(context: Context) -> Gain:
@@ -85,8 +81,8 @@ def _screened_in_folds(context: Context) -> Gain:
     every, splits = context.shared(cloud), context.shared(folds)
     for training, held in splits:
         own = every.take(np.flatnonzero(np.isin(every.rows, training))).thinned(_MOST_ROWS, context)
-        formula = _formula(model, _relevant(own, rows.classes is not None)) or model.formula
-        fitted = rows.take(training).fit(changed(model, {"formula": formula}))
+        arguments = _keeping(model, _relevant(own, is_classifier(model)))
+        fitted = rows.take(training).fit(changed(model, arguments))
         parts.append(predictions_of(fitted, rows.take(held)))
     scored, _, predictions = cross_fitted(context)
     order = np.concatenate([split.held_out for split in splits]).argsort()
@@ -101,9 +97,9 @@ def run(context: Context) -> Iterator[Finding]:
     variances, kept = own.by_column(own.dense.var(axis=0)), _relevant(own, is_classifier(model))
     idle = [name for name in variances if name not in kept]
     share = sum(variances[name] for name in idle) / sum(variances.values())
-    if share < _LEAST_SHARE or (formula := _formula(model, kept)) is None:
+    if share < _LEAST_SHARE or not kept:
         return
-    arguments, is_wide = {"formula": formula}, 10 * len(own.origins) > len(own.y)
+    arguments, is_wide = _keeping(model, kept), 10 * len(own.origins) > len(own.y)
     gain = _screened_in_folds(context) if is_wide else tried(context, changed(model, arguments))
     if not gain.reaches(_LEAST_GAIN):
         return

@@ -9,9 +9,10 @@ import scipy.special
 
 from surefit._checks.context import Context
 from surefit._checks.finding import Finding, graded, spelled
-from surefit._checks.origins import as_term, formula_with, variables_of
 from surefit._checks.points import cloud
+from surefit._checks.remedies import formula_with, terms_in, written
 from surefit._checks.trying import changed, tried
+from surefit._formula.parsing import Name
 from surefit._generative.discriminants import Discriminant
 from surefit._generative.naive_bayes import GaussianNB
 from surefit._runtime.messages import listed
@@ -41,7 +42,7 @@ def _within_classes(x: Floats, y: Any) -> Floats:
 
 def _tamed(name: str, values: Floats) -> str:
     """A term that draws in the column's tails."""
-    term, (low, middle, high) = as_term(name), np.quantile(values, [0.25, 0.5, 0.75])
+    term, (low, middle, high) = written(Name(name, True)), np.quantile(values, [0.25, 0.5, 0.75])
     if values.min() >= 0 and values.max() - middle > 3 * (middle - values.min()):
         start = np.quantile(values[values > 0], 0.05)
         return f"log({term})" if values.min() > 0 else f"log({term} + {start:.2g})"
@@ -64,32 +65,29 @@ def run(context: Context) -> Iterator[Finding]:
     own = context.shared(cloud).thinned(_MOST_ROWS, context)
     gaps, labels = _within_classes(own.dense, own.y), model.column_names_
     ratios = np.sqrt(np.nanmean(gaps**2, axis=0) * 2 / np.pi)
-    least, bare = (
-        max(_LEAST_RATIO, 1 + _CLEAR * _GEARY_ERROR / len(gaps) ** 0.5),
-        variables_of(fit.encoder, fit.inputs),
-    )
+    least = max(_LEAST_RATIO, 1 + _CLEAR * _GEARY_ERROR / len(gaps) ** 0.5)
     kinds = dict(zip(fit.inputs.schema.names, fit.inputs.schema.kinds, strict=True))
     heavy = [
         j
         for j in np.argsort(-ratios)[:_MOST_TAMED]
         if ratios[j] >= least
-        and bare.get(labels[j])
-        and kinds[labels[j]] == "number"
+        and kinds.get(labels[j]) == "number"
         and len(np.unique(own.dense[:, j])) >= _LEAST_VALUES
     ]
     if not heavy:
         return
     names, worst = labels[heavy].tolist(), heavy[0]
-    terms = [_tamed(labels[j], own.dense[:, j]) for j in heavy]
-    arguments = {"formula": formula_with(model, terms, [*map(as_term, names)])}
+    tamed = {Name(labels[j], True): Name(_tamed(labels[j], own.dense[:, j]), False) for j in heavy}
+    arguments = {
+        "formula": formula_with(model, [(tamed.get(t[0], t[0]), *t[1:]) for t in terms_in(model)])
+    }
     if not (gain := tried(context, changed(model, arguments))).reaches(_LEAST_GAIN):
         return
     farthest = np.nanmax(np.abs(gaps[:, worst])) / np.nanstd(gaps[:, worst])
     remedy = f"Pass {spelled(arguments)}."
     if len(remedy) > _LONGEST_SHOWN:
-        remedy = (
-            f"Pass the formula in this finding's arguments, which has terms such as {terms[0]}."
-        )
+        example = tamed[Name(names[0], True)].label
+        remedy = f"Pass the formula in this finding's arguments, with terms such as {example}."
     yield Finding(
         "heavy_tails",
         graded(gain.share, 0.1, 0.4),

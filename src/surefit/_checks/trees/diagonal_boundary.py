@@ -9,7 +9,7 @@ import scipy.linalg
 
 from surefit._checks.context import MOST_ROWS, Context, spread_rows
 from surefit._checks.finding import Finding, Skip, graded, spelled
-from surefit._checks.origins import as_term, formula_with
+from surefit._checks.remedies import formula_with, terms_in, written
 from surefit._checks.trees._stages import (
     features_of,
     fits_at_scale,
@@ -19,6 +19,7 @@ from surefit._checks.trees._stages import (
 from surefit._checks.trying import Gain, cross_fitted, loss_of, stacked
 from surefit._decisions.measures import Predictions, no_skill, predictions_of
 from surefit._decisions.rows import Rows
+from surefit._formula.parsing import Name
 from surefit._runtime.messages import listed
 from surefit._trees.adaboost import AdaBoostFit
 from surefit._types import Floats
@@ -39,6 +40,13 @@ class _Index(NamedTuple):
     knots: Floats
     heights: Floats  # (knot, target)
     optimism: float  # what its training loss must be multiplied by
+
+    @property
+    def term(self) -> Name:
+        first, *rest = (written(Name(name, True)) for name in self.names)
+        pairs = zip(self.slopes[1:], rest, strict=True)
+        added = "".join(f" {'-' if b < 0 else '+'} {abs(b):.3g} * {name}" for b, name in pairs)
+        return Name(f"I({first}{added})", False)
 
     def predict(self, model: Any, rows: Rows) -> Predictions:
         columns = features_of(model, rows)[0].table.columns
@@ -150,9 +158,7 @@ def run(context: Context) -> Iterator[Finding]:
     )
     if (likeness >= _SAME_AS_A_FEATURE).any() or (gain := _gain(context, index)) is None:
         return
-    pairs = zip(index.slopes[1:], index.names[1:], strict=True)
-    terms = "".join(f" {'-' if b < 0 else '+'} {abs(b):.3g} * {as_term(name)}" for b, name in pairs)
-    arguments = {"formula": formula_with(model, [f"I({as_term(index.names[0])}{terms})"])}
+    arguments = {"formula": formula_with(model, [*terms_in(model), (index.term,)])}
     yield Finding(
         "diagonal_boundary",
         graded(gain.share, 0.25),

@@ -14,11 +14,12 @@ import numpy as np
 from surefit._checks import pictures
 from surefit._checks.context import Context
 from surefit._checks.finding import Finding, Skip, graded, spelled
-from surefit._checks.origins import as_term, formula_with, terms_reading
+from surefit._checks.remedies import formula_with, formula_without
 from surefit._checks.trees._stages import features_of
 from surefit._data.categories import Categories
 from surefit._data.columns import Column
 from surefit._data.table import Table
+from surefit._formula.parsing import Name
 from surefit._runtime.messages import listed
 from surefit._types import Floats, Integers
 
@@ -102,10 +103,8 @@ def run(context: Context) -> Iterator[Finding]:
 
 
 def _finding(model: Any, names: list[str], beyond: float, size: float, draw: Any) -> Finding:
-    features = model._fitted.features
-    labels = {label: k not in features.computed for k, label in enumerate(features.names)}
-    removed, trend = terms_reading(labels, names), f"formula='~ {as_term(names[0])}'"
-    rest = spelled({"formula": formula_with(model, removed=removed)})
+    trend = spelled({"formula": formula_with(model, [(Name(names[0], True),)])})
+    rest = spelled({"formula": formula_without(model, names)})
     if model._fitted.classes:
         remedy = f"Use sf.LogisticRegression, which extends a trend; or refit often, with {rest}."
     elif "offset" in model.get_params():

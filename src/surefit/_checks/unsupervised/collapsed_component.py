@@ -9,8 +9,9 @@ import scipy.linalg
 
 from surefit._checks.context import Context
 from surefit._checks.finding import Finding, graded, spelled
-from surefit._checks.origins import distinct, formula_with, terms_reading, variables_of
+from surefit._checks.origins import distinct
 from surefit._checks.points import Cloud, cloud
+from surefit._checks.remedies import formula_without
 from surefit._engines.matrices.matrix import Matrix
 from surefit._runtime.messages import counted, listed
 from surefit._types import Floats, Integers, Mask
@@ -77,8 +78,7 @@ def _remedy(model: Any, own: Cloud, found: list[_Collapse]) -> tuple[str, dict[s
         )
         names = distinct(own.origins[j] for j in np.flatnonzero(is_coarse & ~is_made))
         arguments = {"missing": "drop"} if is_made.any() else {}
-        if removed := terms_reading(variables_of(fit.encoder, fit.inputs), names):
-            arguments["formula"] = formula_with(model, removed=removed)
+        arguments |= {"formula": formula_without(model, names)} if names else {}
         if len(names) < len(fit.inputs.schema.names):
             return "Leave out indicators and columns of few values, with", arguments
     elif fit.shape != "tied":
