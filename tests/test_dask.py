@@ -64,6 +64,25 @@ def test_arrays_fit_and_predict(client, model):
     assert_close(predicted.compute(), model.predict(X))
 
 
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [
+        (sf.MultinomialNB(formula="plan ~ doors + zone", alpha="cv"), "predict_proba"),
+        (sf.QuadraticDiscriminantAnalysis(formula="plan ~ age + power"), "predict_proba"),
+        (sf.PCA(2, formula="~ age + power + zone"), "transform"),
+        (sf.KMeans(2, formula="~ age + power", init=[[20, 0], [70, 0]]), "transform"),
+        (sf.GaussianMixture(2, formula="~ age + cost", n_init=1, tol=0.01), "score_samples"),
+        (sf.GradientBoostingRegressor(formula="cost ~ age + zone", n_estimators=5), "predict"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else type(value).__name__,
+)
+def test_other_models_match(client, model, method):
+    frame = policies()
+    lazy = dd.from_pandas(frame, 3)
+    whole, spread = fit_both(model, frame, chunks=lazy)
+    assert_close(getattr(spread, method)(lazy).compute(), getattr(whole, method)(frame))
+
+
 def test_a_series_as_y_is_not_also_a_feature(client):
     frame = policies()[["cost", "age", "zone"]]
     lazy = dd.from_pandas(frame, 3)

@@ -99,6 +99,7 @@ class Embedding:
             weight=weight,
             importance=weight,
             text=training.text,
+            learn=training.streamed and training.streamed.learn_variables,
         )
         width = design.n_columns
         entries = design.dense.width + len(design.factors)

@@ -14,7 +14,9 @@ from surefit._base.embedding import Embedding
 from surefit._base.estimator import Estimator, Inputs, NewRows, Training
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
+from surefit._base.streamed import read_training
 from surefit._data.table import Table
+from surefit._engines.matrices.chunked import ChunkedMatrix
 from surefit._engines.matrices.matrix import Matrix
 from surefit._formula.encoder import Encoder, Run
 from surefit._formula.factors import CategoricalVariable
@@ -76,7 +78,7 @@ class Lesson(NamedTuple):
 
     @property
     def weight(self) -> Floats | None:
-        return self.training.sample.weight
+        return self.training.weight
 
     @property
     def origin(self) -> tuple[Inputs, Embedding]:
@@ -103,6 +105,7 @@ class MatrixModel(Estimator):
 
     offset = exposure = None
     _text_weighting = "counts"
+    _streams = True  # whether it can learn from rows in chunks
 
     def _check_loaded(self) -> None:
         """The record has checked itself."""
@@ -113,11 +116,18 @@ class MatrixModel(Estimator):
             yield
 
     def _lesson(self, given: Arguments) -> Lesson:
-        training = self._read_training(given)
+        training = read_training(self, given) if self._streams else self._read_training(given)
+        lesson = self._lesson_of(training)
+        if training.streamed is None:
+            return lesson
+        parts = training.streamed.of_samples(_training_matrix, lesson.embedding)
+        return lesson._replace(matrix=ChunkedMatrix(parts))
+
+    def _lesson_of(self, training: Training) -> Lesson:
         table = training.sample.table
         if training.terms is not None or table.categories or training.text:
             embedding, points = Embedding.learn(training, False, "none")
-            self._flag_identifiers(embedding.encoder, table.n_rows)
+            self._flag_identifiers(embedding.encoder, training.inputs.n_rows)
             return Lesson(training, embedding, Matrix.of(points))
         width = len(table.names)  # plain numbers are used where they lie
         encoder = Encoder(False, table.names, (), (Run(0, width),))
@@ -170,6 +180,13 @@ class MatrixModel(Estimator):
     def column_names_(self) -> Array:
         """The name of each column of the model's arrays: numbers, levels and terms of text."""
         return np.array(self._require_fitted().encoder.column_names(), dtype=object)
+
+
+def _training_matrix(sample: Sample, embedding: Embedding) -> Matrix:
+    table = sample.table
+    if embedding.encoder.variables:
+        return Matrix.of(embedding.points(table, refuse_unseen=True))
+    return Matrix(table.numbers, table.sparse)
 
 
 def generator(random_state: Any) -> np.random.Generator:

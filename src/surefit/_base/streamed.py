@@ -93,7 +93,7 @@ class Streamed:
         self._chunks = Chunked(stream)
         self.samples = each(partial(_sample_of, for_workers(model), held.inputs), self._chunks)
         self.weight = None if held.sample.weight is None else self.of_samples(_weight_of)
-        self.n_given = sum(size for _, size in survey.sizes.values())
+        self.sizes = list(survey.sizes.values())  # each chunk's used rows, and all its rows
         if self.weight is not None:
             self.weight.expect()
         self._fingerprint_soon()

@@ -11,7 +11,7 @@ from surefit._base.classifier import Classifier, class_factors
 from surefit._base.matrix_model import Lesson, MatrixFit, MatrixModel, given_shares
 from surefit._base.responses import read_classes
 from surefit._base.roles import Arguments
-from surefit._base.scores import accuracy
+from surefit._base.scores import accuracy, class_codes
 from surefit._data.categories import Level
 from surefit._engines.matrices.matrix import Matrix
 from surefit._engines.matrices.softmax import as_probabilities
@@ -87,8 +87,14 @@ class GenerativeClassifier(Classifier, MatrixModel):
     def _fit_classes(
         self, lesson: Lesson, codes: Integers, classes: tuple[Level, ...], dtype: str
     ) -> None:
-        codes = codes.astype(np.int64)
-        counts = np.bincount(codes, lesson.weight, len(classes)).astype(np.float64)
+        if (streamed := lesson.training.streamed) is None:
+            codes = codes.astype(np.int64)
+            counts = np.bincount(codes, lesson.weight, len(classes)).astype(np.float64)
+        else:
+            codes, counts = (
+                streamed.of_samples(class_codes, classes),
+                streamed.class_totals(classes),
+            )
         lesson.training.inputs.class_factors = class_factors(self.class_weight, classes, counts)
         head = ClassFit(*lesson.origin, classes, dtype, counts, self._priors(counts, classes))
         self._fitted = self._learn(lesson, codes, head)

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
+from surefit._base.chunked_splits import cross_validation
 from surefit._base.classifier import document_class_weight
 from surefit._base.docstrings import documenting
 from surefit._base.matrix_model import Lesson, document_parameters
-from surefit._base.splits import Splitter
+from surefit._chunks.lazy import each, later, on_sample, summed, together
 from surefit._data.categories import Level
 from surefit._data.scan import LOW
 from surefit._engines.matrices.matrix import Matrix
@@ -18,7 +19,7 @@ from surefit._engines.matrices.moments import class_totals
 from surefit._generative.base import ClassFit, given_priors
 from surefit._generative.naive_bayes import NaiveBayes
 from surefit._runtime.messages import listed, require_count, require_number
-from surefit._runtime.threads import ordered_sum
+from surefit._runtime.threads import parallel_map
 from surefit._saved import record
 from surefit._types import Floats, Integers
 from surefit.errors import DataError, SurefitError
@@ -83,7 +84,8 @@ class CountingBayes(NaiveBayes):
     def _learn(self, lesson: Lesson, codes: Integers, head: ClassFit) -> CountsFit:
         if not (tunes := isinstance(self.alpha, str) and self.alpha == "cv"):
             require_number("alpha", self.alpha, 0)
-        self._require_countable(lesson.matrix, lesson.encoder)
+        self._require_countable(on_sample(lesson.matrix), lesson.encoder)
+        later(self._require_countable, lesson.matrix, lesson.encoder)  # any other rows, in passing
         totals = self._totals(lesson.matrix, codes, len(head.classes), lesson.weight)
         alpha = self._best_alpha(lesson, codes, head.classes) if tunes else self.alpha
         return CountsFit(**vars(head), totals=totals, alpha=float(alpha))
@@ -92,26 +94,20 @@ class CountingBayes(NaiveBayes):
         pass
 
     def _best_alpha(self, lesson: Lesson, codes: Integers, classes: tuple[Level, ...]) -> float:
-        events, count = self._events(lesson.matrix), len(classes)
-        weight = np.ones(len(codes)) if lesson.weight is None else lesson.weight
+        events, count = each(self._events, lesson.matrix), len(classes)
+        weight = each(np.ones_like, codes, float) if lesson.weight is None else lesson.weight
 
         def brier_scores(split: Any) -> Floats:
-            used = weight * np.bincount(split.training, minlength=len(codes))
-            totals = class_totals(events, codes, count, used)
-            counts, held = (
-                np.bincount(codes, used, count).astype(float),
-                events.take(split.held_out),
-            )
-            truth, scores = codes[split.held_out, None] == np.arange(count), []
-            for alpha in _ALPHAS:
-                slopes, intercepts = self._line(totals, counts, alpha)
-                joint = held.project(slopes) + intercepts + _log(self._priors(counts, classes))
-                errors = np.square(scipy.special.softmax(joint, axis=1) - truth).sum(axis=1)
-                scores.append(weight[split.held_out] @ errors)
-            return np.array(scores)
+            used = weight * each(_times_used, split.training, codes)
+            found = later(np.bincount, codes, used, count)
+            totals, counts = class_totals(events, codes, count, used), found().astype(float)
+            log_priors = _log(self._priors(counts, classes))
+            lines = [self._line(totals, counts, alpha) for alpha in _ALPHAS]
+            return _brier_scores(events, codes, weight, split.held_out, lines, log_priors)
 
-        splitter = Splitter(lesson.training, self.groups, self.time, codes.astype(float), 0)
-        scores = ordered_sum(brier_scores, splitter.cross_validation(self.cv, codes))
+        roles, strata = (self.groups, self.time), codes.astype(float)
+        splits = cross_validation(lesson.training, *roles, strata, 0, self.cv, codes)
+        scores = np.sum(together(events, brier_scores, splits, parallel_map), axis=0)
         return float(_ALPHAS[np.argmax(scores <= scores.min() * (1 + 1e-9))])
 
     def _absorb(self, fit: Any, matrix: Matrix, codes: Integers, weight: Floats | None) -> Any:
@@ -159,6 +155,24 @@ class CountingBayes(NaiveBayes):
             found = {"term": names[best], "log_ratio": (own - others)[best], "z": z[best]}
             frames.append(pd.DataFrame({"class": label, **found, "count": totals[0, best]}))
         return pd.concat(frames, ignore_index=True)
+
+
+def _times_used(rows: Integers, codes: Integers) -> Integers:
+    return np.bincount(rows, minlength=len(codes))
+
+
+@summed()
+def _brier_scores(
+    events: Matrix, codes: Integers, weight: Floats, rows: Integers,
+    lines: list[tuple[Floats, Floats]], log_priors: Floats,
+) -> Floats:  # fmt: skip
+    """Of these rows, for each line."""
+    held, truth, scores = events.take(rows), codes[rows, None] == np.arange(len(log_priors)), []
+    for slopes, intercepts in lines:
+        joint = held.project(slopes) + intercepts + log_priors
+        errors = np.square(scipy.special.softmax(joint, axis=1) - truth).sum(axis=1)
+        scores.append(weight[rows] @ errors)
+    return np.array(scores)
 
 
 def _log(values: Floats) -> Floats:

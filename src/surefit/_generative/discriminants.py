@@ -10,6 +10,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from surefit._base.classifier import document_class_weight
 from surefit._base.docstrings import documenting
 from surefit._base.matrix_model import Lesson, document_parameters
+from surefit._chunks.lazy import each, stream_of, together
 from surefit._engines.matrices.covariances import (
     Gaps,
     Scatter,
@@ -43,6 +44,14 @@ _document_shrinkage = documenting(
         By default, the classes' shares.""",
     "shrinkage",
 )
+
+
+def _members(codes: Integers, count: int) -> list[Integers]:
+    """Each class's rows."""
+    if stream_of(codes) is not None:
+        return [each(np.flatnonzero, codes == k) for k in range(count)]
+    order = np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable")
+    return np.split(order, np.bincount(codes).cumsum()[:-1])
 
 
 @record
@@ -232,9 +241,8 @@ class QuadraticDiscriminantAnalysis(Discriminant):
         self, lesson: Lesson, codes: Integers, count: int
     ) -> tuple[Moments, list[Gaps], list[Scatter]]:
         matrix, weight = lesson.matrix, lesson.weight
-        order = np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable")
-        members = np.split(order, np.bincount(codes).cumsum()[:-1])
-        cells, covariances = matrix.n_rows * matrix.width // count, None
+        members, covariances = _members(codes, count), None
+        cells = 0 if stream_of(matrix) else matrix.n_rows * matrix.width // count
         if (
             cells >= _THREADED_CELLS.stop
             and weight is None
@@ -247,8 +255,12 @@ class QuadraticDiscriminantAnalysis(Discriminant):
         classes = [Gaps(matrix, weight, moments.means, codes, rows) for rows in members]
         if covariances is not None:
             return moments, classes, [Scatter.of(own, scale) for own in covariances]
-        each = parallel_map if cells in _THREADED_CELLS else map
-        return moments, classes, list(each(lambda own: own.scatter(scale), classes))
+        in_memory = parallel_map if cells in _THREADED_CELLS else map
+        return (
+            moments,
+            classes,
+            together(matrix, lambda own: own.scatter(scale), classes, in_memory),
+        )
 
     def _learn(self, lesson: Lesson, codes: Integers, head: ClassFit) -> DiscriminantFit:
         require_number("reg_param", self.reg_param, 0, 1, "[]")
@@ -264,8 +276,10 @@ class QuadraticDiscriminantAnalysis(Discriminant):
 
         def advised() -> float:
             """One for all, or with many columns the least shrunk class would lose every row."""
-            each = list(map(Gaps.advised_shrinkage, classes, scatters))
-            return float(np.average(each, weights=head.counts))
+            advice = together(
+                matrix, lambda k: classes[k].advised_shrinkage(scatters[k]), range(len(classes))
+            )
+            return float(np.average(advice, weights=head.counts))
 
         shrinkage = self.reg_param or self._shrinkage(advised, is_determined)
         if shrinkage and not self.reg_param:

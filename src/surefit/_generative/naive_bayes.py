@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from surefit._base.chunked_input import whole
 from surefit._base.classifier import class_factors, document_class_weight
 from surefit._base.matrix_model import Lesson, document_parameters
 from surefit._base.responses import only_response
@@ -35,6 +36,7 @@ class NaiveBayes(GenerativeClassifier):
         The first batch fixes the columns, their levels, the vocabulary and `alpha="cv"`.
         """
         is_first = not self.__sklearn_is_fitted__()
+        X, y, sample_weight, *_ = whole(Arguments(X, y, sample_weight), "A batch")
         if is_first and classes is None:
             return self.fit(X, y, sample_weight)
         labels = None if classes is None else np.unique(classes)

@@ -13,7 +13,11 @@ from surefit._base.estimator import Training
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
 from surefit._base.splits import Split, Splitter
+from surefit._base.streamed import read_training
+from surefit._base.whole_vectors import with_whole_vectors
 from surefit._data.categories import Level
+from surefit._data.numbers import Numbers
+from surefit._engines.boosting.chunked import ChunkedNumbers
 from surefit._engines.boosting.coded import CodedTable, Fold
 from surefit._engines.boosting.ensemble import Ensemble, boost
 from surefit._engines.boosting.export import averaged_trees
@@ -141,6 +145,10 @@ class Boosted(NamedTuple):
         )  # fmt: skip
 
 
+def _numbers_of(sample: Sample, features: FeatureMap) -> Numbers:
+    return features.read(sample.table, features.n_levels(), refuse_unseen=True).numbers
+
+
 @contextlib.contextmanager
 def naming_validation_rows() -> Iterator[None]:
     """The input layer's errors speak of `X` and `y`, which would point at the training rows."""
@@ -193,6 +201,18 @@ class Boosting(TreeModel):
             require_number("validation_fraction", self.validation_fraction, 0, 1, "()")
         if self.cv is not None and not self.early_stopping:
             raise SurefitError("cv= chooses when to stop, so it needs early stopping.")
+
+    def _read_rows(self, given: Arguments) -> tuple[Training, FeatureMap, Features]:
+        """Of rows in chunks, only the response and roles come to memory, and later the bins."""
+        training = read_training(self, given)
+        if training.streamed is not None and training.sample.table.sparse is not None:
+            training = self._read_training(given)  # whose entries take little more than their bins
+        self._training_arguments = given
+        features, first = FeatureMap.learn(training)
+        if (streamed := training.streamed) is None:
+            return training, features, first
+        parts = streamed.of_samples(_numbers_of, features)
+        return with_whole_vectors(training), features, first._replace(numbers=ChunkedNumbers(parts))
 
     def _stops_early(self, has_validation: bool) -> bool:
         if self.early_stopping != "auto":

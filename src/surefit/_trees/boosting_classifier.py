@@ -15,7 +15,6 @@ from surefit._runtime.threads import Jobs
 from surefit._trees import objectives
 from surefit._trees.base import TreeClassifier, document_parameters
 from surefit._trees.boosting_base import Boosting, Rows, document_boosting
-from surefit._trees.features import FeatureMap
 from surefit._types import Array, Floats
 from surefit.errors import DataError
 from surefit.families import FAMILIES
@@ -88,9 +87,8 @@ class GradientBoostingClassifier(TreeClassifier, Boosting):
         """Fit the model. Given `X_val`, it stops early on those rows, and trains on all of `X`."""
         self._check_options()
         with Jobs(self.n_jobs), Progress(type(self).__name__):
-            training = self._read_training(Arguments(X, y, sample_weight))
+            training, features, first = self._read_rows(Arguments(X, y, sample_weight))
             (codes, classes), dtype = self._read_classes(training)
-            features, first = FeatureMap.learn(training)
             samples, parts = [training.sample], [first]
             validation = Arguments(X_val, y_val, sample_weight_val)
             self._add_validation(training, features, validation, samples, parts)

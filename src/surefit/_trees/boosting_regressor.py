@@ -29,7 +29,6 @@ from surefit._trees import objectives
 from surefit._trees.base import document_parameters
 from surefit._trees.boosting_base import Boosting, Rows, document_boosting, naming_validation_rows
 from surefit._trees.boosting_defaults import Shape, self_tuned
-from surefit._trees.features import FeatureMap
 from surefit._trees.objectives import ROBUST_LOSSES
 from surefit._types import Floats
 from surefit.errors import DataError, SurefitError
@@ -158,9 +157,9 @@ class GradientBoostingRegressor(RegressorMixin, Boosting):  # type: ignore[misc]
         self._check_options()
         family = self._family()
         with Jobs(self.n_jobs), Progress(type(self).__name__):
-            training = self._read_training(Arguments(X, y, sample_weight, exposure, offset))
+            given = Arguments(X, y, sample_weight, exposure, offset)
+            training, features, first = self._read_rows(given)
             label = only_response(training, type(self).__name__).label
-            features, first = FeatureMap.learn(training)
             samples, parts = [training.sample], [first]
             validation = Arguments(X_val, y_val, sample_weight_val, exposure_val, offset_val)
             self._add_validation(training, features, validation, samples, parts)

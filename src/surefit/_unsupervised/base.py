@@ -1,5 +1,6 @@
 """What models without a response share."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
@@ -11,10 +12,12 @@ from surefit._base.embedding import full_columns
 from surefit._base.matrix_model import Lesson, MatrixModel
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
+from surefit._chunks.lazy import add_up, each, on_sample
+from surefit._engines.matrices.chunked import as_matrix
 from surefit._engines.matrices.matrix import Matrix
 from surefit._engines.matrices.moments import column_moments
 from surefit._runtime.messages import counted, require_choice, require_count
-from surefit._types import Array, Floats
+from surefit._types import Array, Floats, Mask
 from surefit.errors import DataError
 
 Result = TypeVar("Result")
@@ -157,6 +160,10 @@ class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Unsupervised
 
 def with_counts(lesson: Lesson) -> Lesson:
     """For models whose priors or BIC depend on how many rows there are."""
+    if (streamed := lesson.training.streamed) is not None:
+        streamed = copy.copy(streamed)
+        streamed.weight = _as_counts(replace(lesson.training.sample, weight=streamed.weight)).weight
+        return lesson._replace(training=replace(lesson.training, streamed=streamed))
     return lesson._replace(
         training=replace(lesson.training, sample=_as_counts(lesson.training.sample))
     )
@@ -168,12 +175,23 @@ def near_origin(matrix: Matrix) -> tuple[Matrix, Floats]:
     Sparse distances come from products, which lose a column that lies far from zero, such as a
     time. Such a column has an entry in every row, so moving it fills nothing in.
     """
-    origin, sparse = np.zeros(matrix.width), matrix.sparse
-    if sparse is None or not matrix.n_rows or not (full := full_columns(sparse)).any():
+    origin = np.zeros(matrix.width)
+    if matrix.sparse is None or not matrix.n_rows or not _full_columns(on_sample(matrix)).any():
         return matrix, origin
-    origin[full] = np.median(sparse[:: -(-matrix.n_rows // _MIDDLE_ROWS)][:, full].toarray(), 0)
+    full = add_up(_full_columns, matrix, merge=np.logical_and)
+    some = matrix.take(np.arange(0, matrix.n_rows, -(-matrix.n_rows // _MIDDLE_ROWS)))
+    origin[full] = np.median(some.sparse[:, full].toarray(), 0)
+    return as_matrix(each(_moved, matrix, origin)), origin
+
+
+def _full_columns(matrix: Matrix) -> Mask:
+    return full_columns(matrix.sparse)
+
+
+def _moved(matrix: Matrix, origin: Floats) -> Matrix:
+    sparse = matrix.sparse
     entries = sparse.data - origin[sparse.indices], sparse.indices, sparse.indptr
-    return Matrix.of(type(sparse)(entries, sparse.shape)), origin
+    return Matrix.of(type(sparse)(entries, sparse.shape))
 
 
 def total_weight(lesson: Lesson) -> float:

@@ -77,6 +77,7 @@ class ICA(Projection):
     w_init: Any = None
 
     _fitted_type = ICAFit
+    _streams = False
 
     def _whitening(
         self, lesson: Lesson, random: np.random.Generator

@@ -13,10 +13,11 @@ from surefit._base.matrix_model import (
     generator,
 )
 from surefit._base.roles import Arguments
+from surefit._chunks.opening import is_chunked
 from surefit._data.table import Table
 from surefit._engines.clustering.assignment import WEIGHT
-from surefit._engines.clustering.cloud import Cloud, unit_factor
-from surefit._engines.clustering.lloyd import Lloyd, Restarts, best_clustering
+from surefit._engines.clustering.cloud import Cloud, cloud_of, unit_factor
+from surefit._engines.clustering.lloyd import Lloyd, Restarts, best_clustering, lloyd_from
 from surefit._engines.clustering.nearest import clearly_nearest, squared_distances
 from surefit._engines.matrices.matrix import Matrix
 from surefit._runtime.messages import counted, require_choice, require_count, require_number, warn
@@ -117,13 +118,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
         self._require_rows("n_clusters", count, matrix)
         factors = column_factors(lesson, self.standardize)
         unit = unit_factor(matrix, factors)
-        cloud = Cloud(matrix, lesson.weight, factors * unit)
+        cloud = cloud_of(matrix, lesson.weight, factors * unit)
         if isinstance(self.init, str):
             require_choice("init", self.init, ("k-means++", "random"))
             best, inertias = best_clustering(cloud, count, restarts, generator(self.random_state))
         else:
             centres = lesson.given_points("init", self.init, count)
-            best = Lloyd(cloud, centres - origin).run(restarts.max_iter, restarts.tol)
+            best = lloyd_from(cloud, centres - origin).run(restarts.max_iter, restarts.tol)
             inertias = np.array([best.inertia])
         if not best.sizes.all() and not best.inertia:
             found = counted(int(np.count_nonzero(best.sizes)), "distinct point")
@@ -136,14 +137,21 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
                 f"The centres still moved at step {best.n_iter}. Raise max_iter.",
                 ConvergenceWarning,
             )
-        self.labels_ = _in_place(
-            best.labels, lesson.training.sample.table, lesson.training.source.n_rows
-        )
+        training = lesson.training
+        if training.streamed is None:
+            self.labels_ = _in_place(best.labels, training.sample.table, training.source.n_rows)
+        else:  # they would grow with the rows; `predict` gives them
+            self.__dict__.pop("labels_", None)
         inertia = float(best.inertia / unit / unit)
         return KMeansFit(
             *lesson.origin, best.centres + origin, best.sizes, factors, unit, inertia,
             inertias / unit / unit, int(best.n_iter),
         )  # fmt: skip
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Integers:
+        """Fit the model, and give each row's cluster."""
+        self.fit(X, y, sample_weight)
+        return self.predict(X) if is_chunked(X) else self.labels_
 
     def _assigned(self, matrix: Matrix, weight: Floats | None = None) -> Lloyd:
         fit, (matrix, origin) = self._fitted, near_origin(matrix)

@@ -7,7 +7,7 @@ import numpy as np
 
 from surefit._base.docstrings import documenting
 from surefit._base.matrix_model import Lesson, MatrixFit, generator
-from surefit._engines.clustering.cloud import Cloud, unit_factor
+from surefit._engines.clustering.cloud import cloud_of, unit_factor
 from surefit._engines.clustering.lloyd import Restarts, best_clustering
 from surefit._engines.matrices.matrix import Matrix
 from surefit._engines.matrices.moments import Moments, column_moments
@@ -129,7 +129,7 @@ class MixtureModel(Density):
         size = max(_LEAST_SAMPLED_ROWS, 20 * count * (matrix.width + 10))
         if self.n_init != "auto" or matrix.n_rows <= 2 * size or count == 1:
             return setting
-        cloud = Cloud(near_origin(matrix)[0], setting.weight, self._factors(setting))
+        cloud = cloud_of(near_origin(matrix)[0], setting.weight, self._factors(setting))
         picks, weight = cloud.sample(size, setting.random)
         return setting._replace(
             rows=Tiled(matrix.take(picks), weight, self.covariance_type), weight=weight
@@ -147,7 +147,7 @@ class MixtureModel(Density):
         """The best of the restarts, and the objective of each."""
         field, runs = self._sample_of(setting, count), []
         matrix, origin = near_origin(field.rows.matrix)
-        cloud = Cloud(matrix, field.weight, self._factors(setting))
+        cloud = cloud_of(matrix, field.weight, self._factors(setting))
         n_runs = _AUTOMATIC_RESTARTS if self.n_init == "auto" else int(self.n_init)
         by_partition: dict[bytes, Run] = {}
         for _ in range(n_runs if count > 1 else 1):

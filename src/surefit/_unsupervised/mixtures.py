@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from surefit._base.matrix_model import Lesson, document_parameters, given_array, given_shares
-from surefit._engines.clustering.cloud import Cloud
-from surefit._engines.clustering.lloyd import Lloyd, Restarts, best_clustering
+from surefit._chunks.lazy import each
+from surefit._engines.clustering.cloud import cloud_of
+from surefit._engines.clustering.lloyd import Restarts, best_clustering, lloyd_from
 from surefit._engines.mixtures.em import Mixture, Run, Shape
 from surefit._engines.mixtures.variational import Variational
 from surefit._formula.factors import CategoricalVariable
@@ -130,11 +131,11 @@ class GaussianMixture(MixtureModel, Criteria):
             covariances = 1 / stack if stack.ndim == 2 else np.linalg.inv(stack)
         if means is None or shares is None or covariances is None:
             matrix, origin = near_origin(setting.rows.matrix)
-            cloud = Cloud(matrix, setting.weight, self._factors(setting))
+            cloud = cloud_of(matrix, setting.weight, self._factors(setting))
             if means is None:
                 means = best_clustering(cloud, count, Restarts(1, True), setting.random)[0].centres
                 means = means + origin
-            labels = Lloyd(cloud, means - origin).clusters.labels
+            labels = lloyd_from(cloud, means - origin).labels
             found = setting.likelihood(setting.rows.of_partition(labels, means))[0]
             shares = found.shares if shares is None else shares
             covariances = found.covariances if covariances is None else covariances
@@ -215,7 +216,9 @@ class BayesianGaussianMixture(MixtureModel):
             return np.array(
                 _given_spreads("covariance_prior", given, 1, rows.matrix.width, shape)[0]
             )
-        whole = rows.of_partition(np.zeros(rows.matrix.n_rows, int), setting.moments.means)
+        whole = rows.of_partition(
+            each(lambda own: np.zeros(own.n_rows, int), rows.matrix), setting.moments.means
+        )
         whole.covariances[:] *= rows.total / freedom(rows.total, rows.matrix.n_rows)
         return np.asarray(setting.likelihood.constrained(whole)[0])
 

@@ -90,6 +90,7 @@ class ProbabilisticPCA(PrincipalModel, Criteria, Density):
     missing: str = "model"
 
     _fitted_type = ProbabilisticFit
+    _streams = False
     _missing_choices = ("model", "error", "impute", "drop")
 
     def _require_finite(self, table: Table) -> None:

@@ -9,6 +9,7 @@ import scipy.sparse
 from surefit._data.numbers import Numbers
 from surefit._engines.boosting.bins import NO_ENTRIES, Bins, arrange, dense_features, encode
 from surefit._engines.boosting.bundles import sparse_codes
+from surefit._engines.boosting.chunked import ChunkedNumbers
 from surefit._engines.boosting.edges import Edges, Fineness, dense_edges, joined_edges, sparse_edges
 from surefit._engines.boosting.losses import Objective
 from surefit._engines.boosting.settings import Settings
@@ -68,10 +69,14 @@ class CodedTable:
         native = np.where(n_levels > settings.most_native_levels, -1, n_levels)
         self._features = dense_features(parts, self.edges, native)
         self._columns = np.empty((len(self._features), sum(p.n_rows for p in parts)), np.uint8)
+        kept, codes = np.flatnonzero(n_levels >= settings.least_encoded_levels).tolist(), []
         for start, part in zip((0, parts[0].n_rows), parts, strict=False):
-            encode(part, self._features, self.edges, start, self._columns)
-        for feature in np.flatnonzero(n_levels >= settings.least_encoded_levels).tolist():
-            self._encoded[feature] = np.concatenate([part.columns()[feature] for part in parts])
+            if isinstance(part, ChunkedNumbers):
+                codes.append(part.encode(self._features, self.edges, self._columns, kept))
+            else:
+                encode(part, self._features, self.edges, start, self._columns)
+                codes.append([part.columns()[feature] for feature in kept])
+        self._encoded = dict(zip(kept, map(np.concatenate, zip(*codes, strict=True)), strict=True))
         self._step_edges: Edges | None = None
 
     @property

@@ -49,13 +49,17 @@ def dense_edges(numbers: Numbers, weight: Floats | None, fineness: Fineness) -> 
     if weight is not None:
         stretches = (weight[first:end:step] for first, end in zip(firsts, bounds[1:], strict=True))
         weight = np.concatenate([*stretches, np.full(extremes.shape[1], weight.mean())])
-    size = int(counts.sum())
+    size, stride = int(counts.sum()), step
+    if type(numbers) is not Numbers:  # its rows are elsewhere, so fetch those of the sample
+        rows = [first + step * np.arange(n) for first, n in zip(firsts, counts, strict=True)]
+        numbers, stride = numbers.take(np.concatenate(rows)), 1
+        firsts, counts = np.zeros(1, np.int64), np.array([size])
     at_once = min(max(_GROUP_VALUES // size, 8), max(numbers.width // 4, _SAMPLED_ROWS // size, 1))
 
     def cut(first: int) -> Edges:
         layout = numbers.layout[first : first + at_once]
         sample = np.empty((len(layout), size + extremes.shape[1]))
-        _read_sample(layout, firsts, counts, step, sample)
+        _read_sample(layout, firsts, counts, stride, sample)
         sample[:, size:] = extremes[first : first + at_once]
         weights = _UNWEIGHTED
         if weight is not None:

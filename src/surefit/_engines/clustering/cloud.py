@@ -1,9 +1,22 @@
 """The rows that k-means clusters. Distances are in the user's columns times `factor`."""
 
 from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any, cast
 
 import numpy as np
 
+from surefit._chunks.lazy import (
+    Chunk,
+    Chunked,
+    HasRows,
+    each,
+    gathered,
+    on_sample,
+    row_numbers,
+    stream_of,
+    uniforms,
+)
 from surefit._data.memory import SPAN, is_row_major
 from surefit._data.scan import HIGH, LOW
 from surefit._engines.distances.measures import scaled_separation
@@ -30,14 +43,13 @@ class Points(Pinned):
 
 
 class Cloud:
-    def __init__(self, matrix: Matrix, weight: Floats | None, factor: Floats) -> None:
+    def __init__(
+        self, matrix: Matrix, weight: Floats | None, factor: Floats, origin: Floats | None = None
+    ) -> None:
         self.matrix, self.n_rows, self.width = matrix, matrix.n_rows, matrix.width
         self.factor, sparse = factor, matrix.sparse
         self.weight = np.ones(self.n_rows) if weight is None else np.ascontiguousarray(weight)
-        self.origin = np.zeros(self.width)
-        if sparse is None:
-            some = matrix.block(np.arange(0, self.n_rows, -(-self.n_rows // _MIDDLE_ROWS)))
-            self.origin = np.sort(some, axis=0)[len(some) // 2].copy()
+        self.origin = middle_of(matrix) if origin is None else origin
         self.points = Points(
             matrix.numbers.layout, _NO_ROWS if sparse is None else Rows.of(sparse),
             self.weight, self.origin, factor,
@@ -50,22 +62,27 @@ class Cloud:
             lambda row: _prepare(self.points, row, min(row + chunks.step, self.n_rows)), chunks
         )
 
-    def sample(self, size: int, random: np.random.Generator) -> tuple[Integers, Floats]:
-        """About `size` rows, and weights with which they stand for all.
+    @property
+    def masses(self) -> Floats:
+        """Each row's weight times its squared distance from the origin."""
+        return self.weight * self.points.squares
 
-        Far rows are favoured, so that small far clusters are among them.
-        """
-        mass = self.weight * self.points.squares
-        chances = self.weight * (size / 2 / self.weight.sum()) + mass * (
-            size / 2 / (mass.sum() or 1)
-        )
+    def _chances(self, size: int) -> Floats:
+        """Far rows are favoured, so that small far clusters are among those drawn."""
+        masses = self.masses
+        by_mass = masses * (size / 2 / (masses.sum() or 1))
+        return self.weight * float(size / 2 / self.weight.sum()) + by_mass
+
+    def sample(self, size: int, random: np.random.Generator) -> tuple[Integers, Floats]:
+        """About `size` rows, and weights with which they stand for all."""
+        chances = self._chances(size)
         (rows,) = np.nonzero(random.random(self.n_rows) < chances)
         if len(rows) < size // 8:  # a few rows hold nearly all the weight
             return np.arange(self.n_rows), self.weight
         return rows, self.weight[rows] / chances[rows].clip(max=1)
 
-    def distinct_rows(self) -> Integers:
-        """The first of each set of equal rows."""
+    def distinct_rows(self, most: int) -> Integers:
+        """The first of each set of equal rows, for at most so many sets."""
         mix = np.random.default_rng(0).normal(size=(2, self.width)) * self.factor
 
         def keys(rows: slice) -> Floats:
@@ -74,11 +91,65 @@ class Cloud:
 
         is_dense = self.matrix.sparse is None
         found = self.matrix.apply(keys, self.width, 2) if is_dense else self.matrix.project(mix)
-        return np.sort(np.unique(found[:, 0] + 1j * found[:, 1], return_index=True)[1])
+        return np.sort(np.unique(found[:, 0] + 1j * found[:, 1], return_index=True)[1])[:most]
+
+
+class ChunkedCloud(Cloud, HasRows):
+    """Each chunk makes a cloud of its own during a pass. They share an origin."""
+
+    def __init__(self, matrix: Matrix, weight: Floats | None, factor: Floats) -> None:
+        self.matrix, self.n_rows, self.width = matrix, matrix.n_rows, matrix.width
+        self.factor, self.origin = factor, middle_of(matrix)
+        self._parts = each(Cloud, matrix, weight, factor, self.origin)
+        self.weight = each(lambda own: np.ones(own.n_rows), matrix) if weight is None else weight
+        self._masses = each(attrgetter("masses"), self._parts)
+        self._masses.expect()
+        cast(Chunked, self.weight).expect()
+
+    @property
+    def stream(self) -> Any:
+        return self._parts.stream
+
+    def on_chunk(self, chunk: Chunk) -> Any:
+        return chunk.value_of(self._parts)
+
+    @property
+    def masses(self) -> Any:
+        return self._masses
+
+    def sample(self, size: int, random: np.random.Generator) -> tuple[Integers, Floats]:
+        draws, chances = uniforms(self, self.n_rows, random), self._chances(size)
+        for own in (chances, np.maximum(chances, size / 2 / self.n_rows)):
+            found = np.vstack([row_numbers(self.stream), self.weight / np.minimum(own, 1)])
+            rows, weight = gathered(found[:, draws < own])
+            if len(rows) >= size // 8:  # or else a few rows hold nearly all the weight
+                break
+        return rows.astype(np.intp), weight
+
+    def distinct_rows(self, most: int) -> Integers:
+        rows = gathered(row_numbers(self.stream)[each(Cloud.distinct_rows, self, most)])
+        own = Cloud(self.matrix.take(rows), None, self.factor, self.origin)
+        return np.asarray(rows[own.distinct_rows(most)])
+
+    def in_memory(self) -> Cloud:
+        matrix = self.matrix.take(np.arange(self.n_rows))
+        return Cloud(matrix, gathered(self.weight), self.factor, self.origin)
+
+
+def cloud_of(matrix: Matrix, weight: Floats | None, factor: Floats) -> Cloud:
+    return (Cloud if stream_of(matrix) is None else ChunkedCloud)(matrix, weight, factor)
+
+
+def middle_of(matrix: Matrix) -> Floats:
+    if matrix.sparse is not None:
+        return np.zeros(matrix.width)
+    some = matrix.block(np.arange(0, matrix.n_rows, -(-matrix.n_rows // _MIDDLE_ROWS)))
+    return np.asarray(np.sort(some, axis=0)[len(some) // 2].copy())
 
 
 def unit_factor(matrix: Matrix, factors: Floats) -> float:
     """A power of two that brings the widest column's range near one, and so changes no digit."""
+    matrix = on_sample(matrix)
     if matrix.sparse is None:
         found = matrix.numbers.scan().found
         size = np.max((found[HIGH] / 2 - found[LOW] / 2) * factors)

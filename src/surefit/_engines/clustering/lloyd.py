@@ -1,9 +1,11 @@
 """Lloyd's iteration from one start or several."""
 
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from surefit._chunks.lazy import add_fields, add_up, each, on_sample, stream_of, together
 from surefit._engines.clustering.assignment import (
     CHANGES,
     COUNT,
@@ -36,6 +38,13 @@ class Clustering(NamedTuple):
     inertia: float
     n_iter: int
     converged: bool
+
+
+class _Stray(NamedTuple):
+    distance: float
+    row: int
+    label: int
+    sums: Floats  # what it adds to its cluster's
 
 
 class Lloyd:
@@ -81,19 +90,38 @@ class Lloyd:
             gaps = ordered_sum(gaps_of, self._chunks)
         return distances, gaps / np.where(clusters.sums[:, COUNT, None] > 0, sizes, np.inf)
 
+    @property
+    def labels(self) -> Integers:
+        return self.clusters.labels
+
+    def _inertia_and_ways(self) -> tuple[float, Floats]:
+        distances, ways = self.measure()
+        return float(self.cloud.weight @ distances), ways
+
+    def _farthest(self) -> list[_Stray]:
+        """As many rows as there are clusters, those farthest from their centres first."""
+        cloud, distances = self.cloud, self.measure()[0]
+        count = min(len(self.clusters.sums), len(distances))
+        rows = np.argpartition(-distances, count - 1)[:count]
+        rows = rows[np.lexsort((rows, -distances[rows]))]
+        weight = cloud.weight[rows]
+        sums = np.c_[
+            cloud.matrix.block(rows, cloud.origin) * weight[:, None], weight, np.ones(count)
+        ]
+        return list(map(_Stray, distances[rows], rows, self.labels[rows], sums))
+
+    def _relabel(self, row: int, label: int) -> None:
+        self.clusters.labels[row], self.clusters.upper[row] = label, np.inf
+
     def _fill_empty_clusters(self) -> None:
         """Each takes the row farthest from its centre, of those that are not alone."""
-        clusters, cloud, distances = self.clusters, self.cloud, self.measure()[0]
-        sums, empty = clusters.sums, np.flatnonzero(clusters.sums[:, COUNT] == 0).tolist()
-        count = min(len(sums), len(distances))
-        farthest = np.argpartition(-distances, count - 1)[:count]
-        for row in farthest[np.lexsort((farthest, -distances[farthest]))]:
-            if empty and sums[old := clusters.labels[row], COUNT] > 1:
-                new, weight = empty.pop(0), cloud.weight[row]
-                own = cloud.matrix.block(slice(row, row + 1), cloud.origin)[0] * weight
-                sums[new, :CHANGES] = [*own, weight, 1]
-                sums[old, :CHANGES] -= sums[new, :CHANGES]
-                clusters.labels[row], clusters.upper[row] = new, np.inf
+        sums = self.clusters.sums
+        empty = np.flatnonzero(sums[:, COUNT] == 0).tolist()
+        for stray in self._farthest():
+            if empty and sums[stray.label, COUNT] > 1:
+                sums[new := empty.pop(0), :CHANGES] = stray.sums
+                sums[stray.label, :CHANGES] -= stray.sums
+                self._relabel(stray.row, new)
 
     def _advance(self, most: int, tolerance: float) -> tuple[int, float]:
         if self._is_dense and len(self._chunks) == 1:
@@ -108,9 +136,7 @@ class Lloyd:
         """The mean of the columns' variances."""
         cloud, total = self.cloud, self.clusters.sums.sum(axis=0)
         mean = total[:WEIGHT] * cloud.factor / total[WEIGHT]
-        return (
-            max(cloud.weight @ cloud.points.squares / total[WEIGHT] - mean @ mean, 0) / cloud.width
-        )
+        return float(max(cloud.masses.sum() / total[WEIGHT] - mean @ mean, 0) / cloud.width)
 
     def run(self, max_iter: int, tol: float) -> Clustering:
         cloud, clusters, sums = self.cloud, self.clusters, self.clusters.sums
@@ -127,8 +153,10 @@ class Lloyd:
             is_fixed = is_full and not sums[0, CHANGES]
             if not (is_fixed or n_iter == max_iter or (is_full and moved <= tolerance)):
                 continue
-            distances, ways = self.measure()
-            inertia, sizes = float(cloud.weight @ distances), sums[:, WEIGHT] * (sums[:, COUNT] > 0)
+            (inertia, ways), sizes = (
+                self._inertia_and_ways(),
+                sums[:, WEIGHT] * (sums[:, COUNT] > 0),
+            )
             within = inertia / sizes.sum() / cloud.width
             tolerance = min(tolerance, tol * _MOST_VARIANCE_RATIO * within)
             if is_fixed or n_iter == max_iter or moved <= tolerance:
@@ -139,17 +167,67 @@ class Lloyd:
             describe(clusters.centres)
             n_iter += moved > tolerance and n_iter < max_iter  # the step that finds no change
         converged = is_fixed or moved <= tolerance
-        return Clustering(
-            clusters.centres.points, clusters.labels, sizes, inertia, n_iter, converged
-        )
+        return Clustering(clusters.centres.points, self.labels, sizes, inertia, n_iter, converged)
+
+
+class _ChunkedLloyd(Lloyd):
+    """It keeps nothing for each row. A step is one pass, in which every chunk starts afresh."""
+
+    def __init__(self, cloud: Cloud, centres: Floats) -> None:
+        self.cloud, held = cloud, on_sample(cloud)
+        self.clusters, self._points = Clusters.at(held, centres), held.points
+        self._assign()
+
+    def _assign(self) -> None:
+        sums = self.clusters.sums
+        self._parts = each(Lloyd, self.cloud, self.clusters.centres.points.copy())
+        found, self._inertia, gaps = add_up(_totals, self._parts, merge=add_fields)
+        # The same labels give the same sums, to the bit.
+        has_changed = not np.array_equal(found[:, :CHANGES], sums[:, :CHANGES])
+        least_changes = np.abs(found[:, COUNT] - sums[:, COUNT]).sum() / 2
+        sums[:] = found
+        sums[0, CHANGES] = max(least_changes, has_changed)
+        self._ways = gaps / np.where(sums[:, COUNT] > 0, sums[:, WEIGHT], np.inf)[:, None]
+
+    @property
+    def labels(self) -> Any:
+        return each(attrgetter("labels"), self._parts)
+
+    def _inertia_and_ways(self) -> tuple[float, Floats]:
+        return self._inertia, self._ways
+
+    def _farthest(self) -> Any:
+        count = len(self.clusters.sums)
+
+        def farthest(first: list[_Stray], second: list[_Stray]) -> list[_Stray]:
+            return sorted(first + second, key=lambda stray: -stray.distance)[:count]
+
+        return add_up(Lloyd._farthest, self._parts, merge=farthest)
+
+    def _relabel(self, row: int, label: int) -> None:
+        """The next pass labels every row anew."""
+
+    def _advance(self, most: int, tolerance: float) -> tuple[int, float]:
+        moved = move_centres(self._points, self.clusters)
+        self._assign()
+        return 1, moved
+
+
+def _totals(assigned: Lloyd) -> tuple[Floats, float, Floats]:
+    sums, (inertia, ways) = assigned.clusters.sums, assigned._inertia_and_ways()
+    return sums, inertia, ways * sums[:, WEIGHT, None]
+
+
+def lloyd_from(cloud: Cloud, centres: Floats) -> Lloyd:
+    return (Lloyd if stream_of(cloud) is None else _ChunkedLloyd)(cloud, centres)
 
 
 def _too_few(cloud: Cloud, count: int) -> Clustering | None:
     """If there are fewer distinct rows than clusters, a centre on each; the others repeat them."""
-    if len(rows := cloud.distinct_rows()) >= count:
+    if len(rows := cloud.distinct_rows(count)) >= count:
         return None
     centres = cloud.matrix.block(rows)
-    labels = Lloyd(cloud, centres).clusters.labels
+    labels = lloyd_from(cloud, centres).labels
     sizes = np.bincount(labels, cloud.weight, count).astype(np.float64)
     return Clustering(np.resize(centres, (count, cloud.width)), labels, sizes, 0.0, 1, True)
 
@@ -167,22 +245,25 @@ def best_clustering(
 ) -> tuple[Clustering, Floats]:
     """The best, and the inertia of each restart."""
     sample = stand_in(cloud, n_clusters, random)
+    if stream_of(cloud) is not None and sample.n_rows == cloud.n_rows:
+        cloud = sample  # which is all of it, in memory
     seeder, field = Seeder(sample), sample if restarts.on_sample else cloud
+    pool = cloud if stream_of(cloud) is None else sample  # of random starts
 
     def restart(own: np.random.Generator) -> Clustering:
         if restarts.init == "random":
-            chances = cloud.weight / cloud.weight.sum()
-            centres = cloud.matrix.block(own.choice(cloud.n_rows, n_clusters, False, chances))
+            chances = pool.weight / pool.weight.sum()
+            centres = pool.matrix.block(own.choice(pool.n_rows, n_clusters, False, chances))
         else:
             centres = seeder.centres(n_clusters, own)
-        return Lloyd(field, centres).run(restarts.max_iter, restarts.tol)
+        return lloyd_from(field, centres).run(restarts.max_iter, restarts.tol)
 
     if field is sample and field.n_rows * (field.row_size + 16) * n_clusters > _LEAST_THREADED_WORK:
         found = parallel_map(restart, random.spawn(restarts.n_starts))
     else:
-        found = [restart(random) for _ in range(restarts.n_starts)]
+        found = together(field, restart, [random] * restarts.n_starts)
     inertias = np.array([clustering.inertia for clustering in found])
     best = found[np.argmax(inertias <= inertias.min() * (1 + 1e-10))]  # rounding never picks
     if field is not cloud:
-        best = Lloyd(cloud, best.centres).run(restarts.max_iter, restarts.tol)
+        best = lloyd_from(cloud, best.centres).run(restarts.max_iter, restarts.tol)
     return best, inertias

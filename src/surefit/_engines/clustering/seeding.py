@@ -3,7 +3,7 @@
 import numpy as np
 
 from surefit._data.memory import aligned_zeros
-from surefit._engines.clustering.cloud import Cloud
+from surefit._engines.clustering.cloud import ChunkedCloud, Cloud
 from surefit._engines.clustering.nearest import sparse_distances
 from surefit._engines.distances.measures import TILE, fill_squares
 from surefit._engines.distances.points import PANEL, Panels
@@ -20,7 +20,7 @@ def stand_in(cloud: Cloud, n_clusters: int, random: np.random.Generator) -> Clou
     """The cloud itself, or if that is large a sample of it."""
     size = max(_LEAST_SAMPLED_ROWS, _SAMPLED_ROWS_A_CLUSTER * n_clusters)
     if cloud.n_rows <= 2 * size:
-        return cloud
+        return cloud.in_memory() if isinstance(cloud, ChunkedCloud) else cloud
     rows, weight = cloud.sample(size, random)
     return Cloud(cloud.matrix.take(rows), weight, cloud.factor)
 

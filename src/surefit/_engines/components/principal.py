@@ -6,21 +6,25 @@ others. Failing both, the rows are rotated onto its eigenvectors, which parts th
 from the large, and their Gram matrix is taken again.
 """
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from surefit._chunks.lazy import add_up, stream_of, summed
 from surefit._design.design import Design, dense_cells
 from surefit._engines.components.iterative import Operator, leading_axes
 from surefit._engines.matrices.matrix import Matrix, Span
 from surefit._engines.matrices.moments import column_moments, weighted
 from surefit._engines.matrices.spectrum import descending_eigenpairs, fixed_signs
 from surefit._types import Floats
+from surefit.errors import DataError
 
 ROUNDING = 1e-28  # a variance below this share of the largest is the SVD's own error
 _LEAST_GRAM_RATIO = 1e-6  # which leaves ten digits
 _LEAST_ITERATIVE_ORDER = 500
 _LEAST_SWEPT_CELLS = 20_000
+_MOST_CHUNKED_ORDER = 8_000
 
 
 class Principal(NamedTuple):
@@ -75,6 +79,7 @@ class Rows(NamedTuple):
         block = weighted(self.matrix.block(rows, mean), self.weight, rows)
         return block if (self.factors == 1).all() else np.multiply(block, self.factors, block)
 
+    @summed()
     def gram_along(self, axes: Floats, mean: Floats) -> Floats:
         columns = np.ascontiguousarray(axes.T)
 
@@ -88,6 +93,8 @@ class Rows(NamedTuple):
 def _gram(rows: Rows) -> tuple[Floats, Floats, Floats]:
     """The mean, the centred Gram matrix, and the diagonal that its rounding is relative to."""
     matrix, width = rows.matrix, rows.matrix.width
+    if stream_of(matrix) is not None:
+        return add_up(_weighed_gram, rows, merge=partial(_pooled, rows.factors))[1:]  # type: ignore[no-any-return]
     if matrix.n_rows * width < _LEAST_SWEPT_CELLS:
         mean = column_moments(matrix, rows.weight).means[0]
         block = rows.block(slice(None), mean)
@@ -100,6 +107,19 @@ def _gram(rows: Rows) -> tuple[Floats, Floats, Floats]:
     shift, scale = whole[0, 1:] / whole[0, 0], units * rows.factors
     gram = (whole[1:, 1:] - np.outer(shift, shift) * whole[0, 0]) * np.outer(scale, scale)
     return centre + shift * units, gram, whole.diagonal()[1:] * scale * scale
+
+
+def _weighed_gram(rows: Rows) -> tuple[Any, ...]:
+    return rows.matrix.n_rows if rows.weight is None else rows.weight.sum(), *_gram(rows)
+
+
+def _pooled(factors: Floats, first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Chan's update, in which nothing is squared before it is centred."""
+    (own, mean, gram, sizes), (other, other_mean, other_gram, other_sizes) = first, second
+    share, gap = other / (own + other), other_mean - mean
+    between = np.outer(gap * factors, gap * factors) * (own * share)
+    sizes = sizes + other_sizes + between.diagonal()
+    return own + other, mean + share * gap, gram + other_gram + between, sizes
 
 
 def _scaled_root(gram: Floats, sizes: Floats) -> tuple[Floats, float]:
@@ -163,6 +183,13 @@ def principal_axes(
     count = wanted if isinstance(wanted, int) else 16
     is_large = order > _LEAST_ITERATIVE_ORDER or (is_sparse and matrix.width > matrix.n_rows)
     operator = None
+    if stream_of(matrix) is not None:  # where one pass for the Gram matrix beats many for products
+        if matrix.width > _MOST_CHUNKED_ORDER:
+            raise DataError(
+                f"With rows in chunks, PCA takes at most {_MOST_CHUNKED_ORDER:,} columns, but "
+                f"there are {matrix.width:,}. Fit it to a sample of the rows, in memory."
+            )
+        return (found := _of_tall(rows, wanted)).leading(found.count_for(wanted))
     while (
         count + 10 < order
         if solver == "randomized"

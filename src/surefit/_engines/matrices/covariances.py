@@ -1,10 +1,11 @@
 """The covariance of rows about their class means, shrunk if asked or if it must be."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from surefit._chunks.lazy import add_fields, stream_of, summed
 from surefit._engines.matrices.matrix import Matrix, Span
 from surefit._engines.matrices.moments import Moments, column_moments, weighted
 from surefit._engines.matrices.spectrum import NEGLIGIBLE, Spectrum, descending_eigenpairs
@@ -89,31 +90,39 @@ class Gaps(NamedTuple):
         return self.matrix.block(span, self.means[self.codes[self.rows[0]]])
 
     def scatter(self, scale: Floats) -> Scatter:
-        width = self.matrix.width
-        if self.n_rows < width:
+        if stream_of(self) is None and self.n_rows < self.matrix.width:
             span = slice(None) if self.rows is None else self.rows
             root = weighted(self._block(span), self.weight, span) / (scale * np.sqrt(self.total))
             return Scatter(scale, *_of_root(root))
+        gram, total = self._gram()
+        return Scatter.of(gram / total, scale)
 
+    @summed(add_fields)
+    def _gram(self) -> Any:
         def gram(span: Span) -> Floats:
             block = weighted(self._block(span), self.weight, span)
             return block.T @ block
 
-        return Scatter.of(
-            self.matrix.add_up(gram, width * width / 16, self.rows) / self.total, scale
-        )
+        return self._with_total(gram, self.matrix.width**2 / 16)
 
-    def advised_shrinkage(self, scatter: Scatter) -> float:
-        """Ledoit and Wolf's, towards the identity."""
-        variances, total, precisions = scatter.variances, self.total, scatter.scale**-2.0
+    def _with_total(self, task: Callable[[Span], Any], work: float) -> tuple[Any, float] | None:
+        return (self.matrix.add_up(task, work, self.rows), self.total) if self.n_rows else None
 
+    @summed(add_fields)
+    def _fourth_powers(self, precisions: Floats) -> Any:
         def fourth_powers(span: Span) -> float:
             squares = np.square(self._block(span)) @ precisions
             return float(
                 squares @ (squares if self.weight is None else squares * self.weight[span])
             )
 
-        fourth = self.matrix.add_up(fourth_powers, self.matrix.width, self.rows) / total
+        return self._with_total(fourth_powers, self.matrix.width)
+
+    def advised_shrinkage(self, scatter: Scatter) -> float:
+        """Ledoit and Wolf's, towards the identity."""
+        variances, precisions = scatter.variances, scatter.scale**-2.0
+        fourth, total = self._fourth_powers(precisions)
+        fourth /= total
         noise = (fourth - variances @ variances) / total
         distance = np.square(variances - 1).sum() + len(precisions) - len(variances)
         advised = noise / distance if 1e-9 * fourth / total < noise < distance else 1.0

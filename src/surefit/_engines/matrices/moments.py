@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from surefit._chunks.lazy import summed
 from surefit._data.memory import SPAN, is_row_major
 from surefit._design.design import as_vector
 from surefit._engines.matrices.matrix import Matrix, Span, indices, read_rows, rows_at_once
@@ -42,6 +43,7 @@ class Moments(NamedTuple):
         return Moments(counts, self.means + share * gap, squares)
 
 
+@summed()
 def class_totals(
     matrix: Matrix, codes: Integers, n_classes: int, weight: Floats | None, above: float = np.nan
 ) -> Floats:
@@ -50,6 +52,7 @@ def class_totals(
     return np.asarray(_sums(matrix, indices(codes), weight, _NO_ANCHORS, float(above), shape)[0])
 
 
+@summed(Moments.merged)
 def class_moments(
     matrix: Matrix, codes: Integers, n_classes: int, weight: Floats | None
 ) -> Moments:
@@ -69,6 +72,7 @@ def class_moments(
     )
 
 
+@summed(Moments.merged)
 def column_moments(matrix: Matrix, weight: Floats | None) -> Moments:
     return class_moments(matrix, np.zeros(matrix.n_rows, np.int64), 1, weight)
 

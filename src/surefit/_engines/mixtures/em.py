@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
+from surefit._chunks.lazy import each, row_numbers, stream_of, summed
 from surefit._engines.matrices.matrix import Matrix
 from surefit._engines.mixtures.tiles import TILE, Gaussians, by_tile, expected_moments, tiles_of
 from surefit._runtime.progress import report
@@ -84,19 +85,12 @@ class Tiled:
     """The training rows, copied once into tiles."""
 
     def __init__(self, matrix: Matrix, weight: Floats | None, shape: Shape) -> None:
-        self.matrix, self.tiles, self._is_full = matrix, tiles_of(matrix), shape in ("full", "tied")
-        self.weight = by_tile(np.ones(matrix.n_rows) if weight is None else weight)
-        self.total = float(self.weight.sum())
+        self.matrix, self._is_full = matrix, shape in ("full", "tied")
+        self.tiles, self.weight = each(tiles_of, matrix), each(_tiled_weight, matrix, weight)
+        self.total = float(matrix.n_rows if weight is None else weight.sum())
 
     def _pass(self, model: Gaussians, labels: Floats) -> Expected:
-        tiles, width = self.tiles, self.matrix.width
-        chunks = row_chunks(len(tiles), TILE * model.work, max(2 * model.roots.size, 100_000))
-
-        def of_chunk(start: int) -> Floats:
-            own = slice(start, start + chunks.step)
-            return expected_moments(model, tiles[own], self.weight[own], labels[own])
-
-        sums = ordered_sum(of_chunk, chunks)
+        sums, width = _sums(model, self.tiles, self.weight, labels), self.matrix.width
         counts = sums[:, 0, 0] + 1e-15 * self.total / self.matrix.n_rows  # none is quite empty
         shifts = sums[:, 1, :width] / counts[:, None]
         squares = sums[:, 2:, :width][:, :width] if self._is_full else sums[:, 2, :width]
@@ -117,7 +111,24 @@ class Tiled:
     def of_partition(self, labels: Integers, centres: Floats) -> Expected:
         count, width = centres.shape
         roots = np.zeros((count, width, width) if self._is_full else (count, width))
-        return self._moments(Gaussians.of(centres, roots, np.zeros(count)), by_tile(labels))
+        if (stream := stream_of(self.matrix)) is not None and stream_of(labels) is None:
+            labels = each(np.take, labels, row_numbers(stream))
+        return self._moments(Gaussians.of(centres, roots, np.zeros(count)), each(by_tile, labels))
+
+
+def _tiled_weight(matrix: Matrix, weight: Floats | None) -> Floats:
+    return by_tile(np.ones(matrix.n_rows) if weight is None else weight)
+
+
+@summed()
+def _sums(model: Gaussians, tiles: Floats, weight: Floats, labels: Floats) -> Any:
+    chunks = row_chunks(len(tiles), TILE * model.work, max(2 * model.roots.size, 100_000))
+
+    def of_chunk(start: int) -> Floats:
+        own = slice(start, start + chunks.step)
+        return expected_moments(model, tiles[own], weight[own], labels[own])
+
+    return ordered_sum(of_chunk, chunks)
 
 
 @dataclass

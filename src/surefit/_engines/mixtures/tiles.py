@@ -75,6 +75,10 @@ class Gaussians(Pinned):
         wide_roots[:, :width, :width] = roots if roots.ndim == 3 else roots[:, None]
         return cls(wide_means, wide_roots, np.array(constants), wide_means)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process must pin the arrays at its own addresses."""
+        return Gaussians, (self.means, self.roots, self.constants, self.anchors)
+
     def about(self, anchors: Floats) -> "Gaussians":
         wide = np.zeros(self.means.shape)
         wide[:, : anchors.shape[1]] = anchors
