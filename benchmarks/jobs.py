@@ -13,6 +13,7 @@ from benchmarks import (
     forests,
     inference,
     kernels,
+    one_pass,
     paths,
     tables,
     unsupervised,
@@ -120,4 +121,5 @@ JOBS = {
     **explanations.JOBS,
     **unsupervised.JOBS,
     **kernels.JOBS,
+    **one_pass.JOBS,
 }  # fmt: skip

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 
-def documenting(parameters: str, place: str = "parameters") -> Callable[[type], Any]:
-    """A class decorator that puts this text where the docstring has `place` in braces."""
+def documenting(parameters: str, place: str = "parameters") -> Callable[[Any], Any]:
+    """A decorator that puts this text where the docstring has `place` in braces."""
 
-    def document(cls: type) -> Any:
+    def document(cls: Any) -> Any:
         if cls.__doc__:
             is_indented = "\n    Parameters" in cls.__doc__  # Python 3.13 strips the indent
             text = parameters if is_indented else parameters.replace("\n    ", "\n")

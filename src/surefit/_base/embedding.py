@@ -141,8 +141,7 @@ class Embedding:
     def fits(self, schema: Schema) -> bool:
         """Whether a table of this schema has the columns that the map reads."""
         made = schema.imputation.indicators.values() if schema.imputation else ()
-        read = [v.label for v in self.encoder.variables if v.is_column]
-        return {*read, *self.encoder.plain_names} <= {*schema.names, *made}
+        return {*self.encoder.columns_read(), *self.encoder.plain_names} <= {*schema.names, *made}
 
     def _is_plain(self, table: Table) -> bool:
         return not self.encoder.variables and table.sparse is None and not self.is_sparse

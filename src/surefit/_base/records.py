@@ -105,6 +105,8 @@ def _conforms(value: Any, hint: Any) -> bool:
         return any(_conforms(value, option) for option in arguments)
     if hint is BaseEstimator:
         return isinstance(value, BaseEstimator) and "_fitted" in vars(value)
+    if hint is Any:
+        return True
     if origin is Literal:
         return isinstance(value, str) and value in arguments
     if origin is tuple and isinstance(value, tuple):

@@ -17,8 +17,10 @@ from surefit._formula.assembly import Assembly, Encoded, Grid, Terms
 from surefit._formula.coding import full_rank_pieces
 from surefit._formula.factors import CategoricalVariable, NumericVariable, evaluate, learn_variable
 from surefit._formula.gaps import average_over_levels, is_undetermined
+from surefit._formula.hashing import HashedVariable
 from surefit._formula.parsing import Name
 from surefit._formula.text import TextVariable, learn_text
+from surefit._formula.variables import variable as parsed
 from surefit._runtime.messages import listed, warn
 from surefit._saved import record
 from surefit._types import Floats, Integers, Mask
@@ -46,7 +48,7 @@ class Run:
 class Encoder:
     intercept: bool
     plain_names: tuple[str, ...]  # the table's numeric columns, if runs use them
-    variables: tuple[NumericVariable | CategoricalVariable | TextVariable, ...]
+    variables: tuple[NumericVariable | CategoricalVariable | TextVariable | HashedVariable, ...]
     terms: tuple[Product | Run, ...]
 
     def is_valid(self) -> bool:
@@ -57,6 +59,13 @@ class Encoder:
             and all(0 <= v < len(self.variables) for v in term.variables)
             for term in self.terms
         )
+
+    def columns_read(self) -> set[str]:
+        """The table's columns that the variables are made from."""
+        names: list[tuple[str, bool]] = []
+        for v in self.variables:
+            names += v.parts if isinstance(v, HashedVariable) else [(v.label, v.is_column)]
+        return {column for name in names for column in parsed(*name).columns}
 
     def term_label(self, term: Product) -> str:
         return ":".join(self.variables[v].label for v in term.variables)
@@ -70,6 +79,8 @@ class Encoder:
             return term.stop - term.start
         if isinstance(first := self.variables[term.variables[0]], TextVariable):
             return len(first.terms)
+        if isinstance(first, HashedVariable):
+            return first.n_buckets
         return math.prod(map(len, self._axis_names(term)))
 
     def column_names(self) -> list[str]:
@@ -84,18 +95,20 @@ class Encoder:
 
     def has_units(self, table: Table) -> Mask:
         """Which columns are measurements, rather than indicators or entries of a sparse matrix."""
-        plain = [k != "boolean" and table.sparse is None for k in table.kinds if k != "category"]
-        flags = [False] if self.intercept else []
+        plain = np.zeros(len(self.plain_names), bool)
+        if table.sparse is None:
+            plain = np.array([k != "boolean" for k in table.kinds if k != "category"], bool)
+        flags = [np.zeros(int(self.intercept), bool)]
         for term in self.terms:
             if isinstance(term, Run):
-                flags += plain[term.start : term.stop]
+                flags.append(plain[term.start : term.stop])
             else:
                 variables = [self.variables[v] for v in term.variables]
                 measured = any(
                     isinstance(v, NumericVariable) and not v.is_indicator for v in variables
                 )
-                flags += [measured] * self.term_width(term)
-        return np.array(flags, dtype=bool)
+                flags.append(np.full(self.term_width(term), measured))
+        return np.concatenate(flags)
 
     def _encode(
         self, columns: Sequence[Column], refuse_unseen: bool, texts: Mapping[str, Any] = {}
@@ -103,7 +116,9 @@ class Encoder:
         """`texts` are blocks that training has already made."""
         encoded: list[Encoded] = []
         for variable, (_, values) in zip(self.variables, columns, strict=True):
-            if isinstance(variable, CategoricalVariable) and isinstance(values, Categories):
+            if isinstance(variable, HashedVariable):
+                encoded.append(Terms(values))
+            elif isinstance(variable, CategoricalVariable) and isinstance(values, Categories):
                 encoded.append(variable.encode(values, refuse_unseen))
             elif isinstance(variable, NumericVariable) and not isinstance(values, Categories):
                 encoded.append(variable.encode(values))
@@ -118,7 +133,12 @@ class Encoder:
         return self._encode(self._evaluate(table), refuse_unseen)
 
     def _evaluate(self, table: Table) -> list[Column]:
-        return [evaluate(Name(v.label, v.is_column), table) for v in self.variables]
+        return [
+            Column("number", v.encode(table))
+            if isinstance(v, HashedVariable)
+            else evaluate(Name(v.label, v.is_column), table)
+            for v in self.variables
+        ]
 
     def _assemble(
         self, table: Table, encoded: Sequence[Encoded]

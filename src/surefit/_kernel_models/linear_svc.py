@@ -1,13 +1,29 @@
 """The linear support vector classifier."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from surefit._base.embedding import Embedding
 from surefit._base.estimator import Training
-from surefit._base.point_model import PointFit, document_parameters
+from surefit._base.one_pass import (
+    N_BUCKETS,
+    Hashing,
+    Lesson,
+    document_hashing,
+    feed,
+    first_classes,
+    first_lesson,
+    known_codes,
+    learn_chunk,
+    next_sample,
+    running_class_factors,
+)
+from surefit._base.point_model import Outcome, PointFit, document_parameters, weights_of
+from surefit._base.roles import Arguments
+from surefit._engines.descent.losses import HingeLoss
+from surefit._engines.descent.state import Descent
 from surefit._engines.distances.points import Points, is_sparse
 from surefit._engines.kernels.features import Features
 from surefit._engines.kernels.hinge import Hinge, Plane
@@ -27,6 +43,7 @@ class PlanesFit(PointFit):
     objectives: Floats
     gaps: Floats
     steps: int
+    descent: Descent | None = None  # after `partial_fit`
 
     def is_valid(self) -> bool:
         count = 1 if len(self.outcome.classes) == 2 else len(self.outcome.classes)
@@ -72,9 +89,13 @@ class LinearSVC(MarginClassifier):
 
     _fitted_type = PlanesFit
 
-    def _learn(self, training: Training) -> PlanesFit:
+    def _check_problem(self) -> None:
         require_choice("loss", self.loss, ("squared_hinge", "hinge"))
         require_choice("fit_intercept", self.fit_intercept, (True, False))
+        require_number("C", self.C, 0, ends="()")
+
+    def _learn(self, training: Training) -> PlanesFit:
+        self._check_problem()
         require_number("tol", self.tol, 0, 1, "()")
         require_count("max_iter", self.max_iter, 1)
         outcome, codes, costs = self._read_costs(training)
@@ -94,6 +115,60 @@ class LinearSVC(MarginClassifier):
         self._warn_unless_solved(gaps.max(), max(self.tol, 1e-11), "duality gap")
         fields = coef, intercepts, objectives, gaps, int(steps.max())
         return PlanesFit(training.inputs, embedding, outcome, *fields)
+
+    @document_hashing
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        classes: Any = None,
+        sample_weight: Any = None,
+        *,
+        hashed: Any = None,
+        n_buckets: int = N_BUCKETS,
+    ) -> Self:
+        """Learn from a chunk of rows by stochastic gradient descent; see docs/one-pass.md.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+        classes : list, optional
+            All the labels, unless the first chunk holds them all.
+        {hashing}
+        """
+        self._check_problem()
+        hashing = Hashing(hashed, n_buckets)
+        feed(
+            self,
+            Arguments(X, y, sample_weight),
+            lambda own: self._learn_chunk(own, hashing, classes),
+        )
+        return self
+
+    def _learn_chunk(self, given: Arguments, hashing: Hashing, classes: Any) -> None:
+        if self.__sklearn_is_fitted__():
+            lesson, outcome = self._next_lesson(given), self._fitted.outcome
+        else:
+            lesson = first_lesson(self, given, hashing, self.fit_intercept)
+            outcome = Outcome(*first_classes(lesson, classes, "LinearSVC"))
+        codes, weight = known_codes(lesson.sample, outcome.classes, classes), lesson.sample.weight
+        factors = running_class_factors(lesson, self.class_weight, outcome.classes, codes)
+        lesson.inputs = replace(lesson.inputs, class_factors=factors)
+        if factors is not None:
+            weight = weights_of(lesson.sample) * factors[codes]
+        y, is_squared = codes[None].astype(float), self.loss != "hinge"
+        loss = HingeLoss(y, weight, None, len(outcome.classes), is_squared)
+        state, coef = learn_chunk(self, lesson, loss, fixed=1 / self.C)
+        self._fitted = _passed_planes(lesson, outcome, state, coef)
+
+    def _next_lesson(self, given: Arguments) -> Lesson:
+        fit: PlanesFit = self._fitted
+        encoder = replace(fit.embedding.encoder, intercept=bool(self.fit_intercept))
+        lesson = Lesson(fit.inputs, next_sample(self, given), encoder, state=fit.descent)
+        if fit.descent is None:
+            lesson.coef = np.column_stack([self.intercept_] * encoder.intercept + [self.coef_])
+        return lesson
 
     def _scores(self, points: Points) -> Floats:
         fit: PlanesFit = self._fitted
@@ -133,3 +208,16 @@ class LinearSVC(MarginClassifier):
     @property
     def n_iter_(self) -> int:
         return int(self._require_fitted().steps)
+
+
+def _passed_planes(lesson: Lesson, outcome: Outcome, state: Descent, coef: Floats) -> PlanesFit:
+    """The points are the columns as given, in units of their spreads."""
+    first, unknown = int(lesson.encoder.intercept), np.full(len(coef), np.nan)
+    spreads = np.ones(coef.shape[1]) if state.columns is None else np.sqrt(state.columns.variance)
+    spreads, encoder = np.where(spreads > 0, spreads, 1.0)[first:], lesson.encoder
+    is_sparse = state.coded.shape[1] > state.order
+    embedding = Embedding(
+        replace(encoder, intercept=False), np.zeros(len(spreads)), 1 / spreads, is_sparse
+    )
+    planes = coef[:, first:] * spreads, coef[:, :first].sum(axis=1)
+    return PlanesFit(lesson.inputs, embedding, outcome, *planes, unknown, unknown, 1, state)

@@ -77,7 +77,7 @@ def cautions(fit: LinearFit) -> Iterator[Caution]:
             yield message, BoundaryWarning
     if fit.statistics.n_nuisance + fit.response.fixed_dispersion > 1:
         yield from _about_parameter(fit)
-    if not fit.certificate.converged:
+    if not fit.certificate.converged and fit.descent is None:
         message = (
             f"The fit did not converge in {counted(fit.certificate.iterations, 'step')} ("
             f"{fit.measure} {fit.certificate.decrement:.1e}), so it is not at the optimum. "

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from surefit._base.estimator import Training
+from surefit._base.one_pass import Lesson
 from surefit._base.responses import (
     Problem,
     family_problem,
@@ -16,8 +17,10 @@ from surefit._base.responses import (
 )
 from surefit._base.sample import Sample
 from surefit._data.categories import Categories, Level, categories_from_codes
+from surefit._linear.one_pass import OnePassRegressor
 from surefit._linear.penalised import Penalised, document_penalty
 from surefit._linear.regressor import LinearRegressor
+from surefit._linear.results import Response
 from surefit._runtime.messages import listed
 from surefit._types import Floats
 from surefit.errors import DataError, SurefitError
@@ -25,7 +28,7 @@ from surefit.families import FAMILIES, Family, Link, family_named
 
 
 @document_penalty
-class GLM(Penalised, LinearRegressor):
+class GLM(OnePassRegressor, Penalised, LinearRegressor):
     """A generalised linear model, fitted by Newton's method with no need for starting values.
 
     Parameters
@@ -158,14 +161,7 @@ class GLM(Penalised, LinearRegressor):
 
     def _problem(self, training: Training) -> Problem:
         family, sample = self._family(), training.sample
-        classes: tuple[Level, ...] = ()
-        labels = only_response(training, "GLM").column.values
-        if family.support == (0, 1) and isinstance(labels, Categories) and len(labels.levels) == 2:
-            classes = (
-                ()
-                if set(labels.levels) == {0, 1}
-                else categories_from_codes(*labels, keep_order=False).levels
-            )
+        classes = _two_labels(training, family)
         y = _response_values(sample, family, classes)
         if y[0] in family.support and y.min() == y.max():
             raise DataError(
@@ -180,12 +176,43 @@ class GLM(Penalised, LinearRegressor):
         if not isinstance(sample.responses[0].column.values, Categories):
             _response_values(sample, self._family(), ())
 
+    def _require_one_pass_family(self) -> None:
+        if self._estimates_parameter():
+            raise SurefitError("partial_fit needs theta= or power= as a number.")
+        family = self._family()
+        (low, high), link = family.link.limits, family.link
+        is_inside = family.support[0] <= low and high <= family.support[1]
+        if not (is_inside and (link.unitless or (link.name, family.power) == ("identity", 0))):
+            raise SurefitError(
+                f"partial_fit cannot keep the {family.name} family in range under the {link.name} "
+                "link. Use the default link, or fit."
+            )
+
+    def _chunk_problem(self, lesson: Lesson, known: Response | None, classes: Any) -> Problem:
+        if lesson.training is None:
+            family, y = self._scored_responses(lesson.sample)
+            return family_problem(lesson.sample, family, y, lesson.encoder.intercept)
+        labels = _two_labels(lesson.training, family := self._family())
+        y = _response_values(lesson.sample, family, labels)[None]
+        problem = family_problem(lesson.sample, family, y, lesson.encoder.intercept)
+        problem.classes = labels
+        return problem
+
     def _scored_responses(self, sample: Sample) -> tuple[Family, Floats]:
         response, family = self._fitted.response, self._family()
         family = family_named(family, **self._estimated_parameters())
         if len(sample.responses) != 1:
             raise DataError(f"y has {len(sample.responses)} columns, but the model predicts 1.")
         return family, _response_values(sample, family, response.classes)[None]
+
+
+def _two_labels(training: Training, family: Family) -> tuple[Level, ...]:
+    """Those of a binomial response, unless it holds numbers."""
+    labels = only_response(training, "GLM").column.values
+    if family.support != (0, 1) or not isinstance(labels, Categories) or len(labels.levels) != 2:
+        return ()
+    is_numbers = set(labels.levels) == {0, 1}
+    return () if is_numbers else categories_from_codes(*labels, keep_order=False).levels
 
 
 def _response_values(sample: Sample, family: Family, classes: tuple[Level, ...]) -> Floats:

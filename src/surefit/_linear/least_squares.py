@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 
 from surefit._base.estimator import Training
+from surefit._base.one_pass import Lesson
 from surefit._base.responses import Problem, family_problem, numeric_response
 from surefit._base.sample import Sample
 from surefit._linear.base import document_parameters
+from surefit._linear.one_pass import OnePassRegressor
 from surefit._linear.regressor import LinearRegressor
+from surefit._linear.results import Response
 from surefit._types import Floats
 from surefit.errors import DataError
 from surefit.families import FAMILIES, Family
@@ -35,7 +38,7 @@ class LeastSquares(LinearRegressor):
 
 
 @document_parameters
-class LinearRegression(LeastSquares):
+class LinearRegression(OnePassRegressor, LeastSquares):
     """Least squares, for one target or several.
 
     With more columns than rows, it gives the solution of minimum norm.
@@ -54,6 +57,10 @@ class LinearRegression(LeastSquares):
     Intercept   147.475     46.449
     income        0.485      0.052
     """
+
+    def _chunk_problem(self, lesson: Lesson, known: Response | None, classes: Any) -> Problem:
+        family, y = self._scored_responses(lesson.sample)
+        return family_problem(lesson.sample, family, y, lesson.encoder.intercept)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

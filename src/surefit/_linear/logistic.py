@@ -1,28 +1,43 @@
 """Logistic regression, binary and multinomial."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import scipy.special
 
 from surefit._base.classifier import Classifier, document_class_weight
 from surefit._base.estimator import NewRows, Training
+from surefit._base.one_pass import (
+    N_BUCKETS,
+    Hashing,
+    Lesson,
+    document_hashing,
+    first_classes,
+    known_codes,
+    offered_if,
+    running_class_factors,
+)
 from surefit._base.responses import Problem, family_problem
 from surefit._base.roles import Arguments
+from surefit._base.sample import Sample
 from surefit._base.scores import accuracy
+from surefit._engines.descent.losses import symmetric_softmax
 from surefit._engines.softmax import SoftmaxLoss
 from surefit._linear.inference.predictions import Predictors
+from surefit._linear.one_pass import OnePass, require_one_pass
 from surefit._linear.penalised import Penalised, document_penalty
+from surefit._linear.results import Response
 from surefit._runtime.threads import Jobs
-from surefit._types import Array, Floats
+from surefit._types import Array, Floats, Integers
 from surefit.errors import SurefitError
 from surefit.families import FAMILIES
 
 
 @document_penalty
 @document_class_weight
-class LogisticRegression(Classifier, Penalised):
+class LogisticRegression(Classifier, OnePass, Penalised):
     """Logistic regression for two classes or more, by maximum likelihood unless `alpha` is set.
 
     With more than two classes, `coef_` has a row for each. Unpenalised, the first class is the
@@ -96,17 +111,51 @@ class LogisticRegression(Classifier, Penalised):
         return self._intercepts()
 
     def _problem(self, training: Training) -> Problem:
-        sample = training.sample
         (codes, classes), dtype = self._read_classes(training)
-        y = codes.astype(np.float64)[None]
-        if len(classes) == 2:
-            problem = family_problem(sample, FAMILIES["binomial"], y, training.intercept)
-        elif sample.offset is None and sample.exposure is None:
-            problem = Problem(SoftmaxLoss(y, sample.weight, None, len(classes)), None, y)
-        else:
-            raise SurefitError("An offset or exposure has no meaning with more than two classes.")
+        problem = _problem_of(training.sample, codes, len(classes))
         problem.classes, problem.class_dtype = classes, dtype
         return problem
+
+    def _chunk_problem(self, lesson: Lesson, known: Response | None, classes: Any) -> Problem:
+        labels, dtype = (
+            first_classes(lesson, classes, "LogisticRegression")
+            if known is None
+            else (known.classes, known.class_dtype)
+        )
+        codes = known_codes(lesson.sample, labels, classes)
+        factors = running_class_factors(lesson, self.class_weight, labels, codes)
+        lesson.inputs = replace(lesson.inputs, class_factors=factors)
+        problem = _problem_of(lesson.sample, codes, len(labels))
+        if problem.family is None:
+            problem.loss = symmetric_softmax(codes, lesson.sample.weight, len(labels))
+        problem.classes, problem.class_dtype = labels, dtype
+        return problem
+
+    @offered_if(require_one_pass)
+    @document_hashing
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        classes: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        hashed: Any = None,
+        n_buckets: int = N_BUCKETS,
+    ) -> Self:
+        """Learn from a chunk of rows by stochastic gradient descent; see docs/one-pass.md.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset
+            As for `fit`.
+        classes : list, optional
+            All the labels, unless the first chunk holds them all.
+        {hashing}
+        """
+        given = Arguments(X, y, sample_weight, offset=offset)
+        return self._partial_fit(given, Hashing(hashed, n_buckets), classes)
 
     def _scores(self, X: Any, offset: Any) -> tuple[NewRows, Floats]:
         with Jobs(self.n_jobs):
@@ -154,3 +203,12 @@ class LogisticRegression(Classifier, Penalised):
             sample = self._read_scored_rows(Arguments(X, y, sample_weight, offset=offset))
             predicted = self._decide(self._predictors(sample.table, sample.offset, None).T)
         return accuracy(sample, self._fitted.response.classes, predicted)
+
+
+def _problem_of(sample: Sample, codes: Integers, n_classes: int) -> Problem:
+    y = codes.astype(np.float64)[None]
+    if n_classes == 2:
+        return family_problem(sample, FAMILIES["binomial"], y, intercept=True)
+    if sample.offset is not None or sample.exposure is not None:
+        raise SurefitError("An offset or exposure has no meaning with more than two classes.")
+    return Problem(SoftmaxLoss(y, sample.weight, None, n_classes), None, y)

@@ -33,7 +33,7 @@ def record_fit(study: Study, covariance: Covariance | None, is_survey: bool) -> 
     return LinearFit(
         study.training.inputs,
         study.encoder,
-        _response(study.training, study.problem, family),
+        record_response(study.training, study.problem, family),
         coef,
         standing,
         fit.probes,
@@ -46,7 +46,7 @@ def record_fit(study: Study, covariance: Covariance | None, is_survey: bool) -> 
     )
 
 
-def _response(training: Training, problem: Problem, family: Family | None) -> Response:
+def record_response(training: Training, problem: Problem, family: Family | None) -> Response:
     link = LINKS["logit"] if family is None else family.link
     responses = training.inputs.roles.responses
     return Response(

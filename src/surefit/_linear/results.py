@@ -7,10 +7,10 @@ import numpy as np
 from surefit._base.estimator import Inputs
 from surefit._data.categories import Level
 from surefit._engines.covariance import Factors
+from surefit._engines.descent.state import Descent
 from surefit._engines.evidence import Posterior
 from surefit._engines.fitting import Kind, Standing
 from surefit._formula.encoder import Encoder
-from surefit._formula.variables import variable
 from surefit._saved import record
 from surefit._types import Array, Floats
 from surefit.families import LINKS, Link
@@ -147,6 +147,7 @@ class LinearFit:
     is_weighted: bool = False
     tuning: Tuning | None = None
     posterior: Posterior | None = None
+    descent: Descent | None = None  # after `partial_fit`
 
     @property
     def measure(self) -> str:
@@ -168,7 +169,6 @@ class LinearFit:
         numeric = tuple(
             n for n, k in zip(schema.names, schema.kinds, strict=True) if k != "category"
         )
-        used = {c for v in encoder.variables for c in variable(v.label, v.is_column).columns}
         n_targets, n_classes = len(self.response.names), len(self.response.classes)
         width = encoder.intercept + sum(map(encoder.term_width, encoder.terms))
         order = width * max(n_classes - 1, 1)
@@ -180,7 +180,7 @@ class LinearFit:
             and bool(np.isfinite(self.coef).all() and np.isin(self.standing, list(Standing)).all())
             and (self.probes is None or self.probes.shape[1:] == (width,))
             and encoder.plain_names == (() if self.inputs.has_formula else numeric + indicators)
-            and used <= {*schema.names, *indicators}
+            and encoder.columns_read() <= {*schema.names, *indicators}
             and all(
                 values is None or values.shape == (n_targets,)
                 for values in (*per_target, statistics.log_likelihood)

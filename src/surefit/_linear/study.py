@@ -39,6 +39,8 @@ class Study:
 
 def training_arguments(fit: LinearFit, kept: Arguments | None, data: Any) -> Arguments:
     """The arguments of `fit` again: from the user's `data`, or else as the model `kept` them."""
+    if fit.descent is not None:
+        raise SurefitError("This needs an exact fit, which partial_fit does not give. Use fit.")
     given = kept
     if isinstance(data, dict) and "X" in data and set(data) <= set(Arguments._fields):
         given = Arguments(**data)

@@ -58,6 +58,12 @@ def _with_error(value: float, error: float) -> str:
 def _measures(summary: "Summary") -> list[tuple[str, str]]:
     fit, is_quantile = summary._fit, summary._fit.response.family == "quantile"
     dropped = f" ({counted(summary.n_dropped, 'row')} dropped for nulls)" * bool(summary.n_dropped)
+    if fit.descent is not None:
+        return [
+            ("Observations", f"{summary.n:,}{dropped}"),
+            ("Deviance", f"{number(summary.deviance, 7)}, of each row before it was learned"),
+            ("Solver", "one pass of stochastic gradient descent"),
+        ]
     df = "" if fit.kind == "penalised" else f" on {summary.df_residual:,} df"
     loss, null = ("Check loss", "Null loss") if is_quantile else ("Deviance", "Null deviance")
     measures = [

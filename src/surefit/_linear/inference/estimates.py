@@ -23,6 +23,8 @@ _COLUMNS = pd.Index(["estimate", "std_error", "statistic", "p_value", "lower", "
 def reason_for_no_errors(fit: LinearFit) -> str:
     if fit.kind == "regular" and fit.certificate.converged and fit.statistics.rank:
         return "the residuals are all the same, so their density cannot be estimated."
+    if fit.descent is not None:
+        return "partial_fit only comes near the optimum. Use fit for inference."
     if fit.posterior is not None:
         return "a Bayesian model has a posterior instead. Use posterior() or predict_interval()."
     return {

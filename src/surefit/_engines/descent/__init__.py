@@ -1,0 +1,1 @@
+"""One pass of averaged stochastic gradient descent, with steps scaled by curvature."""

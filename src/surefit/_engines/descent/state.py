@@ -1,0 +1,112 @@
+"""All that a pass remembers between chunks."""
+
+import math
+
+import numpy as np
+
+from surefit._data.memory import CACHE_LINE, padded
+from surefit._engines.descent.steps import STIFFNESS
+from surefit._saved import record
+from surefit._types import Floats, Integers
+
+_MOST_HESSIAN_CELLS = 2**22  # past this, all outputs share one
+_FROZEN = 1e100
+
+
+@record
+class Moments:
+    """A running weighted mean and variance."""
+
+    weight: float
+    mean: Floats
+    variance: Floats
+
+    def merged(self, other: "Moments") -> "Moments":
+        weight = self.weight + other.weight
+        share, gap = other.weight / weight, other.mean - self.mean
+        within = self.variance + share * (other.variance - self.variance)
+        return Moments(weight, self.mean + share * gap, within + share * (1 - share) * gap * gap)
+
+    def is_valid(self) -> bool:
+        return self.weight >= 0 and self.mean.shape == self.variance.shape == (self.mean.size,)
+
+
+@record
+class Descent:
+    """Its arrays change in place. `steps.py` describes their fields."""
+
+    cells: Integers  # of the design's columns
+    centre: Floats  # of each dense column
+    reach: Floats  # its largest distance from there
+    plane: Floats
+    average: Floats
+    hessians: Floats  # of the dense columns and the ones, from sampled rows
+    n_sampled: float
+    coded: Floats
+    tallies: Floats
+    clock: Floats
+    pace: Floats
+    totals: Floats  # of the loss, with each row's taken before it was learned
+    n_entries: float  # in coded columns
+    response: Moments
+    columns: Moments | None = None  # if a penalty needs their spreads
+
+    @classmethod
+    def blank(
+        cls, cells: Integers, centre: Floats, n_coded: int, shape: tuple[int, int]
+    ) -> "Descent":
+        """`shape` is the loss's number of outputs and of totals."""
+        (n_outputs, n_totals), order = shape, len(centre) + 1
+        n_hessians = n_outputs if n_outputs * order**2 <= _MOST_HESSIAN_CELLS else 1
+        plane, average = np.zeros((2, n_outputs, padded(order)))
+        tallies, pace = np.zeros((n_outputs, 6)), np.zeros((n_outputs, 4))
+        return cls(
+            cells, centre, np.zeros(len(centre)), plane, average,
+            np.zeros((n_hessians, order, order)), 0.0,
+            _blank_coded(cells, order, n_outputs, n_coded), tallies, np.zeros(4), pace,
+            np.zeros(n_totals), 0.0, Moments(0.0, *np.zeros((2, n_outputs))),
+        )  # fmt: skip
+
+    @property
+    def order(self) -> int:
+        """The dense columns and the ones."""
+        return len(self.centre) + 1
+
+    def widen(self, cells: Integers, n_coded: int, columns: Integers) -> None:
+        """Move to a design with more levels, in which the old columns are `columns`."""
+        coded = _blank_coded(cells, self.order, len(self.plane), n_coded)
+        moved = self.cells >= self.order
+        coded[:, cells[columns[moved]] - self.order] = self.coded[:, self.cells[moved] - self.order]
+        if self.columns is not None:
+            mean, variance = np.zeros((2, len(cells)))
+            mean[columns], variance[columns] = self.columns.mean, self.columns.variance
+            self.columns = Moments(self.columns.weight, mean, variance)
+        self.cells, self.coded = cells, coded
+
+    def is_valid(self) -> bool:
+        n_outputs, order = len(self.plane), self.order
+        return (
+            self.centre.shape == self.reach.shape == (order - 1,)
+            and self.plane.shape == self.average.shape == (n_outputs, padded(order))
+            and self.hessians.shape in ((1, order, order), (n_outputs, order, order))
+            and self.coded.ndim == 3
+            and self.coded.shape[::2] == (n_outputs, 4)
+            and (self.tallies.shape, self.pace.shape) == ((n_outputs, 6), (n_outputs, 4))
+            and (self.clock.shape, self.totals.ndim) == ((4,), 1)
+            and bool((self.clock >= 0).all() and np.isfinite(self.clock).all())
+            and self.response.mean.shape == (n_outputs,)
+            and (self.columns is None or self.columns.mean.shape == self.cells.shape)
+        )
+
+
+def aligned(*shape: int) -> Floats:
+    """Zeros that start on a cache line. NumPy's, unlike Numba's, get huge pages."""
+    memory = np.zeros(math.prod(shape) + CACHE_LINE // 8)
+    return memory[-memory.ctypes.data % CACHE_LINE // 8 :][: math.prod(shape)].reshape(shape)
+
+
+def _blank_coded(cells: Integers, order: int, n_outputs: int, n_coded: int) -> Floats:
+    coded = aligned(n_outputs, n_coded, 4)
+    if n_coded > len(used := cells[cells >= order] - order):  # reference levels stay at zero
+        coded[:, np.setdiff1d(np.arange(n_coded), used), STIFFNESS] = _FROZEN
+    return coded
