@@ -9,6 +9,7 @@ import scipy.special
 
 from surefit._base.responses import with_exposure
 from surefit._base.splits import Split
+from surefit._checks.capacity import is_lean
 from surefit._checks.context import Context
 from surefit._checks.finding import Skip
 from surefit._checks.linear._fitted import Fitted
@@ -115,9 +116,11 @@ def _linear_predictions(context: Context) -> Predictions | None:
 
 
 def held_out(context: Context) -> HeldOut:
-    """Out of fold; or on new rows, the model's own. Ask for it through `context.shared`."""
+    """Out of fold; or the model's own, if it is lean or the rows are new. Ask through `shared`."""
     every = np.arange(len(context.sampled))
-    if not context.is_training:
+    # Rows that share a group or a time are not independent, so fewer parameters can fit them.
+    is_plain = context.all_rows.groups is None and context.all_rows.time is None
+    if not context.is_training or (is_plain and is_lean(context.model)):
         return HeldOut(context.rows, every, predictions_of(context.model, context.rows))
     if isinstance(context.model, LinearEstimator) and context.n_rows >= _LEAST_ROWS:
         with contextlib.suppress(Skip):

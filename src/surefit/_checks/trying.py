@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 from surefit._checks import pictures
 from surefit._checks.context import Context
-from surefit._checks.held_out import HeldOut, folds, held_out, out_of_fold
+from surefit._checks.held_out import folds, out_of_fold, refitted
 from surefit._decisions.measures import Predictions, measures_for
 from surefit._decisions.models import setting
 from surefit._decisions.rows import Rows
@@ -35,12 +35,17 @@ class Gain(NamedTuple):
     before: Loss
     after: Loss
     error: float  # the standard error of their difference
+    tamed_z: float  # that difference in standard errors, with its largest parts cut down
 
     @classmethod
     def between(cls, before: Loss, after: Loss, rows: Rows) -> "Gain":
-        parts = before.influence - after.influence
-        totals = parts if rows.clusters is None else np.bincount(rows.clusters, parts)
-        return cls(before, after, float(np.linalg.norm(totals)))
+        shares, parts = rows.weight / rows.weight.sum(), before.influence - after.influence
+        if rows.clusters is not None:
+            shares, parts = (np.bincount(rows.clusters, v).astype(float) for v in (shares, parts))
+        gains = parts + shares * (before.mean - after.mean)
+        limit = np.partition(np.abs(gains), rank := len(gains) * 9 // 10)[rank]
+        tamed = gains.clip(-limit, limit)
+        return cls(before, after, float(np.linalg.norm(parts)), tamed.sum() / np.linalg.norm(tamed))
 
     @property
     def share(self) -> float:
@@ -48,7 +53,10 @@ class Gain(NamedTuple):
         return 1 - self.after.mean / self.before.mean if self.before.mean > 0 else 0.0
 
     def reaches(self, share: float) -> bool:
-        return self.share >= share and self.before.mean - self.after.mean > _CLEAR * self.error
+        is_clear = self.before.mean - self.after.mean > _CLEAR * self.error
+        # A few wild predictions swell the error as much as the loss, however bad the rest are.
+        is_plain = self.share >= 0.5 and self.tamed_z > 1.5 * _CLEAR
+        return self.share >= share and bool(is_clear or is_plain)
 
     def draw(self, before: str, after: str, ax: Any) -> None:
         losses = [self.before.mean, self.after.mean]
@@ -75,19 +83,10 @@ def stacked(parts: Sequence[Predictions]) -> Predictions:
     return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
 
-def _refitted(context: Context) -> HeldOut:
-    return out_of_fold(context, context.shared(folds))
-
-
-def cross_fitted(context: Context) -> HeldOut:
-    """Out of fold even on new rows, so that a rival can learn from the same ones."""
-    return context.shared(held_out if context.is_training else _refitted)
-
-
 def tried(context: Context, rival: Any) -> Gain:
     """From the context's model to `rival`, on the same folds."""
     models = [context.model, rival]
-    own, other = cross_fitted(context), out_of_fold(context, context.shared(folds), rival)
+    own, other = context.shared(refitted), out_of_fold(context, context.shared(folds), rival)
     before, after = (loss_of(models, own.rows, found.predictions) for found in (own, other))
     return Gain.between(before, after, own.rows)
 

@@ -165,18 +165,28 @@ def _regions(model: Conformal, rows: Rows) -> Predictions:
     return {"covered": (low <= rows.y) & (rows.y <= high), "width": high - low}
 
 
+def _best(model: Any, rows: Rows, found: Predictions) -> Array:
+    """Neighbours and forests decide from their shares, so a second search or walk is spared."""
+    if getattr(model, "_outputs_are_shares", False):
+        return np.asarray(model._decide(found["chances"], are_shares=True))
+    return np.asarray(
+        (np.ravel(rows.call(model, "predict"))[:, None] == rows.classes).argmax(axis=1)
+    )
+
+
 def predictions_of(model: Any, rows: Rows) -> Predictions:
-    predicted = np.ravel(rows.call(model, "predict"))
     if rows.classes is None:
-        found = dict.fromkeys(("mean", "median", "quantile"), predicted.astype(np.float64))
+        predicted = np.ravel(rows.call(model, "predict")).astype(np.float64)
+        found = dict.fromkeys(("mean", "median", "quantile"), predicted)
     else:
-        found = {"best": (predicted[:, None] == rows.classes).argmax(axis=1)}
-        found["flagged"] = found["best"] == 1  # the second class
+        found = {}
         if hasattr(model, "predict_proba"):
             found["chances"] = np.asarray(rows.call(model, "predict_proba"), np.float64)
             found["score"] = found["chances"][:, -1]
         elif hasattr(model, "decision_function") and len(rows.classes) == 2:
             found["score"] = np.asarray(rows.call(model, "decision_function"), np.float64)
+        found["best"] = _best(model, rows, found)
+        found["flagged"] = found["best"] == 1  # the second class
     if isinstance(model, Conformal):
         found |= _regions(model, rows)
     if any(np.isnan(values).any() for values in found.values()):

@@ -226,6 +226,8 @@ class KNeighborsClassifier(_Predictor, PointClassifier):
 
     class_weight: Any = field(default=None, kw_only=True)
 
+    _outputs_are_shares = True
+
     def _learn(self, training: Training) -> NeighborsFit:
         (codes, classes), dtype = self._read_classes(training)
         return self._memorise(training, codes.astype(np.int32), Outcome(classes, dtype))

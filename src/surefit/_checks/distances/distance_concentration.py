@@ -27,7 +27,7 @@ from surefit.plot._axes import label_axes
 
 _LEAST_DIMENSION = 10
 # The distance to a neighbour over that to a typical row. A search has no loss to consult.
-_LEAST_RATIO, _LEAST_SEARCH_RATIO = 0.5, 0.7
+_LEAST_RATIO, _LEAST_SEARCH_RATIO = 0.5, 0.65
 _LEAST_GAIN = 0.1
 _N_POINTS, _N_QUERIES, _N_NEAREST, _N_TYPICAL = 1000, 100, 10, 15
 _N_COMPONENTS = 8

@@ -11,11 +11,11 @@ from sklearn.base import is_classifier
 from surefit._checks.context import Context
 from surefit._checks.distances._kinds import is_local
 from surefit._checks.finding import Finding, graded, spelled
-from surefit._checks.held_out import folds
+from surefit._checks.held_out import folds, refitted
 from surefit._checks.origins import distinct
 from surefit._checks.points import Cloud, cloud
 from surefit._checks.remedies import formula_without
-from surefit._checks.trying import Gain, changed, cross_fitted, loss_of, stacked, tried
+from surefit._checks.trying import Gain, changed, loss_of, stacked, tried
 from surefit._decisions.measures import predictions_of
 from surefit._runtime.messages import counted, listed
 from surefit._types import Floats
@@ -84,7 +84,7 @@ def _screened_in_folds(context: Context) -> Gain:
         arguments = _keeping(model, _relevant(own, is_classifier(model)))
         fitted = rows.take(training).fit(changed(model, arguments))
         parts.append(predictions_of(fitted, rows.take(held)))
-    scored, _, predictions = cross_fitted(context)
+    scored, _, predictions = context.shared(refitted)
     order = np.concatenate([split.held_out for split in splits]).argsort()
     rival = {key: values[order] for key, values in stacked(parts).items()}
     return Gain.between(

@@ -8,6 +8,7 @@ import numpy as np
 
 from surefit._base.estimator import NewRows
 from surefit._base.roles import Arguments
+from surefit._checks.capacity import is_grown
 from surefit._checks.context import Context, spread_rows
 from surefit._checks.held_out import fold_fits
 from surefit._checks.trying import stacked
@@ -21,7 +22,6 @@ from surefit._trees.decision_tree import DecisionTreeFit
 from surefit._trees.forest import ForestFit
 from surefit._types import Floats
 
-_LEAN = 0.005  # parameters for each row, below which training and held-out losses agree
 _MOST_HELD_ROWS = 4_000
 _SPLIT_ROWS = np.array([0, 5, 10, 20, 40, 80, 160, 320, 640])
 _N_STAGES = 10
@@ -35,21 +35,9 @@ class Stages(NamedTuple):
     predictions: list[Predictions]
 
 
-def is_grown(model: Any) -> bool:
-    """As against boosted."""
-    return isinstance(model._fitted, DecisionTreeFit | ForestFit)
-
-
 def stops_itself(model: Any) -> bool:
     is_stopped = isinstance(model._fitted, BoostedFit) and len(model._fitted.validation_loss) > 0
     return is_stopped or getattr(model, "ccp_alpha", 0) == "cv"
-
-
-def is_lean(model: Any) -> bool:
-    fit, rate = model._fitted, getattr(model, "learning_rate", None) or 0.1
-    n_splits = (len(fit.trees.left) - len(fit.trees)) / 2
-    n_parameters = n_splits / len(fit.trees) if is_grown(model) else n_splits * min(rate, 1)
-    return bool(n_parameters < _LEAN * fit.inputs.n_rows)
 
 
 def features_of(model: Any, rows: Rows) -> tuple[NewRows, Features]:

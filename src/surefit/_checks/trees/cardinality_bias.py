@@ -9,14 +9,13 @@ from functools import partial
 import numpy as np
 
 from surefit._checks import pictures
+from surefit._checks.capacity import is_grown, is_lean
 from surefit._checks.context import Context
 from surefit._checks.finding import Finding, Skip, spelled
 from surefit._checks.held_out import fold_fits
 from surefit._checks.trees._stages import (
     features_of,
     from_totals,
-    is_grown,
-    is_lean,
     joined,
     stops_itself,
     thinned,

@@ -7,16 +7,17 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import scipy.linalg
 
+from surefit._checks.capacity import is_lean
 from surefit._checks.context import MOST_ROWS, Context, spread_rows
 from surefit._checks.finding import Finding, Skip, graded, spelled
+from surefit._checks.held_out import refitted
 from surefit._checks.remedies import formula_with, terms_in, written
 from surefit._checks.trees._stages import (
     features_of,
     fits_at_scale,
-    is_lean,
     stages,
 )
-from surefit._checks.trying import Gain, cross_fitted, loss_of, stacked
+from surefit._checks.trying import Gain, loss_of, stacked
 from surefit._decisions.measures import Predictions, no_skill, predictions_of
 from surefit._decisions.rows import Rows
 from surefit._formula.parsing import Name
@@ -123,7 +124,7 @@ def _gain(context: Context, index: _Index) -> Gain | None:
 
     if is_lean(model):
         return over(context.rows, [context.rows], [predictions_of(model, context.rows)])
-    rows, _, predictions = cross_fitted(context)
+    rows, _, predictions = context.shared(refitted)
     if over(rows, [rows], [predictions]) is None:  # on a sample, trees do no better than on all
         return None
     rows, _, staged = context.shared(stages)

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.special
 
 from surefit._checks import pictures
-from surefit._checks.context import Context
+from surefit._checks.context import Context, spread_rows
 from surefit._checks.finding import Finding, Skip, graded
 from surefit._checks.held_out import held_out
 from surefit._checks.trying import recast
@@ -24,7 +24,7 @@ from surefit._types import Floats
 _LEAST_EXCESS = 0.04  # of the floor, over what overlap would leave
 _CLEAR = 4.7  # binomial errors; the forest's own mistakes in ranking make up about two of them
 _MOST_ERROR = 0.75  # of guessing the commonest class; beyond it there is no boundary to speak of
-_N_TREES, _LEAST_ROWS, _MOST_LISTED_ROWS = 20, 100, 10
+_N_TREES, _LEAST_ROWS, _MOST_ROWS, _MOST_LISTED_ROWS = 20, 100, 3000, 10
 
 
 def applies(context: Context) -> bool:
@@ -46,7 +46,8 @@ def _draw(sureness: Floats, is_wrong: Floats, ax: Any) -> None:
 
 
 def run(context: Context) -> Iterator[Finding]:
-    model, rows = context.model, context.rows
+    model, chosen = context.model, spread_rows(len(context.rows), _MOST_ROWS, context.rng())
+    rows = context.rows.take(chosen)
     if len(rows) < _LEAST_ROWS:
         raise Skip(f"it needs {_LEAST_ROWS} rows.")
     size = {"n_estimators": _N_TREES, "min_samples_leaf": round(len(rows) ** 0.5 / 1.5)}
@@ -63,7 +64,9 @@ def run(context: Context) -> Iterator[Finding]:
         return
     held, _, predictions = context.shared(held_out)
     own_error = float(np.mean(predictions["best"] != held.y))
-    suspects = context.sampled[np.argsort(-sureness * is_wrong, kind="stable")[:_MOST_LISTED_ROWS]]
+    suspects = context.sampled[chosen][
+        np.argsort(-sureness * is_wrong, kind="stable")[:_MOST_LISTED_ROWS]
+    ]
     origin, harm = rows.training.sample.table.origin, 1 - error / max(own_error, error)
     yield Finding(
         "label_noise",

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from surefit._checks import pictures
+from surefit._checks.capacity import is_lean
 from surefit._checks.context import Context
 from surefit._checks.finding import Finding, graded, spelled
-from surefit._checks.trees._stages import is_lean, stages, stops_itself
+from surefit._checks.trees._stages import stages, stops_itself
 from surefit._checks.trying import Gain, loss_of
 from surefit._decisions.measures import no_skill
 from surefit._trees.adaboost import AdaBoostFit
