@@ -11,8 +11,10 @@ from chunking import (
     policies,
     small_sample,  # noqa: F401
 )
+from typer.testing import CliRunner
 
 import surefit as sf
+from surefit._cli.app import app
 from surefit.errors import DataError
 
 distributed = pytest.importorskip("distributed")
@@ -119,6 +121,21 @@ def test_workers_read_files_and_name_a_damaged_one(client, tmp_path):
     (tmp_path / "1.parquet").write_bytes(content[:4] + bytes(3000) + content[3004:])
     with pytest.raises(DataError, match=r"Cannot read .*1\.parquet"):
         model.fit(files)
+
+
+def test_the_command_line_takes_a_scheduler(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    frame = policies()[["claims", "age", "zone"]]
+    frame.to_parquet("all.parquet", row_group_size=1000)
+    arguments = "fit all.parquet --target claims --model glm --family poisson --out m.surefit"
+    with distributed.get_task_stream(client) as tasks:
+        result = CliRunner().invoke(
+            app, [*arguments.split(), "--scheduler", client.scheduler.address]
+        )
+    assert result.exit_code == 0, result.stderr
+    assert tasks.data
+    whole = sf.GLM("poisson").fit(frame, "claims")
+    assert_same_summary(sf.load("m.surefit").summary(), whole.summary())
 
 
 def test_killing_a_worker_in_mid_fit_changes_no_bit(client, tmp_path):

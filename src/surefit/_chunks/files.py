@@ -19,11 +19,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from surefit._chunks.cluster import fold_on_dask
+from surefit._chunks.frames import with_columns
 from surefit._chunks.lazy import Merge
 from surefit._chunks.place import Part, Piece, Place, Selection, Task
 from surefit._files.blocks import typed_blocks
 from surefit._files.cells import Expected
-from surefit._files.reading import PARQUET_SUFFIXES, Reading, from_parquet
+from surefit._files.reading import PARQUET_SUFFIXES, DataFile, Reading, from_parquet
 from surefit._runtime.messages import require_count
 from surefit.errors import DataError
 
@@ -41,10 +42,15 @@ class Files:
     paths: tuple[Path, ...]
     reading: Reading  # of any of them
     folder: Path | None = None  # below which `name=value` in a path gives a column
+    columns: tuple[str, ...] | None = None
     chunk_rows: int | None = None
     client: Any = None
     expected: Mapping[str, Expected] = field(default_factory=dict)
     names_flags: bool = False  # whether messages speak of the command line's options
+    converted: list["_Converted"] = field(default_factory=list, compare=False, repr=False)
+
+    def visible(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if self.columns is None or name in self.columns]
 
     @property
     def is_parquet(self) -> bool:
@@ -62,6 +68,7 @@ class Files:
 def scan(
     path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     *,
+    columns: Sequence[str] | None = None,
     chunk_rows: int | None = None,
     client: Any = None,
     encoding: str = "utf-8",
@@ -75,6 +82,8 @@ def scan(
     ----------
     path : str, path or list of them
         A Parquet or CSV file, a glob, or a folder of them.
+    columns : list of str, optional
+        The only columns that a model sees.
     chunk_rows : int, optional
         The most rows that a thread holds at once. By default, about four million cells' worth.
     client : dask.distributed.Client, optional
@@ -90,7 +99,11 @@ def scan(
         raise DataError(f"{path} must be Parquet files only, or CSV files only.")
     folder = Path(patterns[0]).expanduser() if len(patterns) == 1 else None
     reading = Reading(paths[0], encoding, skip_rows, decimal, date_format)
-    return Files(paths, reading, folder if folder and folder.is_dir() else None, chunk_rows, client)
+    folder = folder if folder and folder.is_dir() else None
+    if client is not None:  # whose workers run in folders of their own
+        paths, folder = tuple(map(Path.absolute, paths)), folder and folder.absolute()
+    shown = None if columns is None else (columns,) if isinstance(columns, str) else tuple(columns)
+    return Files(paths, reading, folder, shown, chunk_rows, client)
 
 
 def _matches(pattern: str) -> list[Path]:
@@ -127,7 +140,8 @@ class FilePlace(Place):
                 file = next(reading.blocks())
         names = [name for name in file.table.column_names if name not in file.row_labels]
         names += [name for name in self._files.constants(reading.path) if name not in names]
-        return Part((pa.table([pa.nulls(0)] * len(names), names), *self.others), str(reading.path))
+        reading.require_columns(DataFile(_empty(names), None, ()), self._files.columns or ())
+        return Part((_empty(self._files.visible(names)), *self.others), str(reading.path))
 
     def pieces(self) -> Sequence[Piece]:
         if self._planned is None or self._planned[0] != self.selection:
@@ -169,12 +183,14 @@ class FilePlace(Place):
             constants = {
                 k: v for k, v in self._files.constants(reading.path).items() if k not in own
             }
-            self.selection.require([*own, *constants], str(reading.path))
-            wanted = set(self.selection.names or (*own, *constants))
+            self._require([*own, *constants], reading.path)
+            wanted = set(self.selection.names or self._files.visible([*own, *constants]))
             columns = [name for name in own if name in wanted] or own[:1]
             constants = {name: value for name, value in constants.items() if name in wanted}
             size = self._chunk_rows(len(columns))
-            reader = _ParquetReader(reading, columns, constants, size, self.others)
+            reader = _ParquetReader(
+                reading, columns, constants, self._files.expected, size, self.others
+            )
             first_row = first = n_rows = 0
             for group in range(metadata.num_row_groups):
                 n_rows += metadata.row_group(group).num_rows
@@ -184,28 +200,52 @@ class FilePlace(Place):
                     first_row, first, n_rows = first_row + n_rows, group + 1, 0
 
     def _converted_pieces(self) -> list[Piece]:
-        """Text is parsed and typed once, into temporary files that are quick to read again."""
-        scratch = Path(tempfile.mkdtemp(prefix="surefit-"))
-        weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
-        pieces: list[Piece] = []
+        known = {**self.selection.expected, **self._files.expected}
+        names = self.selection.names or self.head().arguments[0].column_names
+        expected: dict[str, Expected] = {name: known.get(name, "any") for name in names}
+        states = [(own.st_size, own.st_mtime_ns) for own in map(Path.stat, self._files.paths)]
+        origin = states, self.selection.keeps_blank_rows
+        kept = self._files.converted
+        if not (kept and kept[0].origin == origin and expected.items() <= kept[0].expected.items()):
+            kept[:] = [_Converted(origin, expected)]
+            try:
+                self._convert(kept[0])
+            except BaseException:
+                kept.clear()
+                raise
+        self._converted = kept[0]  # whose files last as long as it does
+        return [partial(_converted_parts, *own, names, self.others) for own in kept[0].blocks]
 
+    def _convert(self, converted: "_Converted") -> None:
         def expected(reading: Reading, found: Sequence[str]) -> dict[str, Expected]:
-            constants = self._files.constants(reading.path)
-            self.selection.require([*found, *constants], str(reading.path))
-            known = {**self.selection.expected, **self._files.expected}
-            return {n: known.get(n, "any") for n in self.selection.names or found if n in found}
+            self._require([*found, *self._files.constants(reading.path)], reading.path)
+            return {name: own for name, own in converted.expected.items() if name in found}
 
-        for block in typed_blocks(
-            self._files.readings(), expected, self.selection.keeps_blank_rows
-        ):
-            del pieces[block.number :]
-            if not len(block.table):
-                continue
-            path = scratch / f"{block.number}.arrow"
+        readings = self._files.readings()
+        for block in typed_blocks(readings, expected, self.selection.keeps_blank_rows):
+            path = converted.folder / f"{block.number}.arrow"
             table = _with_constants(block.table, self._files.constants(block.path))
             _write_block(table, path, self._chunk_rows(table.num_columns))
-            pieces.append(partial(_converted_parts, path, self.others, block.path, block.first_row))
-        return pieces
+            converted.blocks[block.number :] = [(path, block.path, block.first_row)]
+
+    def _require(self, found: Sequence[str], path: Path) -> None:
+        files, selection = self._files, self.selection
+        selection = selection._replace(names=selection.names or files.columns)
+        selection.require(files.visible(found), str(path))
+
+
+class _Converted:
+    """Text that has been parsed and typed once, into temporary files that are quick to read."""
+
+    def __init__(self, origin: Any, expected: dict[str, Expected]) -> None:
+        self.origin, self.expected = origin, expected
+        self.blocks: list[tuple[Path, Path, int]] = []  # each file, its source and first row there
+        self.folder = Path(tempfile.mkdtemp(prefix="surefit-"))
+        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+
+
+def _empty(names: list[str]) -> Any:
+    return pa.table([pa.nulls(0)] * len(names), names)
 
 
 def _with_constants(table: Any, constants: Mapping[str, str | None]) -> Any:
@@ -225,6 +265,7 @@ class _ParquetReader:
     reading: Reading
     columns: list[str]
     constants: dict[str, str | None]
+    expected: Mapping[str, Expected]
     chunk_rows: int
     others: tuple[Any, ...]
 
@@ -249,8 +290,22 @@ class _ParquetReader:
                 else map(pa.table, file.iter_batches(self.chunk_rows, groups, columns, False))
             )
             for table in tables:
-                table = from_parquet(table.replace_schema_metadata(schema.metadata)).table
-                yield _with_constants(table, self.constants)
+                yield self._typed(from_parquet(table.replace_schema_metadata(schema.metadata)))
+
+    def _typed(self, file: DataFile) -> Any:
+        """As the user asked: codes as text, and text as dates."""
+        table, is_dated = file.table, self.reading.date_format is not None
+        for position, own in enumerate(table.schema):
+            expected, is_coded = (
+                self.expected.get(own.name, "any"),
+                pa.types.is_dictionary(own.type),
+            )
+            is_text = is_coded and _is_text(own.type.value_type)
+            if (is_dated or expected == "date") if is_text else expected == "text":
+                plain = pa.table([table[position].cast(pa.string())], [own.name])
+                typed = self.reading.typed(DataFile(plain, None, ()), {own.name: expected})
+                table = table.set_column(position, own.name, typed[own.name])
+        return _with_constants(table, self.constants)
 
 
 def _write_block(table: Any, path: Path, chunk_rows: int) -> None:
@@ -262,7 +317,7 @@ def _write_block(table: Any, path: Path, chunk_rows: int) -> None:
 
 
 def _converted_parts(
-    path: Path, others: tuple[Any, ...], origin: Path, first_row: int
+    path: Path, origin: Path, first_row: int, names: Sequence[str], others: tuple[Any, ...]
 ) -> Iterator[Part]:
     if not path.exists():
         raise DataError(
@@ -272,6 +327,6 @@ def _converted_parts(
     with pa.OSFile(str(path)) as source:
         reader = pa.ipc.open_file(source)
         for number in range(reader.num_record_batches):
-            table = pa.table(reader.get_batch(number))
+            table = with_columns(pa.table(reader.get_batch(number)), names)
             yield Part((table, *others), str(origin), first_row)
             first_row += len(table)

@@ -118,14 +118,14 @@ def merge_known(merge: Merge, first: Any, second: Any) -> Any:
 def fold_piece(piece: Piece, number: int, task: Task, merge: Merge) -> Any:
     total = None
     for count, part in enumerate(piece()):
-        with _naming(part):
+        with naming(part):
             result = task((number, count), part)
         total = merge_known(merge, total, result)
     return total
 
 
 @contextmanager
-def _naming(part: Part) -> Iterator[None]:
+def naming(part: Part) -> Iterator[None]:
     try:
         yield
     except DataError as error:

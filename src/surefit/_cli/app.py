@@ -51,7 +51,7 @@ class Model(StrEnum):
     ICA = "ica"
 
 
-Data = Annotated[Path, typer.Argument(help="A CSV or Parquet file.")]
+Data = Annotated[Path, typer.Argument(help="A CSV or Parquet file, or a glob or folder of them.")]
 Encoding = Annotated[str, typer.Option(help="Of a CSV file.")]
 SkipRows = Annotated[int, typer.Option(min=0, help="Lines above a CSV file's header.")]
 Decimal = Annotated[str | None, typer.Option(help="The decimal mark, . or , where in doubt.")]
@@ -279,6 +279,9 @@ def fit(
     out: Annotated[Path | None, typer.Option(help="Where to save the model.")] = None,
     max_iter: Annotated[int | None, typer.Option(help="Newton steps. [default: 100]")] = None,
     n_jobs: Annotated[int | None, typer.Option(help="Threads. [default: all cores]")] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(help="A Dask scheduler's address. Its workers read DATA.")
+    ] = None,
     encoding: Encoding = "utf-8",
     skip_rows: SkipRows = 0,
     decimal: Decimal = None,
@@ -303,21 +306,16 @@ def fit(
         "explainable": explainable, "time_budget": time_budget, "as_is": as_is,
     }  # fmt: skip
     with _reporting():
-        from surefit._cli import commands
+        from surefit._cli import commands, large
         from surefit._files.reading import Reading
 
         reading = Reading(data, encoding, skip_rows, decimal, date_format)
         parameters = {name: value for name, value in given.items() if value is not None}
-        commands.fit(
-            reading,
-            model and str(model),
-            target,
-            family,
-            out,
-            categorical or [],
-            drop or [],
-            parameters,
-        )
+        with large.cluster_at(scheduler) as client:
+            files, kind = large.files_of(reading, client), model and str(model)
+            commands.fit(
+                reading, files, kind, target, family, out, categorical or [], drop or [], parameters
+            )
 
 
 @app.command()

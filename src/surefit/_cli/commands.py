@@ -1,6 +1,7 @@
 """What the commands do, once their arguments are parsed."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ from sklearn.base import is_classifier, is_regressor
 import surefit
 from surefit._auto.target import has_two_values, holds_labels, refuse_many_labels
 from surefit._base.point_model import PointFit
-from surefit._cli import automatic, matrix_models, point_models, tree_models, wrappers
+from surefit._chunks.files import Files
+from surefit._cli import automatic, large, matrix_models, point_models, tree_models, wrappers
 from surefit._cli.levels import match_levels
 from surefit._cli.writing import require_writable, write_predictions
 from surefit._data.categories import Categories, Level
@@ -20,7 +22,7 @@ from surefit._data.columns import Column
 from surefit._data.sources import open_table
 from surefit._decisions.models import core, setting
 from surefit._files.cells import Expected
-from surefit._files.reading import Reading, refuse_total_row, without_empty_rows
+from surefit._files.reading import DataFile, Reading, refuse_total_row, without_empty_rows
 from surefit._formula.factors import CategoricalVariable
 from surefit._formula.parsing import Name, columns_of, parse_formula
 from surefit._formula.variables import variable
@@ -36,6 +38,7 @@ from surefit.families import FAMILIES
 
 def fit(
     reading: Reading,
+    files: Files | None,
     kind: str | None,
     target: str | None,
     family: str | None,
@@ -44,7 +47,10 @@ def fit(
     drop: list[str],
     parameters: dict[str, Any],
 ) -> None:
-    """`parameters` are the estimator's own, with `calibrate` and `level` for its wrappers."""
+    """`parameters` are the estimator's own, with `calibrate` and `level` for its wrappers.
+
+    Given `files`, the rows stay in them if the model can learn from chunks.
+    """
     kind = kind or automatic.default_kind(family, parameters)
     calibrate, level = parameters.pop("calibrate", False), parameters.pop("level", None)
     losses = {"boosting": ROBUST_LOSSES, "glm": ("quantile",)}.get(kind, ())
@@ -55,9 +61,9 @@ def fit(
     if family is not None:
         require_choice("family", family, [*FAMILIES, "multinomial", *losses])
     if out is not None:
-        require_writable(out, [reading.path])
-    file = without_empty_rows(reading.open(), only_at_end=False)
-    if not file.table.num_rows:
+        require_writable(out, large.paths_of(reading, files))
+    file = large.header(files) if files else without_empty_rows(reading.open(), only_at_end=False)
+    if not (files or file.table.num_rows):
         raise DataError(f"{reading.path} has no rows.")
     reading.require_columns(file, [*filter(None, [target]), *drop, *categorical])
     refuse_total_row(file)
@@ -81,18 +87,27 @@ def fit(
         raise SurefitError(f"--drop names {listed(both)}, which the model uses.")
     if unused := [name for name in file.row_labels if name not in expected and "__" not in name]:
         warn(f"Left out {listed(unused)}, the saved index. A formula can use it.", SurefitWarning)
-    table = pa.table(reading.typed(file, expected))
+    if files is None:
+        table = X = pa.table(reading.typed(file, expected))
+    else:
+        reading.require_columns(file, expected)
+        X = large.typed(files, expected)
+        n_rows, table = large.glimpse(X, columns_of(responses))
+        if kind == "auto" and n_rows > automatic.MOST_COMPARED_ROWS:
+            parameters |= {"level": level, "calibrate": calibrate}
+            model = automatic.fit_linear(X, n_rows, table, responses[0], target, family, parameters)
+            return _deliver(model, _describe(model, "glm"), out)
     if kind == "auto":
+        table = large.whole(X) if files else table
         options = {"level": level, "calibrate": calibrate}
         parameters |= {name: value for name, value in options.items() if value not in (None, False)}
         model = automatic.fit(table, responses[0], target, family, parameters)
         return _deliver(model, automatic.describe(model), out)
-    if empty := [
-        name for name in available if name in expected and table[name].null_count == len(table)
-    ]:
+    used = [] if files else [name for name in available if name in expected]
+    if empty := [name for name in used if table[name].null_count == len(table)]:
         raise DataError(f"Column {empty[0]!r} is empty. Leave it out with --drop.")
     model = _choose_model(table, kind, responses, family, parameters)
-    model = wrappers.wrap(model, calibrate, level).fit(table, target)
+    model = wrappers.wrap(model, calibrate, level).fit(X, target)
     summary = "\n\n".join([_describe(core(model), kind), *wrappers.describe(model)])
     return _deliver(model, summary, out)
 
@@ -194,16 +209,22 @@ def _guess_family(response: Column, is_factor: bool, has_exposure: bool) -> tupl
 
 
 def predict(model_path: Path, reading: Reading, out: Path | None, rate: bool) -> None:
+    files = large.files_of(reading)
     if out is not None:
-        require_writable(out, [model_path, reading.path])
+        require_writable(out, [model_path, *large.paths_of(reading, files)])
     model = surefit.load(model_path)
     if not (hasattr(model, "predict") or isinstance(model, Unsupervised)):
         raise SurefitError(f"{model_path} holds a {type(model).__name__}, which does not predict.")
-    table = _read_for(model, model_path, reading, rate, {})
     roles = {"exposure": 1.0} if rate else {}
-    write_predictions(
-        _predictions(model, table, roles) | wrappers.regions(model, table, roles), out
-    )
+
+    def outputs(table: Any) -> dict[str, Array]:
+        return _predictions(model, table, roles) | wrappers.regions(model, table, roles)
+
+    if files is None:
+        return write_predictions([outputs(_read_for(model, model_path, reading, rate, {}))], out)
+    expected, conform = _plan_reading(model, model_path, large.header(files), rate, {})
+    parts = large.parts_of(large.typed(files, expected) if expected else files)
+    return write_predictions(large.results_of(lambda own: outputs(conform(own)), parts), out)
 
 
 def evaluate(model_path: Path, reading: Reading, target: str | None, level: float) -> None:
@@ -225,9 +246,21 @@ def evaluate(model_path: Path, reading: Reading, target: str | None, level: floa
 def _read_for(
     model: Any, model_path: Path, reading: Reading, rate: bool, extra: dict[str, Expected]
 ) -> Any:
-    """The model's columns, and those of `extra` that the file has."""
+    """The model's columns, and those of `extra` that the file has, all in memory."""
+    files = large.files_of(reading)
+    file = large.header(files) if files else without_empty_rows(reading.open(), only_at_end=True)
+    expected, conform = _plan_reading(model, model_path, file, rate, extra)
+    if files is not None:
+        return conform(large.whole(large.typed(files, expected)))
+    return conform(pa.table(reading.typed(file, expected))) if expected else file.table
+
+
+def _plan_reading(
+    model: Any, model_path: Path, file: DataFile, rate: bool, extra: dict[str, Expected]
+) -> tuple[dict[str, Expected], Callable[[Any], Any]]:
+    """What each column should hold, and a function that gives typed rows the model's levels."""
     fits = [own._fitted for own in getattr(model, "members_", [core(model)])]
-    inputs, file = fits[0].inputs, without_empty_rows(reading.open(), only_at_end=True)
+    inputs = fits[0].inputs
     if rate and not inputs.has_exposure:
         raise SurefitError("--rate applies only to a model that was fitted with an exposure.")
     if not inputs.schema.named:
@@ -249,13 +282,17 @@ def _read_for(
     if (by := setting([model], "by")) is not None:
         extra = {by: "any", **extra}
     expected = {k: v for k, v in extra.items() if k in file.table.column_names} | expected
-    columns = {
-        name: match_levels(column, name, factors[name])
-        if name in factors and kinds[name] == "category"
-        else pd.arrays.ArrowExtensionArray(column)
-        for name, column in reading.typed(file, expected).items()
-    }
-    return pd.DataFrame(columns) if columns else file.table
+
+    def conform(table: Any) -> Any:
+        columns = {
+            name: match_levels(table[name], name, factors[name])
+            if name in factors and kinds[name] == "category"
+            else pd.arrays.ArrowExtensionArray(table[name])
+            for name in table.column_names
+        }
+        return pd.DataFrame(columns)
+
+    return expected, conform
 
 
 def _levels_of_variables(fit: LinearFit | TreeFit | PointFit) -> dict[Name, tuple[Level, ...]]:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -43,24 +44,35 @@ def _inert(values: Array) -> Any:
     return pc.if_else(is_number, column, guarded)
 
 
-def write_predictions(columns: Mapping[str, Array], out: Path | None) -> None:
-    if out is not None and out.suffix.lower() in PARQUET_SUFFIXES:
-        table = pa.table({name: _as_arrow(v) for name, v in columns.items()})
-        with replacing(out) as scratch:
-            pyarrow.parquet.write_table(table, scratch)
-        return
-    table = pa.table({name: _inert(values) for name, values in columns.items()})
-    if table.num_columns == 1 and table[0].null_count:  # readers skip blank lines, but not ""
-        table = pa.table([table[0].cast(pa.string()).fill_null("")], table.column_names)
+def write_predictions(chunks: Iterable[Mapping[str, Array]], out: Path | None) -> None:
+    """Each chunk is written before the next is asked for. A file is written whole or not at all."""
     if out is None or str(out) in ("-", "/dev/stdout"):
-        _write_csv(table, sys.stdout.buffer)
-    else:
-        with replacing(out) as scratch, scratch.open("wb") as file:
-            _write_csv(table, file)
+        _write_csv(chunks, sys.stdout.buffer)
+        return
+    with replacing(out) as scratch, scratch.open("wb") as file:
+        (_write_parquet if out.suffix.lower() in PARQUET_SUFFIXES else _write_csv)(chunks, file)
 
 
-def _write_csv(table: Any, file: Any) -> None:
-    header = io.StringIO()  # Arrow would quote every name
-    csv.writer(header, lineterminator="\n").writerow(table.column_names)
-    file.write(header.getvalue().encode())
-    pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
+def _write_parquet(chunks: Iterable[Mapping[str, Array]], file: Any) -> None:
+    tables = (pa.table({name: _as_arrow(v) for name, v in own.items()}) for own in chunks)
+    first = []
+    for table in tables:  # until every column has shown its type
+        first.append(table)
+        if not any(map(pa.types.is_null, table.schema.types)):
+            break
+    start = pa.concat_tables(first, promote_options="default")
+    with pyarrow.parquet.ParquetWriter(file, start.schema) as writer:
+        for table in itertools.chain([start], tables):
+            writer.write_table(table.cast(start.schema))
+
+
+def _write_csv(chunks: Iterable[Mapping[str, Array]], file: Any) -> None:
+    for number, columns in enumerate(chunks):
+        table = pa.table({name: _inert(values) for name, values in columns.items()})
+        if table.num_columns == 1 and table[0].null_count:  # readers skip blank lines, but not ""
+            table = pa.table([table[0].cast(pa.string()).fill_null("")], table.column_names)
+        if not number:
+            header = io.StringIO()  # Arrow would quote every name
+            csv.writer(header, lineterminator="\n").writerow(table.column_names)
+            file.write(header.getvalue().encode())
+        pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))

@@ -1,0 +1,96 @@
+"""The command line streams large files, globs and folders, with the results of one small file."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from chunking import (
+    assert_close,
+    assert_same_summary,
+    policies,
+    small_sample,  # noqa: F401
+)
+from typer.testing import CliRunner
+
+import surefit as sf
+from surefit._cli.app import app
+
+FRAME = policies()[["claims", "years", "age", "zone", "doors", "firm", "plan"]]
+FIT = "--target claims --exposure years --model glm --categorical doors --drop plan --cluster firm"
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("surefit._files.delimited._BLOCK_BYTES", 30_000)
+
+
+def run(arguments, exit_code=0):
+    result = CliRunner().invoke(app, arguments.split(), catch_exceptions=False)
+    assert result.exit_code == exit_code, result.stderr
+    return result
+
+
+def write(frame, name):
+    (frame.to_csv if name.endswith("csv") else frame.to_parquet)(name, index=False)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_large_file_or_a_glob_gives_what_a_small_file_does(suffix, monkeypatch):
+    write(FRAME, f"all.{suffix}")
+    write(FRAME[:1000], f"part1.{suffix}")
+    write(FRAME[1000:], f"part2.{suffix}")
+    run(f"fit all.{suffix} {FIT} --out whole.surefit")
+    run(f"predict whole.surefit all.{suffix} --out whole.csv")
+    scores = run(f"evaluate whole.surefit all.{suffix}").stdout
+    monkeypatch.setattr("surefit._cli.large.LEAST_BYTES", 0)
+    monkeypatch.setattr("surefit._files.reading.Reading.open", None)
+    for data in (f"all.{suffix}", f"part*.{suffix}"):
+        run(f"fit {data} {FIT} --out chunked.surefit")
+        assert_same_summary(
+            sf.load("chunked.surefit").summary(), sf.load("whole.surefit").summary()
+        )
+        run(f"predict chunked.surefit {data} --out chunked.{suffix}")
+        found = getattr(pd, f"read_{suffix}")(f"chunked.{suffix}")
+        assert_close(found, pd.read_csv("whole.csv"))
+        assert run(f"evaluate chunked.surefit {data}").stdout == scores
+
+
+def test_a_class_in_the_last_file_decides_the_family():
+    write(FRAME[FRAME.plan != "c"], "1.csv")
+    write(FRAME[FRAME.plan == "c"][:30], "2.csv")
+    assert "multinomial" in run("fit *.csv --formula plan~age --model glm --out m.surefit").stderr
+    assert sf.load("m.surefit").classes_.tolist() == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("model", ["boosting --n-estimators 3", "tree", "gaussian-nb"])
+def test_other_models_take_a_glob(model):
+    write(FRAME[:1000], "1.parquet")
+    write(FRAME[1000:], "2.parquet")
+    run(f"fit *.parquet --target plan --model {model} --out m.surefit")
+    assert len(run("predict m.surefit *.parquet").stdout.splitlines()) == 3001
+
+
+def test_many_rows_get_a_linear_model(monkeypatch):
+    monkeypatch.setattr("surefit._cli.automatic.MOST_COMPARED_ROWS", 2000)
+    frame = FRAME[["claims", "age", "zone"]].assign(policy_id=[f"P{k}" for k in range(3000)])
+    frame.loc[7, "age"] = np.nan
+    write(frame, "1.csv")
+    said = run("fit *.csv --target claims --out m.surefit").stderr
+    assert "With 3,000 rows, a linear model" in said and "Left out 'policy_id'" in said
+    model = sf.load("m.surefit")
+    whole = sf.GLM(model.family, missing="impute").fit(frame.drop(columns="policy_id"), "claims")
+    assert_same_summary(model.summary(), whole.summary())
+
+
+def test_faults_name_the_file_and_leave_no_output(tmp_path):
+    write(FRAME, "1.csv")
+    run("fit 1.csv --formula claims~age+zone --model glm --out m.surefit")
+    write(FRAME.assign(zone="overseas"), "2.csv")
+    assert run("predict m.surefit *.csv --out p.parquet").stderr.count("overseas") == 1
+    write(FRAME.assign(age=FRAME.age.mask(FRAME.index == 2500)), "2.csv")
+    for command in ("predict m.surefit", "fit --formula claims~age --model glm"):
+        said = run(f"{command} *.csv --out q.parquet", 1).stderr
+        assert "In 2.csv" in said and "first at data row 2501" in said
+    assert not (tmp_path / "q.parquet").exists()
+    assert "would overwrite an input" in run("predict m.surefit *.csv --out 2.csv", 1).stderr
+    assert "No data file" in run("predict m.surefit none*.csv", 1).stderr
