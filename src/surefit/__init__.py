@@ -58,6 +58,7 @@ if TYPE_CHECKING:
     from surefit._neighbors.predictors import KNeighborsClassifier as KNeighborsClassifier
     from surefit._neighbors.predictors import KNeighborsRegressor as KNeighborsRegressor
     from surefit._neighbors.search import NearestNeighbors as NearestNeighbors
+    from surefit._report.document import report as report
     from surefit._trees.adaboost import AdaBoostClassifier as AdaBoostClassifier
     from surefit._trees.boosting_classifier import (
         GradientBoostingClassifier as GradientBoostingClassifier,
@@ -135,6 +136,7 @@ _HOMES = {
     "load": "surefit._base.model_file",
     "load_example": "surefit._examples",
     "regularization_path": "surefit._linear.shrinkage",
+    "report": "surefit._report.document",
     "scan": "surefit._chunks.files",
     "side_by_side": "surefit._linear.comparing",
 }
@@ -194,6 +196,7 @@ __all__ = [
     "load",
     "load_example",
     "regularization_path",
+    "report",
     "scan",
     "side_by_side",
 ]

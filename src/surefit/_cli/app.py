@@ -14,6 +14,7 @@ from typing import Annotated
 import typer
 
 import surefit
+from surefit._cli.outputs import Keep, Outputs, ReportPath, command_of
 from surefit._runtime.messages import printable
 from surefit.errors import SurefitError
 
@@ -51,9 +52,10 @@ class Model(StrEnum):
     ICA = "ica"
 
 
-Data = Annotated[Path, typer.Argument(help="A CSV or Parquet file, or a glob or folder of them.")]
+Data = Annotated[Path, typer.Argument(help="A CSV, Parquet or xlsx file, a glob, a folder, or -.")]
 Encoding = Annotated[str, typer.Option(help="Of a CSV file.")]
-SkipRows = Annotated[int, typer.Option(min=0, help="Lines above a CSV file's header.")]
+SkipRows = Annotated[int, typer.Option(min=0, help="Lines above the header.")]
+Sheet = Annotated[str | None, typer.Option(help="Of a workbook. [default: the first]")]
 Decimal = Annotated[str | None, typer.Option(help="The decimal mark, . or , where in doubt.")]
 DateFormat = Annotated[str | None, typer.Option(help="For dates that are not ISO, as in %d/%m/%Y.")]
 
@@ -149,6 +151,7 @@ def _options(
 
 @app.command()
 def fit(
+    context: typer.Context,
     data: Data,
     target: Annotated[str | None, typer.Option(help="The response column.")] = None,
     model: Annotated[
@@ -277,6 +280,7 @@ def fit(
         float | None, typer.Option(help="Add conformal intervals or sets at this level, as in 0.9.")
     ] = None,
     out: Annotated[Path | None, typer.Option(help="Where to save the model.")] = None,
+    report: ReportPath = None,
     max_iter: Annotated[int | None, typer.Option(help="Newton steps. [default: 100]")] = None,
     n_jobs: Annotated[int | None, typer.Option(help="Threads. [default: all cores]")] = None,
     scheduler: Annotated[
@@ -286,6 +290,7 @@ def fit(
     skip_rows: SkipRows = 0,
     decimal: Decimal = None,
     date_format: DateFormat = None,
+    sheet: Sheet = None,
 ) -> None:
     """Fit a model to DATA, print its summary, and save it."""
     given = {
@@ -309,13 +314,15 @@ def fit(
         from surefit._cli import commands, large
         from surefit._files.reading import Reading
 
-        reading = Reading(data, encoding, skip_rows, decimal, date_format)
+        reading = Reading(data, encoding, skip_rows, decimal, date_format, sheet)
         parameters = {name: value for name, value in given.items() if value is not None}
         with large.cluster_at(scheduler) as client:
             files, kind = large.files_of(reading, client), model and str(model)
-            commands.fit(
-                reading, files, kind, target, family, out, categorical or [], drop or [], parameters
+            outputs, named = (
+                Outputs(out, report, command_of(context)),
+                (categorical or [], drop or []),
             )
+            commands.fit(reading, files, kind, target, family, outputs, *named, parameters)
 
 
 @app.command()
@@ -326,18 +333,20 @@ def predict(
         Path | None, typer.Option(help="A CSV or Parquet file. [default: standard output]")
     ] = None,
     rate: Annotated[bool, typer.Option("--rate", help="Predict for one unit of exposure.")] = False,
+    keep: Keep = None,
     encoding: Encoding = "utf-8",
     skip_rows: SkipRows = 0,
     decimal: Decimal = None,
     date_format: DateFormat = None,
+    sheet: Sheet = None,
 ) -> None:
     """Write one prediction for each row of DATA."""
     with _reporting():
         from surefit._cli import commands
         from surefit._files.reading import Reading
 
-        reading = Reading(data, encoding, skip_rows, decimal, date_format)
-        commands.predict(model, reading, out, rate)
+        reading = Reading(data, encoding, skip_rows, decimal, date_format, sheet)
+        commands.predict(model, reading, out, rate, keep or [])
 
 
 @app.command()
@@ -352,13 +361,14 @@ def evaluate(
     skip_rows: SkipRows = 0,
     decimal: Decimal = None,
     date_format: DateFormat = None,
+    sheet: Sheet = None,
 ) -> None:
     """Score a model on DATA that it has not seen, with limits and a no-skill baseline."""
     with _reporting():
         from surefit._cli import commands
         from surefit._files.reading import Reading
 
-        reading = Reading(data, encoding, skip_rows, decimal, date_format)
+        reading = Reading(data, encoding, skip_rows, decimal, date_format, sheet)
         commands.evaluate(model, reading, target, level)
 
 

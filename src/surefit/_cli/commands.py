@@ -16,7 +16,8 @@ from surefit._base.point_model import PointFit
 from surefit._chunks.files import Files
 from surefit._cli import automatic, large, matrix_models, point_models, tree_models, wrappers
 from surefit._cli.levels import match_levels
-from surefit._cli.writing import require_writable, write_predictions
+from surefit._cli.outputs import Outputs
+from surefit._cli.writing import require_outputs, require_writable, with_kept, write_predictions
 from surefit._data.categories import Categories, Level
 from surefit._data.columns import Column
 from surefit._data.sources import open_table
@@ -42,7 +43,7 @@ def fit(
     kind: str | None,
     target: str | None,
     family: str | None,
-    out: Path | None,
+    outputs: Outputs,
     categorical: list[str],
     drop: list[str],
     parameters: dict[str, Any],
@@ -60,8 +61,7 @@ def fit(
         raise SurefitError("--l1-ratio needs --alpha: a number, or cv, aic or bic.")
     if family is not None:
         require_choice("family", family, [*FAMILIES, "multinomial", *losses])
-    if out is not None:
-        require_writable(out, large.paths_of(reading, files))
+    require_outputs(outputs, large.paths_of(reading, files), kind not in matrix_models.UNSUPERVISED)
     file = large.header(files) if files else without_empty_rows(reading.open(), only_at_end=False)
     if not (files or file.table.num_rows):
         raise DataError(f"{reading.path} has no rows.")
@@ -96,26 +96,32 @@ def fit(
         if kind == "auto" and n_rows > automatic.MOST_COMPARED_ROWS:
             parameters |= {"level": level, "calibrate": calibrate}
             model = automatic.fit_linear(X, n_rows, table, responses[0], target, family, parameters)
-            return _deliver(model, _describe(model, "glm"), out)
+            return _deliver(model, _describe(model, "glm"), outputs, X, target, reading)
     if kind == "auto":
         table = large.whole(X) if files else table
         options = {"level": level, "calibrate": calibrate}
         parameters |= {name: value for name, value in options.items() if value not in (None, False)}
         model = automatic.fit(table, responses[0], target, family, parameters)
-        return _deliver(model, automatic.describe(model), out)
+        return _deliver(model, automatic.describe(model), outputs, X, target, reading)
     used = [] if files else [name for name in available if name in expected]
     if empty := [name for name in used if table[name].null_count == len(table)]:
         raise DataError(f"Column {empty[0]!r} is empty. Leave it out with --drop.")
     model = _choose_model(table, kind, responses, family, parameters)
     model = wrappers.wrap(model, calibrate, level).fit(X, target)
     summary = "\n\n".join([_describe(core(model), kind), *wrappers.describe(model)])
-    return _deliver(model, summary, out)
+    return _deliver(model, summary, outputs, X, target, reading)
 
 
-def _deliver(model: Any, summary: str, out: Path | None) -> None:
-    if out is not None:
-        model.save(out)
+def _deliver(
+    model: Any, summary: str, outputs: Outputs, X: Any, target: str | None, reading: Reading
+) -> None:
+    if outputs.model is not None:
+        model.save(outputs.model)
     print(summary)
+    if outputs.report is not None:
+        from surefit._cli.reporting import write_report  # only a report pays for its imports
+
+        write_report(model, X, target, reading, outputs.report, outputs.command)
 
 
 def _describe(model: Any, kind: str) -> str:
@@ -208,7 +214,9 @@ def _guess_family(response: Column, is_factor: bool, has_exposure: bool) -> tupl
     return "gaussian", "the response is numeric"
 
 
-def predict(model_path: Path, reading: Reading, out: Path | None, rate: bool) -> None:
+def predict(
+    model_path: Path, reading: Reading, out: Path | None, rate: bool, keep: list[str]
+) -> None:
     files = large.files_of(reading)
     if out is not None:
         require_writable(out, [model_path, *large.paths_of(reading, files)])
@@ -217,14 +225,21 @@ def predict(model_path: Path, reading: Reading, out: Path | None, rate: bool) ->
         raise SurefitError(f"{model_path} holds a {type(model).__name__}, which does not predict.")
     roles = {"exposure": 1.0} if rate else {}
 
-    def outputs(table: Any) -> dict[str, Array]:
-        return _predictions(model, table, roles) | wrappers.regions(model, table, roles)
+    file = _opened(reading, files)
+    reading.require_columns(file, keep)
+    expected, conform = _plan_reading(model, model_path, file, rate, {})
+
+    def outputs(typed: Any, given: Any) -> dict[str, Any]:
+        table = conform(typed.select(list(expected))) if expected else typed
+        columns = _predictions(model, table, roles) | wrappers.regions(model, table, roles)
+        return with_kept(columns, given, keep)
 
     if files is None:
-        return write_predictions([outputs(_read_for(model, model_path, reading, rate, {}))], out)
-    expected, conform = _plan_reading(model, model_path, large.header(files), rate, {})
-    parts = large.parts_of(large.typed(files, expected) if expected else files)
-    return write_predictions(large.results_of(lambda own: outputs(conform(own)), parts), out)
+        typed = pa.table(reading.typed(file, expected)) if expected else file.table
+        return write_predictions([outputs(typed, file.table)], out)
+    wanted: dict[str, Expected] = {**dict.fromkeys(keep, "text"), **expected}
+    parts = large.parts_of(large.typed(files, wanted) if wanted else files)
+    return write_predictions(large.results_of(lambda own: outputs(own, own), parts), out)
 
 
 def evaluate(model_path: Path, reading: Reading, target: str | None, level: float) -> None:
@@ -243,12 +258,16 @@ def evaluate(model_path: Path, reading: Reading, target: str | None, level: floa
     print(scores.rename_axis(None).to_string(float_format="{:.4g}".format))
 
 
+def _opened(reading: Reading, files: Files | None) -> DataFile:
+    return large.header(files) if files else without_empty_rows(reading.open(), only_at_end=True)
+
+
 def _read_for(
     model: Any, model_path: Path, reading: Reading, rate: bool, extra: dict[str, Expected]
 ) -> Any:
     """The model's columns, and those of `extra` that the file has, all in memory."""
     files = large.files_of(reading)
-    file = large.header(files) if files else without_empty_rows(reading.open(), only_at_end=True)
+    file = _opened(reading, files)
     expected, conform = _plan_reading(model, model_path, file, rate, extra)
     if files is not None:
         return conform(large.whole(large.typed(files, expected)))

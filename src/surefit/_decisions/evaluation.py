@@ -58,15 +58,19 @@ def held_out_predictions(
     return rows.take(held), {key: np.concatenate([p[key] for p in parts]) for key in parts[0]}
 
 
+def by_cluster(rows: Rows, influence: Floats) -> Floats:
+    """The influence of each independent unit."""
+    if rows.clusters is None:
+        return influence
+    return np.bincount(np.unique(rows.clusters, return_inverse=True)[1], influence).astype(float)
+
+
 def estimate_with_limits(
     measure: Measure, rows: Rows, predictions: Predictions, level: float
 ) -> tuple[float, float, float]:
     """With limits: Wilson's for a share, and on the log scale for a loss, which is skewed."""
     value, influence = measure.of(rows, predictions)
-    if rows.clusters is not None:
-        influence = np.bincount(np.unique(rows.clusters, return_inverse=True)[1], influence).astype(
-            float
-        )
+    influence = by_cluster(rows, influence)
     count: float = len(influence)
     if count < 2 or not np.isfinite(value):
         return value, 0.0, 1.0 if measure.is_share else np.inf
@@ -128,6 +132,10 @@ def evaluate(
             "has not seen, or in Python pass cv=5.",
             SurefitWarning,
         )
+    return score_table(model, rows, predictions, level)
+
+
+def score_table(model: Any, rows: Rows, predictions: Predictions, level: float) -> Any:
     constant, table = no_skill(model, rows, predictions), {}
     for name, measure in measures_for([model], rows).items():
         table[name] = (

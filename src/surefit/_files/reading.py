@@ -2,10 +2,11 @@
 
 import csv
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,11 +17,12 @@ import pyarrow.parquet
 
 from surefit._files.cells import Conventions, Expected, parse_dates, type_columns
 from surefit._files.delimited import SKIP_HINT, TextFile
+from surefit._files.workbooks import WORKBOOK_SUFFIXES, sheet_as_text
 from surefit._runtime.messages import counted, suggestion, warn
 from surefit.errors import DataError, SurefitError, SurefitWarning
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
-OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".zip", ".bz2", ".xz", ".json", ".feather")
+OTHER_FORMATS = (".zip", ".bz2", ".xz", ".json", ".feather")
 
 
 class DataFile(NamedTuple):
@@ -38,10 +40,29 @@ class Reading:
     skip_rows: int
     decimal: str | None
     date_format: str | None
+    sheet: str | None = None
+
+    @property
+    def is_piped(self) -> bool:
+        return str(self.path) == "-"
+
+    @cached_property
+    def _streamed(self) -> bytes:
+        """A pipe can be read only once."""
+        return sys.stdin.buffer.read() if self.is_piped else self.path.read_bytes()
+
+    def content(self) -> bytes:
+        return (
+            self.path.read_bytes() if self.path.is_file() and not self.is_piped else self._streamed
+        )
 
     def open(self) -> DataFile:
         with self.naming_faults():
-            content, suffix = pa.py_buffer(self.path.read_bytes()), self.path.suffix.lower()
+            content, suffix = pa.py_buffer(self.content()), self.path.suffix.lower()
+            if suffix in WORKBOOK_SUFFIXES:
+                lines = sheet_as_text(content, self.path, self.sheet, self.decimal or ".")
+                text = TextFile(partial(pa.BufferReader, lines), self.path, "utf-8", self.skip_rows)
+                return _from_text(text, text.read())
             if suffix in PARQUET_SUFFIXES:
                 return from_parquet(pyarrow.parquet.ParquetFile(content).read())
             if suffix == ".gz":
@@ -51,6 +72,9 @@ class Reading:
 
     def blocks(self) -> Iterator[DataFile]:
         """Delimited text as `open` gives it, some megabytes at a time."""
+        if self.is_piped or self.path.suffix.lower() in WORKBOOK_SUFFIXES:
+            yield self.open()
+            return
         with self.naming_faults():
             self.path.open("rb").close()  # whose errors are plainer than Arrow's
             compression = "gzip" if self.path.suffix.lower() == ".gz" else None
@@ -66,6 +90,8 @@ class Reading:
         path, suffix = self.path, self.path.suffix.lower()
         if self.decimal not in (None, ".", ","):
             raise SurefitError(f"--decimal must be . or , but is {self.decimal!r}.")
+        if self.sheet is not None and suffix not in WORKBOOK_SUFFIXES:
+            raise SurefitError(f"--sheet applies only to a workbook, which {path} is not.")
         if suffix in OTHER_FORMATS:
             raise DataError(f"Cannot read {suffix} files. Save {path} as CSV or Parquet.")
         try:

@@ -1,0 +1,36 @@
+"""`--report`."""
+
+import hashlib
+import shlex
+from pathlib import Path
+from typing import Any
+
+from surefit._base.roles import Arguments
+from surefit._checks.context import Context
+from surefit._chunks.files import Files
+from surefit._cli import large
+from surefit._files.reading import Reading
+from surefit._report.document import compose
+from surefit._report.evidence import gather
+
+
+def _digest(reading: Reading, X: Any) -> str:
+    """Of several files, that of their bytes one after another."""
+    if not isinstance(X, Files):
+        return hashlib.sha256(reading.content()).hexdigest()
+    digest = hashlib.sha256()
+    for path in X.paths:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()
+
+
+def write_report(
+    model: Any, X: Any, target: str | None, reading: Reading, path: Path, command: list[str]
+) -> None:
+    seed = getattr(model, "random_state", None) or 0
+    given = Arguments(large.whole(X) if isinstance(X, Files) else X, target)
+    evidence = gather(Context(model, given, seed=seed), are_new=False)
+    name = "standard input" if reading.is_piped else reading.path.name
+    provenance = {"Data": name, "SHA-256": _digest(reading, X)}
+    compose(evidence, seed, None, shlex.join(command), provenance).save(path)

@@ -1,0 +1,39 @@
+"""A linear model's table of coefficients, cut to a length that can be read."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from surefit._checks.nesting import innermost
+from surefit._linear.base import LinearEstimator
+from surefit._linear.tables import Report
+from surefit._report.evidence import Evidence
+
+_MOST_ROWS, _LARGEST = 400, 40
+
+
+class Coefficients(NamedTuple):
+    table: Report
+    is_stand_in: bool  # of the readable model, where another was chosen
+    is_folded: bool
+
+
+def coefficients(evidence: Evidence) -> Coefficients | None:
+    model = own = innermost(evidence.model)
+    if (automatic := evidence.automatic) is not None:
+        model = automatic.readable_model_
+    if not isinstance(model, LinearEstimator):
+        return None
+    summary = model.summary()
+    table, sizes = summary._report(), summary.coefficients["estimate"].abs().to_numpy()
+    header, rows = table.blocks
+    kept, notes = np.arange(len(rows)), list(table.notes)
+    if summary.cov is None and (n_zeros := int(np.sum(sizes == 0))):
+        kept = np.flatnonzero(sizes != 0)
+        notes.append(f"Left out: {n_zeros:,} that are zero.")
+    if len(kept) > _MOST_ROWS:
+        notes.append(f"These are the {_LARGEST} largest of {len(kept):,}, each in its own units.")
+        kept = np.argsort(-sizes, kind="stable")[:_LARGEST]
+    table = table._replace(blocks=[header, [rows[k] for k in kept]], notes=notes)
+    is_folded = automatic is not None and (len(kept) > _LARGEST or model is not own)
+    return Coefficients(table, model is not own, is_folded)
