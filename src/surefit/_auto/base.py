@@ -17,6 +17,7 @@ from surefit._auto.finishing import Finisher, held_out_rows
 from surefit._auto.folds import plan_folds
 from surefit._auto.judging import Judge
 from surefit._auto.story import AutoFit, Guess, KeptFindings, Score, Standing, as_frame
+from surefit._auto.streaming import in_memory, with_all_rows
 from surefit._base.docstrings import documenting
 from surefit._base.estimator import Estimator, Inputs, Training
 from surefit._base.roles import Arguments
@@ -109,21 +110,30 @@ class AutoModel(Estimator):
 
     def _fit(self, given: Arguments) -> None:
         self._check_parameters()
-        clock = Clock(self.time_budget, self.verbose)
-        with Jobs(self.n_jobs), clock.running(type(self).__name__):
-            given, settled = Arguments(*map(indexable, given)), clone(self)
-            rows = read_rows([settled], given)
-            brief = brief_for(settled, rows, scipy.sparse.issparse(given.X))
-            layout = brief.layout
-            settled.set_params(groups=layout.groups, time=layout.time, text=layout.text or None)
-            given = given._replace(X=without(given.X, layout.dropped))
-            with warnings.catch_warnings(action="ignore"):  # the first reading gave them
-                training = settled._read_training(given)
-                dtype = settled._read_response(training, self._family(brief.family))
-                rows = read_rows([settled], given)
-            self._fitted, self._findings = settled._choose(
-                brief, rows, clock, training.inputs, dtype
+        clock, name = Clock(self.time_budget, self.verbose), type(self).__name__
+        with Jobs(self.n_jobs), clock.running(name):
+            own, n_streamed = in_memory(given, name)
+            settled = clone(self).set_params(explainable=self.explainable or bool(n_streamed))
+            fit, findings = settled._settle(Arguments(*map(indexable, own)), clock)
+            if n_streamed:
+                clock.say(f"Streaming {n_streamed:,} rows")
+                fit = with_all_rows(fit, given, n_streamed)
+        self._fitted, self._findings = fit, findings
+
+    def _settle(self, given: Arguments, clock: Clock) -> tuple[AutoFit, Findings]:
+        """On a copy, whose parameters it changes to what is guessed."""
+        brief = brief_for(self, read_rows([self], given), scipy.sparse.issparse(given.X))
+        layout = brief.layout
+        given = given._replace(X=without(given.X, layout.dropped))
+        is_feature = brief.has_trend or layout.time in layout.dates
+        self.set_params(groups=layout.groups, text=layout.text or None)
+        with warnings.catch_warnings(action="ignore"):  # the first reading gave them
+            training = self.set_params(time=None if is_feature else layout.time)._read_training(
+                given
             )
+            dtype = self._read_response(training, self._family(brief.family))
+            rows = read_rows([self.set_params(time=layout.time)], given)
+        return self._choose(brief, rows, clock, training.inputs, dtype)
 
     def _choose(
         self, brief: Brief, rows: Rows, clock: Clock, inputs: Inputs, dtype: str

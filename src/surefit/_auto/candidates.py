@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 import surefit
 from surefit._auto.columns import Layout
 from surefit._auto.terms import Pair, Terms, quoted
@@ -16,6 +18,7 @@ SMALL = 1_000  # rows
 _MOST_KERNEL_ROWS = 5_000
 _MOST_CURVED_COLUMNS = 150
 _MOST_BOOSTED_SPARSE_COLUMNS = 20_000
+_RARE, _MOST_SHRUNK_ROWS = 0.1, 50_000
 _MOST_CHARACTERS = 3_000_000
 # On a short, wide table boosting seldom wins, and tuning itself would take most of the time.
 _QUICK_BOOSTING = {"n_estimators": 100, "max_leaves": 4, "max_features": 0.2, "subsample": 0.7}
@@ -94,11 +97,11 @@ class _Workshop:
         formula = self.formula(list(map(quoted, self.brief.layout.text)))
         return self._equip(surefit.MultinomialNB(), formula=formula, text=self._text(_WORDS))
 
-    def boosting(self, rows: Rows) -> Any:
+    def boosting(self, rows: Rows, **options: Any) -> Any:
         kind = "Classifier" if self.brief.n_classes else "Regressor"
         model = getattr(surefit, f"GradientBoosting{kind}")()
         is_wide = len(self.brief.layout.features) > max(len(rows), _MOST_CURVED_COLUMNS)
-        options = _QUICK_BOOSTING if is_wide and len(rows) < SMALL else {}
+        options |= _QUICK_BOOSTING if is_wide and len(rows) < SMALL else {}
         return self._equip(model, formula=self._written(rows, Terms.for_trees), **options)
 
     def kernel(self, rows: Rows) -> Any:
@@ -127,6 +130,12 @@ def _boosted(shop: _Workshop, rows: Rows) -> list[Candidate]:
         return shop.boosting(own)
 
     found = [Candidate(BOOSTING, "gradient boosting", False, build)]
+    is_rare = brief.n_classes == 2 and np.bincount(rows.y).min() < _RARE * len(rows)
+    if is_rare and len(rows) <= _MOST_SHRUNK_ROWS:  # leaves hold few events, so they are noisy
+        said = "gradient boosting with shrunken leaves"
+        found.append(
+            Candidate("shrunk", said, False, lambda own, _: shop.boosting(own, l2_regularization=3))
+        )
     is_unbounded = not brief.n_classes and brief.family != "binomial"
     if brief.has_trend and brief.layout.time and is_unbounded and rows.offset is None:
         trend = shop.glm(shop.formula([quoted(brief.layout.time)]))

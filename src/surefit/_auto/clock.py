@@ -2,9 +2,9 @@
 
 import math
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from time import monotonic
 from typing import Any
 
 from numba.core import event
@@ -20,7 +20,7 @@ class Clock(event.Listener):  # type: ignore[misc]
     def __init__(self, budget: float | None, is_verbose: bool) -> None:
         self.budget = math.inf if budget is None else budget
         self._is_verbose, self._has_compiled = is_verbose, False
-        self._started = time.monotonic()
+        self._started = monotonic()
         self._depth, self._paused = 0, 0.0
 
     @contextmanager
@@ -33,17 +33,17 @@ class Clock(event.Listener):  # type: ignore[misc]
             self._has_compiled = True
             self.say(_COMPILING)
         if not self._depth:
-            self._paused = time.monotonic()
+            self._paused = monotonic()
         self._depth += 1
 
     def on_end(self, _: Any) -> None:
         if self._depth == 1:
-            self._started += time.monotonic() - self._paused
+            self._started += monotonic() - self._paused
         self._depth = max(self._depth - 1, 0)
 
     @property
     def spent(self) -> float:
-        return time.monotonic() - self._started
+        return monotonic() - self._started
 
     @property
     def left(self) -> float:

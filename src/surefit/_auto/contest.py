@@ -25,12 +25,18 @@ _PILOT_ROWS, _PILOT_GROWTH = 1_000, 4
 _FOLD_SHARE, _CHOOSING_SHARE = 0.25, 0.55  # of a budget: for one fold, and for all
 
 
+def rescaled_alpha(model: Any, n_rows: int, n_new_rows: int) -> float:
+    """The best ridge penalty falls as 1 / rows, and the best lasso as the root of that."""
+    alpha = model.alpha_ if model.alpha == "cv" else model.alpha
+    return float(alpha * (n_rows / n_new_rows) ** (1 - model.l1_ratio / 2))
+
+
 @dataclass
 class Entry:
     candidate: Candidate
     predicted: list[Floats] = field(default_factory=list)  # for each fold
     first: Predictor | None = None
-    strength: float | None = None  # alpha, times the rows that it suited
+    tuned: tuple[Any, int] | None = None  # a model whose penalty serves again, and its rows
     seconds_a_row: float = 0.0
 
 
@@ -50,8 +56,8 @@ class Contest:
         model = entry.candidate.build(rows, pairs)
         if getattr(model, "alpha", None) != "cv" or not hasattr(model, "l1_ratio"):
             return model
-        if entry.strength is not None:
-            return model.set_params(alpha=entry.strength / len(rows) ** (1 - model.l1_ratio / 2))
+        if entry.tuned is not None:
+            return model.set_params(alpha=rescaled_alpha(*entry.tuned, len(rows)))
         return model.set_params(cv=5 if len(rows) <= _MOST_ROWS_FOR_FIVE_FOLDS else 3)
 
     def _fit(self, entry: Entry, rows: Rows, pairs: list[Pair]) -> Predictor:
@@ -61,8 +67,7 @@ class Contest:
         model = fitted.model
         is_tuned = hasattr(model, "l1_ratio") and model.alpha == "cv"
         if is_tuned and len(rows) * model.coef_.size > _MOST_CELLS_TO_RETUNE:
-            # The best ridge penalty falls as 1 / rows, and the best lasso as its root.
-            entry.strength = model.alpha_ * len(rows) ** (1 - model.l1_ratio / 2)
+            entry.tuned = model, len(rows)
         return fitted
 
     def refit(self, name: str, positions: Integers) -> Predictor:

@@ -120,6 +120,7 @@ class AutoRegressor(RegressorMixin, AutoModel):  # type: ignore[misc]
 
     family: str
     power: float | None
+    theta = None  # each candidate estimates its own
 
     def __init__(
         self,

@@ -13,7 +13,7 @@ from surefit.errors import DataError
 _LEAST_ROWS_TO_TEST = 40
 _LEAST_GROUPS_TO_TEST = 8
 _SHARE = 0.2
-_MOST_HELD_ROWS = 50_000
+_MOST_HELD_ROWS, _MOST_COMPARED_ROWS = 50_000, 1_000_000
 # The cells of the table, times the classes, up to which five folds, or three, are worth their cost.
 _FIVE_FOLDS, _THREE_FOLDS = 4e5, 2e6
 
@@ -67,6 +67,7 @@ def plan_folds(rows: Rows, reread: Any, cv: Any, n_columns: int, seed: int) -> F
             f"With {len(rows):,} samples, no rows can be held out to compare models on. Use more "
             "rows, or name a model."
         )
+    splits = [Split(thinned(own, _MOST_COMPARED_ROWS, rows), held) for own, held in splits]
     return Folds(final, splits)
 
 

@@ -171,6 +171,13 @@ class Judge:
             return f"A readable model was required. Against {best}, its loss is {cost}."
         return f"It is the simplest within noise of the best. Against {best}, its loss is {cost}."
 
+    def _doubt(self, choice: str) -> str:
+        if choice == BASELINE or BASELINE not in self.results:
+            return ""
+        return " It is not clearly better than a constant." * (
+            self._gap(choice, BASELINE).upper >= 0
+        )
+
     def select(self, metric: str, must_be_readable: bool) -> Selection:
         readables = [name for name in self.results if self.results[name].is_readable]
         opaque = [name for name in self.results if name not in (*readables, BASELINE)]
@@ -193,7 +200,7 @@ class Judge:
             self._skipped,
             choice,
             tuple(self.results[choice].shares),
-            self._reason(choice, best, readable, fitting is None),
+            self._reason(choice, best, readable, fitting is None) + self._doubt(choice),
             readable,
             gap,
             len(self._contest.splits),
