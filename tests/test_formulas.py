@@ -207,3 +207,11 @@ def test_saturated_table_with_an_empty_cell_keeps_its_errors():
         1 / 10 + 1 / 20 + 1 / 30 + 1 / 25,
     ]
     close(errors, np.sqrt([*variances, np.nan]), 1e-7)
+
+
+@pytest.mark.parametrize("name", ["yield", "area (m²)", "hidden name 61"])
+def test_any_quoted_name_can_be_in_a_function(name):
+    frame = pd.DataFrame({name: [1.0, 2, 4, 8], "z": [0.0, 1, 0, 2], "y": [0.0, 1, 2, 3]})
+    model = sf.LinearRegression(formula=f"y ~ . - `{name}` + log2(`{name}`)").fit(frame)
+    assert model.coef_names_.tolist() == ["z", f"log2(`{name}`)"]
+    close(model.coef_, [0, 1], atol=1e-12)

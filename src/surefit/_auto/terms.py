@@ -3,7 +3,6 @@
 import keyword
 import re
 from collections.abc import Iterator, Sequence
-from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -63,7 +62,7 @@ class Terms:
 
     def _cycles(self) -> Iterator[tuple[str, bool]]:
         """Those that the dates go round at least twice, and whether each is a category."""
-        for name in filterfalse(keyword.iskeyword, self._layout.dates):
+        for name in self._layout.dates:
             days, own = self._known(name), quoted(name)
             span = np.ptp(days) if len(days) else 0
             if span >= 2 and len(np.unique(np.round(days % 1 * 1440))) > 3:
@@ -105,9 +104,7 @@ class Terms:
         return not isinstance(self._column(name).values, Categories)
 
     def _curve(self, name: str, df: int) -> str:
-        # The grammar cannot put a column called `yield` or `class` inside a function.
-        may_bend = self._is_number(name) and not keyword.iskeyword(name)
-        if not may_bend or (n_values := self._n_values(name)) <= 2:
+        if not self._is_number(name) or (n_values := self._n_values(name)) <= 2:
             return self._as_it_is(name)
         if (df := min(df, n_values - 1)) == 1:
             return f"poly({self._tamed(name)}, 1)"  # centred, so that a product has no origin

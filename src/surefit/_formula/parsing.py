@@ -1,6 +1,7 @@
 """From a formula's text to its response and terms. formulaic supplies the grammar alone."""
 
 import functools
+import keyword
 import math
 import re
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from surefit._formula.variables import variable
 from surefit.errors import FormulaError
 
 _MOST_CHARACTERS = 100_000
+_HIDDEN = "hidden name "
 _MOST_TERMS = 100_000
 _MOST_VARIABLES_IN_A_TERM = 10
 
@@ -40,13 +42,15 @@ def parse_formula(text: str, available: tuple[str, ...]) -> Formula:
     if len(text) > _MOST_CHARACTERS:
         raise FormulaError(f"A formula may have at most {_MOST_CHARACTERS:,} characters.")
     # Before parsing: Python gives ^ a lower precedence than +, and brackets would be lost.
-    spelled = re.sub(rf"({QUOTED})|\^", lambda match: match[1] or "**", text)
+    spelled = re.sub(rf"({QUOTED})|\^", lambda match: _hidden(match[1]) if match[1] else "**", text)
     left, right, removed = _sides(spelled, text, ())
     responses = tuple(_response(term, text) for term in left)
     if "." in spelled:
         used = columns_of(responses)
         left, right, _ = _sides(
-            spelled, text, tuple(name for name in available if name not in used)
+            spelled,
+            text,
+            tuple(_hidden(f"`{name}`")[1:-1] for name in available if name not in used),
         )
     terms = tuple(_names(term, text) for term in right if term.degree or str(term) != "1")
     names = tuple(name for term in terms for name in term)
@@ -58,8 +62,20 @@ def parse_formula(text: str, available: tuple[str, ...]) -> Formula:
         terms,
         features,
         frozenset(features) - set(others),
-        tuple(removed),
+        tuple(map(_shown, removed)),
     )
+
+
+def _hidden(quoted: str) -> str:
+    """Inside a call, formulaic makes a name into an identifier, and fails on `in` or `m²`."""
+    name = quoted[1:-1]
+    is_safe = re.sub(r"\W", "_", f"_{name}").isidentifier() and not keyword.iskeyword(name)
+    is_safe &= _HIDDEN not in name
+    return quoted if is_safe or quoted[0] != "`" else f"`{_HIDDEN}{name.encode().hex()}`"
+
+
+def _shown(label: str) -> str:
+    return re.sub(rf"{_HIDDEN}([0-9a-f]+)", lambda match: bytes.fromhex(match[1]).decode(), label)
 
 
 def _sides(spelled: str, text: str, available: tuple[str, ...]) -> tuple[Any, Any, list[str]]:
@@ -139,7 +155,9 @@ def _names(term: Any, text: str) -> tuple[Name, ...]:
         raise FormulaError(
             f"A term may have at most {_MOST_VARIABLES_IN_A_TERM} variables: {term}."
         )
-    return tuple(Name(factor.expr, factor.eval_method.name == "LOOKUP") for factor in term.factors)
+    return tuple(
+        Name(_shown(factor.expr), factor.eval_method.name == "LOOKUP") for factor in term.factors
+    )
 
 
 def _response(term: Any, text: str) -> Name:
