@@ -23,7 +23,13 @@ from surefit._data.columns import Column
 from surefit._data.sources import open_table
 from surefit._decisions.models import core, setting
 from surefit._files.cells import Expected
-from surefit._files.reading import DataFile, Reading, refuse_total_row, without_empty_rows
+from surefit._files.reading import (
+    DataFile,
+    Reading,
+    refuse_total_row,
+    total_row_notice,
+    without_empty_rows,
+)
 from surefit._formula.factors import CategoricalVariable
 from surefit._formula.parsing import Name, columns_of, parse_formula
 from surefit._formula.variables import variable
@@ -227,6 +233,8 @@ def predict(
 
     file = _opened(reading, files)
     reading.require_columns(file, keep)
+    if notice := total_row_notice(file):
+        warn(notice, SurefitWarning)
     expected, conform = _plan_reading(model, model_path, file, rate, {})
 
     def outputs(typed: Any, given: Any) -> dict[str, Any]:
@@ -268,6 +276,9 @@ def _read_for(
     """The model's columns, and those of `extra` that the file has, all in memory."""
     files = large.files_of(reading)
     file = _opened(reading, files)
+    if not (files or file.table.num_rows):
+        raise DataError(f"{reading.path} has no rows.")
+    refuse_total_row(file)
     expected, conform = _plan_reading(model, model_path, file, rate, extra)
     if files is not None:
         return conform(large.whole(large.typed(files, expected)))

@@ -1,6 +1,5 @@
 """Matching a file's cells to a model's levels, which another format may have spelt differently."""
 
-import unicodedata
 from typing import Any
 
 import numpy as np
@@ -8,12 +7,12 @@ import pandas as pd
 
 from surefit._data.categories import Level
 from surefit._data.columns import as_categories, from_arrow
-from surefit._files.cells import MISSING_TEXT
+from surefit._files.cells import MISSING_TEXT, as_it_looks
 
 
 def _spellings(level: Level) -> list[tuple[str, Any]]:
     """Ever looser keys: as it is, as tidied text, and as a number or a time."""
-    text = unicodedata.normalize("NFC", str(level)).strip()
+    text = as_it_looks(str(level))
     keys: list[tuple[str, Any]] = [("exact", level), ("text", text)]
     if level is None or text in ("", *MISSING_TEXT):
         return [*keys, ("null", None)]

@@ -1,6 +1,9 @@
 """The type of each column of a text file, judged from every row."""
 
 import re
+import shlex
+import unicodedata
+import warnings
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -8,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.tseries.api import guess_datetime_format
 
 from surefit._runtime.messages import warn
 from surefit._runtime.threads import parallel_map
@@ -34,6 +38,7 @@ _OTHER_DATE = (
     r"(\d\d|\d{4})([T ]\d\d?:.*)?$"
 )
 _DATE_ADVICE = "say how such dates are written, as in --date-format %d/%m/%Y"
+_SERIAL_ADVICE = "that looks like a spreadsheet's day number. Format the column as dates."
 
 
 class Conventions(NamedTuple):
@@ -62,6 +67,20 @@ def _any(flags: Any) -> bool:
 
 def _all(flags: Any) -> bool:
     return bool(pc.all(flags, min_count=0).as_py())
+
+
+def as_it_looks(text: str) -> str:
+    """One spelling for those that the eye cannot tell apart."""
+    return re.sub("[\u00a0\u202f]", " ", unicodedata.normalize("NFC", text)).strip()
+
+
+def _merge_look_alikes(text: Any) -> Any:
+    """Labels that look the same become the first of them."""
+    if _all(pc.string_is_ascii(text)):
+        return text
+    distinct, first = pc.unique(text).drop_null(), dict[str, str]()
+    merged = [first.setdefault(as_it_looks(label), label) for label in distinct.to_pylist()]
+    return text if len(first) == len(distinct) else pc.take(merged, pc.index_in(text, distinct))
 
 
 class _Cells:
@@ -118,9 +137,11 @@ class _Cells:
         if self.expected != "number" and (
             conventions.date_format or not self.marks or self.expected == "date"
         ):
-            dates = parse_dates(
-                self.name, self.cells, conventions.date_format, self.expected == "date"
+            required = self.expected == "date" or (
+                self.expected != "factor"
+                and _share(_matches(pc.unique(self.cells), _OTHER_DATE)) > 0.5
             )
+            dates = parse_dates(self.name, self.cells, conventions.date_format, required)
             if dates is not None:
                 return dates
         if self.marks:
@@ -134,13 +155,13 @@ class _Cells:
 
     def _labels(self) -> Any:
         """NA is null, unless nulls are blank here, or the other labels are short codes like it."""
-        spelled = pc.is_in(self.text, pa.array(MISSING_TEXT))
+        spelled, text = pc.is_in(self.text, pa.array(MISSING_TEXT)), _merge_look_alikes(self.text)
         if not _any(spelled):
-            return self.text
+            return text
         others = self.text.filter(pc.invert(spelled))
         if self.text.null_count or (len(others) and _all(_matches(others, "^[A-Z]{2,5}$"))):
             spelled = pc.and_(spelled, pc.not_equal(self.text, "NA"))
-        return pc.if_else(spelled, None, self.text)
+        return pc.if_else(spelled, None, text)
 
     def _numbers_or_codes(self, conventions: Conventions, likely_mark: str | None) -> Any:
         if self.expected in ("any", "factor") and self._are_codes():
@@ -189,8 +210,6 @@ class _Cells:
         number, distinct = _number_pattern(mark), pc.unique(self.cells)
         if self.expected == "number":
             raise self._fault(pc.invert(_matches(self.cells, number)), "it must be a plain number.")
-        if _share(_matches(distinct, _OTHER_DATE)) > 0.5:
-            raise self._fault(_matches(self.cells, _OTHER_DATE), _DATE_ADVICE)
         numeric = distinct.filter(
             pc.or_(_matches(distinct, number), _matches(distinct, _DECORATED))
         )
@@ -214,11 +233,27 @@ def _share(flags: Any) -> float:
     return float(np.mean(known)) if len(known) else 0.0
 
 
+def _only_date_format(name: str, text: Any, distinct: Any) -> str | None:
+    """The one that fits the column. A two-digit year leaves the century open, and so fits none."""
+    likely = distinct.filter(_matches(distinct, _OTHER_DATE)).to_pandas()
+    with warnings.catch_warnings(action="ignore"):  # that a hint of the order was not followed
+        guesses = {guess_datetime_format(d, first) for d in likely[:20] for first in (True, False)}
+    formats = sorted(guess for guess in guesses if guess and "%Y" in guess)
+    readings = {f: pd.to_datetime(likely, format=f, utc=True, errors="coerce") for f in formats}
+    fitting = [f for f, dates in readings.items() if dates.notna().all()]
+    if any(not readings[other].equals(readings[fitting[0]]) for other in fitting[1:]):
+        flags = " or ".join(f"--date-format {shlex.quote(own)}" for own in fitting)
+        raise _fault(name, text, text.is_valid(), f"it has two readings. Pass {flags}")
+    return next(iter(fitting), None)
+
+
 def parse_dates(name: str, text: Any, date_format: str | None, required: bool) -> Any:
-    """Dates in the user's format or in ISO's. None if the column is mostly something else."""
+    """In the user's format, ISO's, or the only one that fits. None if they are mostly not dates."""
     cells = text.combine_chunks().dictionary_encode()
     distinct = cells.dictionary
     is_iso = _share(_matches(distinct, _ISO_DATE)) > 0.5
+    if required and not (date_format or is_iso):
+        date_format = _only_date_format(name, text, distinct)
     parsed = None
     for attempt in filter(None, (date_format, "ISO8601" if is_iso else None)):
         spelled = distinct.to_pandas().str.removesuffix(" UTC" if attempt == "ISO8601" else "")
@@ -231,7 +266,8 @@ def parse_dates(name: str, text: Any, date_format: str | None, required: bool) -
     if parsed is None or parsed.notna().mean() <= 0.5:
         if not (required or is_iso):
             return None
-        raise _fault(name, text, text.is_valid(), _DATE_ADVICE)
+        are_serial = not date_format and _all(_matches(distinct, r"^\d{5}([.,]\d+)?$"))
+        raise _fault(name, text, text.is_valid(), _SERIAL_ADVICE if are_serial else _DATE_ADVICE)
     dates = pa.array(parsed).take(cells.indices)
     if _any(failed := pc.and_(dates.is_null(), cells.is_valid())):
         raise _fault(name, text, failed, "most of the column is dates, but that is not one.")

@@ -19,6 +19,7 @@ from surefit.errors import DataError, SurefitError, SurefitWarning
 SKIP_HINT = "If there are lines above the header, pass --skip-rows N."
 
 _SEPARATORS = "\t;|,"  # in a tie the comma loses, since it also occurs inside names and numbers
+_MOST_TITLE_LINES = 30
 _BLOCK_BYTES = 16 * 2**20
 
 csv.field_size_limit(_BLOCK_BYTES)
@@ -63,6 +64,18 @@ class TextFile:
         if any("\0" in name for name in header.names):
             raise UnicodeError
         return header
+
+    def title_hint(self) -> str:
+        """With the number of lines to skip, if a later row of names is much the wider."""
+        lines, best = list(itertools.islice(self._lines(), _MOST_TITLE_LINES)), (0, 0)
+        for separator, (place, line) in itertools.product(_SEPARATORS, enumerate(lines)):
+            names = [name for name in line.split(separator) if name.strip('" \r\n')]
+            if all(re.search(r"[^\W\d]", name) for name in names):
+                best = max(best, (len(names), -place))
+        width, n_above = best[0], self._skip_rows - best[1]
+        if n_above < self.header.n_lines or width < 2 * sum(map(bool, self.header.names)):
+            return SKIP_HINT
+        return f"The header seems to be on line {n_above + 1}: pass --skip-rows {n_above}."
 
     def read(self) -> Any:
         """An Arrow table of trimmed text, in which empty cells are null."""
@@ -125,7 +138,7 @@ class TextFile:
         raise DataError(
             f"{self._path}: data row {row.number - n_lines} has "
             f"{counted(row.actual_columns, 'field')}, but the header has {len(names)}: "
-            f"{row.text!r:.80}. Correct or remove it. {SKIP_HINT}"
+            f"{row.text!r:.80}. Correct or remove it. {self.title_hint()}"
         )
 
     def _require_closed_quotes(self, columns: list[Any], first_row: int) -> None:

@@ -29,6 +29,7 @@ class DataFile(NamedTuple):
     table: Any  # Arrow
     separator: str | None  # if there is one, every column is still text
     row_labels: tuple[str, ...]  # the columns of a saved pandas index
+    title_hint: Callable[[], str] = lambda: SKIP_HINT
 
 
 @dataclass
@@ -112,7 +113,7 @@ class Reading:
             if name not in names:
                 advice = suggestion(name, names)
                 if file.separator is not None and not advice.endswith("?"):
-                    advice += f" {SKIP_HINT}"
+                    advice += f" {file.title_hint()}"
                 raise DataError(f"{self.path} has no column {name!r}. {advice}")
             if names.count(name) > 1:
                 raise DataError(f"{self.path} has several columns named {name!r}. Rename one.")
@@ -136,7 +137,7 @@ class Reading:
 
 def _from_text(text: TextFile, table: Any) -> DataFile:
     index = tuple(name for name in text.header.names if re.fullmatch(r"Unnamed: \d+", name))
-    return DataFile(table, text.header.separator, index)
+    return DataFile(table, text.header.separator, index, text.title_hint)
 
 
 def _as_categorical(column: Any) -> Any:
@@ -179,10 +180,16 @@ def without_empty_rows(file: DataFile, only_at_end: bool) -> DataFile:
     return file._replace(table=table.filter(keep))
 
 
-def refuse_total_row(file: DataFile) -> None:
+def total_row_notice(file: DataFile) -> str | None:
     if file.separator is not None and file.table.num_rows:
         for column in file.table.columns:
             last = column[-1].as_py() or ""
             is_label = re.fullmatch(r"(?i)(grand )?totals?:?", last)
             if is_label and pc.index(column, last).as_py() == len(column) - 1:
-                raise DataError(f"The last row is labelled {last!r}, so it is not data. Remove it.")
+                return f"The last row is labelled {last!r}, so it is not data. Remove it."
+    return None
+
+
+def refuse_total_row(file: DataFile) -> None:
+    if notice := total_row_notice(file):
+        raise DataError(notice)
