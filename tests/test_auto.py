@@ -276,6 +276,8 @@ def test_a_long_stream_gets_a_linear_model_of_every_row(monkeypatch):
     exact = sf.LinearRegression(formula="y ~ a + b + c + g").fit(frame)
     assert "6,000 rows" in model.notes_[0]
     close(model.predict(chunks), exact.predict(frame), atol=0.02)
+    held = model.held_out_
+    assert mean_squared_error(frame.y[held.index], held.prediction) < 1.3
     short = sf.AutoRegressor().fit([frame[:200], frame[200:400]], "y")
     close(short.predict(frame), sf.AutoRegressor().fit(frame[:400], "y").predict(frame))
 

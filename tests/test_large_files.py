@@ -9,6 +9,7 @@ from chunking import (
     policies,
     small_sample,  # noqa: F401
 )
+from sklearn.base import clone
 from typer.testing import CliRunner
 
 import surefit as sf
@@ -71,15 +72,15 @@ def test_other_models_take_a_glob(model):
 
 
 def test_many_rows_get_a_linear_model(monkeypatch):
-    monkeypatch.setattr("surefit._cli.automatic.MOST_COMPARED_ROWS", 2000)
+    monkeypatch.setattr("surefit._auto.streaming.MOST_ROWS_IN_MEMORY", 2000)
+    monkeypatch.setattr("surefit._auto.streaming.SAMPLE_ROWS", 500)
     frame = FRAME[["claims", "age", "zone"]].assign(policy_id=[f"P{k}" for k in range(3000)])
     frame.loc[7, "age"] = np.nan
     write(frame, "1.csv")
-    said = run("fit *.csv --target claims --out m.surefit").stderr
-    assert "With 3,000 rows, a linear model" in said and "Left out 'policy_id'" in said
-    model = sf.load("m.surefit")
-    whole = sf.GLM(model.family, missing="impute").fit(frame.drop(columns="policy_id"), "claims")
-    assert_same_summary(model.summary(), whole.summary())
+    said = run("fit *.csv --target claims --out m.surefit --report r.html").stdout
+    assert "With 3,000 rows, a sample" in said and "'policy_id' is left out" in said
+    model = sf.load("m.surefit").model_
+    assert_close(model.coef_, clone(model).fit(frame, "claims").coef_)
 
 
 def test_faults_name_the_file_and_leave_no_output(tmp_path):

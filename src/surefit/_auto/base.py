@@ -112,12 +112,12 @@ class AutoModel(Estimator):
         self._check_parameters()
         clock, name = Clock(self.time_budget, self.verbose), type(self).__name__
         with Jobs(self.n_jobs), clock.running(name):
-            own, n_streamed = in_memory(given, name)
-            settled = clone(self).set_params(explainable=self.explainable or bool(n_streamed))
+            own, draw = in_memory(given, name)
+            settled = clone(self).set_params(explainable=self.explainable or draw is not None)
             fit, findings = settled._settle(Arguments(*map(indexable, own)), clock)
-            if n_streamed:
-                clock.say(f"Streaming {n_streamed:,} rows")
-                fit = with_all_rows(fit, given, n_streamed)
+            if draw is not None:
+                clock.say(f"Streaming {draw.n_rows:,} rows")
+                fit = with_all_rows(fit, given, draw)
         self._fitted, self._findings = fit, findings
 
     def _settle(self, given: Arguments, clock: Clock) -> tuple[AutoFit, Findings]:

@@ -1,14 +1,14 @@
 """Rows that come in chunks. Past a size, a sample chooses, and a linear model streams the rest."""
 
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
 
 from surefit._auto.contest import rescaled_alpha
-from surefit._auto.story import AutoFit, HeldOutRows
+from surefit._auto.story import AutoFit
 from surefit._auto.terms import quoted
 from surefit._base.chunked_input import whole
 from surefit._base.roles import Arguments
@@ -16,69 +16,66 @@ from surefit._chunks.frames import joined, taken
 from surefit._chunks.opening import is_chunked, place_of
 from surefit._chunks.place import Key, Part
 from surefit._runtime.messages import listed
-from surefit._types import Floats
+from surefit._types import Floats, Integers
 from surefit.errors import DataError
 
 MOST_ROWS_IN_MEMORY = 10_000_000
 SAMPLE_ROWS = 500_000
 
 
-class _Draw(NamedTuple):
-    """The sample is the rows of least rank. They stay in their order."""
+class _Chunk(NamedTuple):
+    ranks: Floats  # the sample is the rows of least rank
+    positions: Integers
+    arguments: tuple[Any, ...]
 
-    n_rows: int
-    chunks: list[tuple[Floats, tuple[Any, ...]]]
-
-
-def _below(draw: _Draw, size: int) -> _Draw:
-    ranks = np.concatenate([own for own, _ in draw.chunks])
-    if len(ranks) <= size:
-        return draw
-    cut, chunks = np.partition(ranks, size)[size], []
-    for own, arguments in draw.chunks:
-        if len(kept := np.flatnonzero(own < cut)):
-            chunks.append((own[kept], tuple(taken(part, kept) for part in arguments)))
-    return _Draw(draw.n_rows, chunks)
+    def take(self, rows: Integers) -> "_Chunk":
+        arguments = tuple(taken(part, rows) for part in self.arguments)
+        return _Chunk(self.ranks[rows], self.positions[rows], arguments)
 
 
-def _draw(size: int, key: Key, part: Part) -> _Draw:
+class Draw(NamedTuple):
+    """Some of a stream's rows, in their order."""
+
+    n_rows: int  # of the stream
+    chunks: list[_Chunk]
+
+    def cut_to(self, size: int) -> "Draw":
+        if len(ranks := np.concatenate([chunk.ranks for chunk in self.chunks])) <= size:
+            return self
+        cut = np.partition(ranks, size)[size]
+        kept = ((chunk, np.flatnonzero(chunk.ranks < cut)) for chunk in self.chunks)
+        return Draw(self.n_rows, [chunk.take(rows) for chunk, rows in kept if len(rows)])
+
+
+def _draw(key: Key, part: Part) -> Draw:
     ranks = np.random.default_rng(key).random(part.n_rows)
-    rows = np.sort(ranks.argsort()[:size])
-    return _Draw(part.n_rows, [(ranks[rows], tuple(taken(own, rows) for own in part.arguments))])
+    chunk = _Chunk(ranks, np.arange(part.n_rows), part.arguments)
+    return Draw(part.n_rows, [chunk.take(np.sort(ranks.argsort()[:SAMPLE_ROWS]))])
 
 
-def _merge(size: int, first: _Draw, second: _Draw) -> _Draw:
-    both = _Draw(first.n_rows + second.n_rows, first.chunks + second.chunks)
-    is_ample = sum(len(ranks) for ranks, _ in both.chunks) > 2 * size
-    return _below(both, size) if is_ample else both
+def _merge(first: Draw, second: Draw) -> Draw:
+    later = [own._replace(positions=own.positions + first.n_rows) for own in second.chunks]
+    both = Draw(first.n_rows + second.n_rows, first.chunks + later)
+    is_ample = sum(len(chunk.ranks) for chunk in both.chunks) > 2 * SAMPLE_ROWS
+    return both.cut_to(SAMPLE_ROWS) if is_ample else both
 
 
-def sampled(given: Arguments, size: int) -> tuple[Arguments, int]:
-    """Up to `size` rows at random, and the number of all."""
-    place = place_of(given.X, given[1:])
-    draw = _below(place.fold(partial(_draw, size), partial(_merge, size)), size)
-    parts = zip(*(arguments for _, arguments in draw.chunks), strict=True)
-    return Arguments(*map(joined, parts)), draw.n_rows
-
-
-def in_memory(given: Arguments, name: str) -> tuple[Arguments, int | None]:
-    """All the rows; or a sample, with the number that it stands for."""
-    if not is_chunked(given.X) or place_of(given.X, given[1:]).is_one_shot:
+def in_memory(given: Arguments, name: str) -> tuple[Arguments, Draw | None]:
+    """All the rows; or a sample, and where it came from."""
+    if not is_chunked(given.X) or (place := place_of(given.X, given[1:])).is_one_shot:
         return whole(given, name), None
-    sample, n_rows = sampled(given, SAMPLE_ROWS)
-    if n_rows <= SAMPLE_ROWS:
-        return sample, None
-    if n_rows <= MOST_ROWS_IN_MEMORY:
-        try:
+    draw = place.fold(_draw, _merge).cut_to(SAMPLE_ROWS)
+    if SAMPLE_ROWS < draw.n_rows <= MOST_ROWS_IN_MEMORY:
+        with suppress(DataError):  # they do not fit; any other fault will recur in the stream
             return whole(given, name), None
-        except DataError:  # they do not fit; any other fault will recur in the stream
-            pass
-    return sample, n_rows
+    parts = zip(*(chunk.arguments for chunk in draw.chunks), strict=True)
+    return Arguments(*map(joined, parts)), draw if draw.n_rows > SAMPLE_ROWS else None
 
 
-def with_all_rows(fit: AutoFit, given: Arguments, n_rows: int) -> AutoFit:
+def with_all_rows(fit: AutoFit, given: Arguments, draw: Draw) -> AutoFit:
     """`fit` chose a readable model on a sample. The same one, fitted to the whole stream."""
-    (member,), n_sampled = fit.chosen.members, fit.inputs.n_rows
+    (member,), n_sampled, n_rows = fit.chosen.members, fit.inputs.n_rows, draw.n_rows
+    positions = np.concatenate([chunk.positions for chunk in draw.chunks])
     model = clone(member.model)
     model.set_params(alpha=rescaled_alpha(member.model, n_sampled, n_rows))
     if model.formula is None and fit.inputs.schema.named:  # the stream has every column
@@ -98,6 +95,6 @@ def with_all_rows(fit: AutoFit, given: Arguments, n_rows: int) -> AutoFit:
     return replace(
         fit,
         chosen=replace(fit.chosen, members=(replace(member, model=model),)),
-        held_out=HeldOutRows(fit.held_out.positions[:0], 0, fit.held_out.predicted[:0]),
+        held_out=replace(fit.held_out, positions=positions[fit.held_out.positions]),
         notes=(note, *fit.notes),
     )

@@ -98,16 +98,11 @@ def fit(
     else:
         reading.require_columns(file, expected)
         X = large.typed(files, expected)
-        n_rows, table = large.glimpse(X, columns_of(responses))
-        if kind == "auto" and n_rows > automatic.MOST_COMPARED_ROWS:
-            parameters |= {"level": level, "calibrate": calibrate}
-            model = automatic.fit_linear(X, n_rows, table, responses[0], target, family, parameters)
-            return _deliver(model, _describe(model, "glm"), outputs, X, target, reading)
+        _, table = large.glimpse(X, columns_of(responses))
     if kind == "auto":
-        table = large.whole(X) if files else table
         options = {"level": level, "calibrate": calibrate}
         parameters |= {name: value for name, value in options.items() if value not in (None, False)}
-        model = automatic.fit(table, responses[0], target, family, parameters)
+        model = automatic.fit(X, table, responses[0], target, family, parameters)
         return _deliver(model, automatic.describe(model), outputs, X, target, reading)
     used = [] if files else [name for name in available if name in expected]
     if empty := [name for name in used if table[name].null_count == len(table)]:
