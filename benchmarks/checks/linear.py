@@ -168,7 +168,11 @@ def mislinked(rng, n):
     if rng.random() < 0.5:
         return Case(sf.LinearRegression(), drawn.frame, np.exp(1 + 0.6 * eta) + rng.normal(size=n))
     mean = drawn.eta - drawn.eta.min() + 0.3
-    return Case(sf.GLM("gamma"), drawn.frame, rng.gamma(200, mean / 200))
+    logs = np.log(mean)
+    shape = 0.5**2 / (
+        logs.var() * (1 - np.corrcoef(logs, mean)[0, 1] ** 2)
+    )  # a miss of half the noise
+    return Case(sf.GLM("gamma"), drawn.frame, rng.gamma(shape, mean / shape))
 
 
 def unexposed(rng, n):

@@ -15,6 +15,7 @@ from surefit._checks.context import Context
 from surefit._checks.findings import Findings
 from surefit._checks.nesting import inner_of, innermost, seen_from_outside
 from surefit._checks.registry import run_checks
+from surefit._data.sources import open_table
 from surefit._decisions.evaluation import has_been_fitted
 from surefit._decisions.rows import indexable, read_rows
 from surefit._linear.base import LinearEstimator
@@ -66,6 +67,14 @@ def check(
     -------
     sequence of Finding
         What is wrong, in order of harm. Its `passed` and `skipped` list the other checks.
+
+    Examples
+    --------
+    >>> import surefit as sf
+    >>> doctors = sf.load_example("british_doctors")
+    >>> model = sf.GLM("poisson", formula="deaths ~ C(age) + smoke + person_years")
+    >>> sf.check(model, doctors)[0].remedy
+    "Pass exposure='person_years', formula='deaths ~ C(age) + smoke'."
     """
     if isinstance(model, type) or not hasattr(model, "__sklearn_tags__"):
         raise SurefitError(f"check needs a model, such as GLM('poisson'), but got {model!r:.60}.")
@@ -76,13 +85,27 @@ def check(
     if hasattr(model, "_as_checked"):  # the assumptions of an automatic choice are its model's
         model, given = model._as_checked(given)
     context = Context(model, given, groups, time, seed_of(random_state))
-    if context.is_supervised and _n_responses(model, given) > 1:
-        raise SurefitError("check takes a model of one response. Fit and check one for each.")
+    _require_usable(context)
     subject = f"{type(model).__name__} on {counted(context.n_rows, 'row')}"
     is_linear = isinstance(innermost(model), LinearEstimator)  # others' refits may want the threads
     with single_threaded_blas() if is_linear else nullcontext():
         findings = _check_estimator(subject, context)
         return findings + run_checks(subject, ["supervised"] * context.is_supervised, context)
+
+
+def _require_usable(context: Context) -> None:
+    """Rows that the model cannot read are an error, and not a reason to skip every check."""
+    if context.is_supervised and _n_responses(context.model, context.given) > 1:
+        raise SurefitError("check takes a model of one response. Fit and check one for each.")
+    own = innermost(context.model, through_pipelines=False)
+    if context.inputs is not None:
+        table = context.whole_table
+        if own.missing == "error":
+            own._require_finite(table)
+    elif len(names := getattr(context.model, "feature_names_in_", ())):
+        source = open_table(context.given.X)
+        for name in names if source.named else ():
+            source.position(str(name))
 
 
 def _n_responses(model: Any, given: Arguments) -> int:

@@ -21,6 +21,7 @@ from surefit._linear.base import LinearEstimator
 from surefit._types import Integers
 
 MOST_ROWS = 10_000
+_MOST_SCORED_ROWS = 5_000  # a score test loses no rows to folds
 _LEAST_EVENTS = 1_000  # rare classes and counts carry the information, so they set the size
 
 _ROWS_FOR_A_COEFFICIENT = 20
@@ -46,7 +47,7 @@ class Context:
         self.model, self.given, self.seed = model, given, seed
         self.groups, self.time = groups, time
         self.holders: tuple[Any, ...] = ()  # the wrappers and pipelines around `model`
-        self.most_rows = MOST_ROWS
+        self.most_rows = _MOST_SCORED_ROWS if isinstance(model, LinearEstimator) else MOST_ROWS
         self.is_supervised = is_classifier(model) or is_regressor(model)
         self._results: dict[Callable[[Context], Any], Any] = {}
 
@@ -97,9 +98,7 @@ class Context:
             else:
                 share = 1 - np.bincount(y).max() / len(y)
             wanted = _LEAST_EVENTS / max(share, 1e-9)
-            if isinstance(
-                self.model, LinearEstimator
-            ):  # its tests need no refits, so more is cheap
+            if isinstance(self.model, LinearEstimator):  # without refits, more is cheap
                 width = self.model._fitted.coef.shape[1]
                 wanted = max(4 * wanted, _ROWS_FOR_A_COEFFICIENT * width)
             size = max(size, int(min(wanted, _MOST_NEEDED_ROWS)))

@@ -13,7 +13,7 @@ from surefit._checks.capacity import is_lean
 from surefit._checks.context import Context
 from surefit._checks.finding import Skip
 from surefit._checks.linear._fitted import Fitted
-from surefit._checks.linear._working import left_out_predictors, sampled
+from surefit._checks.linear._working import MOST_CLASSES, left_out_predictors, sampled
 from surefit._decisions.measures import Predictions, predictions_of
 from surefit._decisions.rows import Rows, take
 from surefit._linear.base import LinearEstimator
@@ -21,6 +21,7 @@ from surefit._types import Integers
 
 N_FOLDS = 3  # they cost two fits
 _LEAST_ROWS = 20
+_MOST_REFITTED = 1_500
 _ROWS_FOR_NO_OPTIMISM = 2_000  # for each coefficient
 
 
@@ -85,6 +86,17 @@ def to_refit(context: Context) -> Any:
     return context.model._settled() if isinstance(context.model, LinearEstimator) else None
 
 
+def require_quick_refits(context: Context) -> None:
+    """A part of the rows can leave a large factor aliased, which makes a fit many times slower."""
+    model = context.model
+    if (
+        isinstance(model, LinearEstimator)
+        and model._fitted.kind == "regular"
+        and (width := model._fitted.coef.size) > _MOST_REFITTED
+    ):
+        raise Skip(f"it would refit {width:,} coefficients to parts of the rows.")
+
+
 def refitted(context: Context) -> HeldOut:
     """Out of fold, even where there is a short cut."""
     return out_of_fold(context, context.shared(folds), to_refit(context))
@@ -97,10 +109,10 @@ def _linear_predictions(context: Context) -> Predictions | None:
         return None
     fitted = context.shared(Fitted)
     is_regular = fit.covariance is not None and fit.response.family != "quantile" and not fit.rho
-    if len(rows) >= _ROWS_FOR_NO_OPTIMISM * fit.coef.size:
-        eta = fitted.eta_at(context.shared(sampled).table, context.sampled)
-    elif is_regular and len(rows) > 3 * fit.statistics.rank:
+    if is_regular and len(rows) > 3 * fit.statistics.rank and len(fit.coef) <= MOST_CLASSES:
         eta = left_out_predictors(context)
+    elif len(rows) >= _ROWS_FOR_NO_OPTIMISM * fit.coef.size:
+        eta = fitted.eta_at(context.shared(sampled).table, context.sampled)
     else:
         return None
     if rows.classes is None:

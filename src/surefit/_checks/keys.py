@@ -18,8 +18,24 @@ _ENTITIES += "|device|school|hospital|cluster|entity"
 _IDENTIFIER = re.compile(rf"(.*[_ .]|.*[a-z](?=I))?(?i:u?id)|(?i:({_ENTITIES})[_ ]?(id|no|name)?)")
 
 
+_TIMES = [
+    re.compile(names)
+    for names in (
+        r"(.+[_ ])?(date|datetime|timestamp)|ts",
+        "time|period|t",
+        "year|yr",
+        "quarter|month|week|day",
+    )
+]
+
+
 def names_a_group(name: str) -> bool:
     return _IDENTIFIER.fullmatch(name) is not None
+
+
+def time_rank(name: str) -> int | None:
+    """If the name means a place in the calendar, as `year_built` does not: 0 for the surest."""
+    return next((k for k, own in enumerate(_TIMES) if own.fullmatch(name.lower())), None)
 
 
 def other_columns(context: Context) -> dict[str, Column]:

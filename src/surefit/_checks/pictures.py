@@ -25,7 +25,7 @@ def bars(
     shown = [printable(str(label))[:40] for label in labels[:_MOST_BARS]]
     ax.barh(range(len(shown)), values[:_MOST_BARS], 0.6, color="C0")
     ax.set_yticks(range(len(shown)), shown, parse_math=False)
-    ax.set_ylim(max(len(shown), 3) - 0.4, -0.6)
+    ax.set_ylim(max(len(shown), 2) - 0.4, -0.6)
     if limit is not None:
         ax.axvline(limit, color="C3", lw=1, ls="--")
     label_axes(ax, measure, "")
@@ -83,7 +83,7 @@ def paired_bars(
     for shift, (name, values) in zip((-0.19, 0.19), series.items(), strict=True):
         ax.barh(np.arange(len(shown)) + shift, values[:_MOST_BARS], 0.38, label=name)
     ax.set_yticks(range(len(shown)), shown, parse_math=False)
-    ax.set_ylim(max(len(shown), 3) - 0.4, -0.6)
+    ax.set_ylim(max(len(shown), 2) - 0.4, -0.6)
     ax.legend()
     label_axes(ax, measure, "")
 

@@ -1,12 +1,7 @@
 """The `surefit` command. Heavy imports wait until a command runs, so that `--help` is quick."""
 
 import io
-import os
-import re
 import sys
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -14,9 +9,8 @@ from typing import Annotated
 import typer
 
 import surefit
+from surefit._cli.messages import reporting
 from surefit._cli.outputs import Keep, Outputs, ReportPath, command_of
-from surefit._runtime.messages import printable
-from surefit.errors import SurefitError
 
 app = typer.Typer(
     help="Fit statistical models to tables, and predict with them.",
@@ -52,75 +46,18 @@ class Model(StrEnum):
     ICA = "ica"
 
 
+class Severity(StrEnum):
+    LOW = "low"
+    MEDIUM = "medium"
+    HIGH = "high"
+
+
 Data = Annotated[Path, typer.Argument(help="A CSV, Parquet or xlsx file, a glob, a folder, or -.")]
 Encoding = Annotated[str, typer.Option(help="Of a CSV file.")]
 SkipRows = Annotated[int, typer.Option(min=0, help="Lines above the header.")]
 Sheet = Annotated[str | None, typer.Option(help="Of a workbook. [default: the first]")]
 Decimal = Annotated[str | None, typer.Option(help="The decimal mark, . or , where in doubt.")]
 DateFormat = Annotated[str | None, typer.Option(help="For dates that are not ISO, as in %d/%m/%Y.")]
-
-# The library's messages speak Python; here they name flags, and count data rows from 1.
-_FLAGS = "missing|unseen|family|link|alpha|power|theta|weights|weight_type|cov|max_iter|n_jobs"
-_FLAGS += "|n_estimators|learning_rate|max_depth|max_leaves|min_samples_leaf|max_features|quantile"
-_FLAGS += "|level|ccp_alpha|random_state|groups|time|cluster|lags|l1_ratio"
-_FLAGS += "|kernel|gamma|approximation|n_components|n_neighbors|metric|bandwidth|C"
-_FLAGS += "|n_clusters|covariance_type|shrinkage|time_budget"
-_REWORDINGS = (
-    (r"\b(text|as_is)=(?=[ ,.])", lambda m: f"--{m[1].replace('_', '-')}"),
-    (r"pass exposure= \(use exposure=1 for a rate\)", "pass --rate"),
-    (r", or pass offset= \(use offset=0 for none\)", ""),
-    (r"pass offset= \(use offset=0 for none\)", "fit it with offset= naming a column"),
-    (r"\b(power|theta|cluster|lags)= applies", r"--\1 applies"),
-    (r"firth=True or alpha > 0", "--firth or --alpha above 0"),
-    (r"firth=True", "--firth"),
-    (r"more rows, cv=5, or", "more rows, or"),
-    (r"use LogisticRegression", "use --family binomial or --family multinomial"),
-    (r"\b(pass|Pass) alpha > 0", r"\1 --alpha above 0"),
-    (r"use \w+Classifier", "use --family binomial or --family multinomial"),
-    (r"Raise (max|n)_(iter|estimators)", r"Raise --\1-\2"),
-    (r"\bmax_leaf_nodes=", "max_leaves="),
-    (
-        rf"""(?<!['\w])({_FLAGS})=["']?([\w.+-]*\w)["']?""",
-        lambda m: f"--{m[1].replace('_', '-')} {m[2]}",
-    ),
-    (r"\bfirst at row (\d+)", lambda m: f"first at data row {int(m[1]) + 1}"),
-)
-
-
-def _say(kind: str, message: object) -> None:
-    text = " ".join(str(message).split("\n"))
-    for pattern, replacement in _REWORDINGS:
-        text = re.sub(pattern, replacement, text)
-    print(f"{kind}: {printable(text)}", file=sys.stderr)
-
-
-@contextmanager
-def _reporting() -> Iterator[None]:
-    """Turn any failure into one line and a non-zero exit, and warnings into one line each."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        try:
-            yield
-            sys.stdout.flush()
-        except BrokenPipeError:  # the reader, such as head, has seen enough
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        except Exception as error:
-            if isinstance(error.__cause__, KeyboardInterrupt):  # Ctrl-C inside an import
-                raise typer.Exit(130) from None
-            _say("error", _describe(error))
-            raise typer.Exit(1) from None
-    for message in dict.fromkeys(str(w.message) for w in caught):
-        _say("warning", message)
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, SurefitError):
-        return str(error)
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    if isinstance(error, MemoryError):
-        return "There is not enough memory. Use fewer rows, columns or levels."
-    return f"surefit failed unexpectedly, which is a bug: {type(error).__name__}: {error}"
 
 
 def _number_or_word(text: str | None) -> float | str | None:
@@ -310,7 +247,7 @@ def fit(
         "n_neighbors": _count_or_other(n_neighbors), "calibrate": calibrate, "level": level,
         "explainable": explainable, "time_budget": time_budget, "as_is": as_is,
     }  # fmt: skip
-    with _reporting():
+    with reporting():
         from surefit._cli import commands, large
         from surefit._files.reading import Reading
 
@@ -341,7 +278,7 @@ def predict(
     sheet: Sheet = None,
 ) -> None:
     """Write one prediction for each row of DATA."""
-    with _reporting():
+    with reporting():
         from surefit._cli import commands
         from surefit._files.reading import Reading
 
@@ -364,12 +301,41 @@ def evaluate(
     sheet: Sheet = None,
 ) -> None:
     """Score a model on DATA that it has not seen, with limits and a no-skill baseline."""
-    with _reporting():
+    with reporting():
         from surefit._cli import commands
         from surefit._files.reading import Reading
 
         reading = Reading(data, encoding, skip_rows, decimal, date_format, sheet)
         commands.evaluate(model, reading, target, level)
+
+
+@app.command()
+def check(
+    model: Annotated[Path, typer.Argument(help="A file saved by `surefit fit` or `save`.")],
+    data: Data,
+    target: Annotated[
+        str | None, typer.Option(help="The response column. [default: the model's]")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+    fail_on: Annotated[
+        Severity | None, typer.Option(help="Exit with 3 if a finding is at least this severe.")
+    ] = None,
+    encoding: Encoding = "utf-8",
+    skip_rows: SkipRows = 0,
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
+    sheet: Sheet = None,
+) -> None:
+    """Test DATA for drift, and the model's assumptions too if DATA has the response."""
+    reached: set[str] = set()
+    with reporting():
+        from surefit._cli import checking
+        from surefit._files.reading import Reading
+
+        reading = Reading(data, encoding, skip_rows, decimal, date_format, sheet)
+        reached = checking.check(model, reading, target, as_json, fit.__annotations__)
+    if fail_on in reached:
+        raise typer.Exit(3)
 
 
 def main() -> None:

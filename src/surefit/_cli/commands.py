@@ -249,28 +249,45 @@ def evaluate(model_path: Path, reading: Reading, target: str | None, level: floa
     model = surefit.load(model_path)
     if not (is_classifier(model) or is_regressor(model)):
         raise SurefitError(f"{model_path} holds a {type(model).__name__}, which has no response.")
-    known = tuple(Name(*name) for name in core(model)._fitted.inputs.roles.responses)
-    if not (responses := (target,) if target else columns_of(known)):
+    if not (responses := responses_of(model, target)):
         raise SurefitError("The model does not name its response. Pass --target.")
+    table = read_for(model, model_path, reading, False, scoring_columns(model, responses))
+    scores = surefit.evaluate(model, table, target, level=level)
+    print(scores.rename_axis(None).to_string(float_format="{:.4g}".format))
+
+
+def responses_of(model: Any, target: str | None) -> tuple[str, ...]:
+    known = tuple(Name(*name) for name in core(model)._fitted.inputs.roles.responses)
+    return (target,) if target else columns_of(known)
+
+
+def scoring_columns(model: Any, responses: tuple[str, ...]) -> dict[str, Expected]:
+    """What a score needs beyond the features."""
     has_text = any(isinstance(label, str) for label in getattr(model, "classes_", ()))
     extra: dict[str, Expected] = dict.fromkeys(responses, "text" if has_text else "value")
     extra |= dict.fromkeys(filter(None, [setting([model], "weights")]), "number")
-    extra |= dict.fromkeys(filter(None, [setting([model], "groups")]), "text")
-    table = _read_for(model, model_path, reading, False, extra)
-    scores = surefit.evaluate(model, table, target, level=level)
-    print(scores.rename_axis(None).to_string(float_format="{:.4g}".format))
+    return extra | dict.fromkeys(filter(None, [setting([model], "groups")]), "text")
 
 
 def _opened(reading: Reading, files: Files | None) -> DataFile:
     return large.header(files) if files else without_empty_rows(reading.open(), only_at_end=True)
 
 
-def _read_for(
-    model: Any, model_path: Path, reading: Reading, rate: bool, extra: dict[str, Expected]
+def open_data(reading: Reading) -> tuple[Files | None, DataFile]:
+    files = large.files_of(reading)
+    return files, _opened(reading, files)
+
+
+def read_for(
+    model: Any,
+    model_path: Path,
+    reading: Reading,
+    rate: bool,
+    extra: dict[str, Expected],
+    opened: tuple[Files | None, DataFile] | None = None,
 ) -> Any:
     """The model's columns, and those of `extra` that the file has, all in memory."""
-    files = large.files_of(reading)
-    file = _opened(reading, files)
+    files, file = opened or open_data(reading)
     if not (files or file.table.num_rows):
         raise DataError(f"{reading.path} has no rows.")
     refuse_total_row(file)

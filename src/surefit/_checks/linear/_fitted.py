@@ -8,6 +8,7 @@ import numpy as np
 
 from surefit._base.responses import exposure_is_offset, with_log_exposure
 from surefit._checks.context import Context
+from surefit._checks.finding import Skip
 from surefit._data.table import Table
 from surefit._linear.glm import GLM
 from surefit._linear.results import LinearFit
@@ -88,7 +89,12 @@ class Fitted:
 
     @cached_property
     def mean(self) -> Floats:
-        return self.link.inverse(self.eta[0])
+        mean = self.link.inverse(self.eta[0])
+        if self.family is not None and self.family.support != self.link.limits:
+            low, high = self.family.support
+            if not low < mean.min() <= mean.max() < high:
+                raise Skip("some predictions are at or beyond the end of the family's range.")
+        return mean
 
     @cached_property
     def pearson(self) -> Floats:

@@ -27,6 +27,7 @@ from surefit._types import Floats
 _LEAST_SIZE = 0.15
 _LOG_LINK_FACTOR = 1.5
 _MOST_STEPS = 6
+_EASE = 3.0  # a finer curve passes a lower bar, so that a remedy leaves nothing on the borderline
 _RIVAL = 0.2  # of the best step's gain
 
 
@@ -81,7 +82,7 @@ class _Stepper:
         norms = np.sqrt(columns**2 @ self.working.weight)
         return self.working.beyond_model(columns / np.where(norms > 0, norms, 1)[:, None])
 
-    def test(self, candidate: Candidate, columns: Floats) -> Step | None:
+    def test(self, candidate: Candidate, columns: Floats, ease: float = 1) -> Step | None:
         """The step, if it is both significant and large enough to matter."""
         columns = columns - (columns @ self.taken.T) @ self.taken
         sizes, axes = np.linalg.eigh(columns @ columns.T)
@@ -91,13 +92,13 @@ class _Stepper:
         if not df or left_df < 2:
             return None
         squares = effects @ effects
-        if squares < self.least_gain:
+        if squares < self.least_gain / ease:
             return None
         rest = self.residuals - effects @ basis
         noise = max(self._shares @ rest**2, 1e-12 * squares) / left_df
-        gain, level = float(squares - df * noise), self._levels[candidate.kind]
+        gain, level = float(squares - df * noise), self._levels[candidate.kind] * ease**2
         if (
-            gain < self.least_gain
+            gain < self.least_gain / ease
             or scipy.special.fdtrc(df, left_df, squares / df / noise) > level
             or not robust_p_value(self.context, self.working, basis, self.residuals) < 5 * level
         ):
@@ -106,16 +107,18 @@ class _Stepper:
             candidate, self.working, basis, gain, _LEAST_SIZE * math.sqrt(gain / self.least_gain)
         )
 
+    def squares(self) -> float:
+        return float(self.residuals @ self.residuals)
+
     def take(self, step: Step) -> None:
         self.taken = np.vstack([self.taken, step.basis])
         self.residuals = self.residuals - (step.basis @ self.residuals) @ step.basis
 
     def refined(self, step: Step) -> Step:
-        """Takes a curve, and then finer ones for as long as they matter too."""
-        self.take(step)
+        """After a curve, takes finer ones for as long as they matter too."""
         feature = step.candidate.features[0]
         while finer := _candidates.curve(self.context, feature, 2 * step.candidate.df):
-            if (more := self.test(finer, self.beyond_model(finer))) is None:
+            if (more := self.test(finer, self.beyond_model(finer), _EASE)) is None:
                 break
             self.take(more)
             step = step._replace(
@@ -129,13 +132,7 @@ def _preference(step: Step) -> float:
     return step.gain * (0.9 if step.candidate.kind == "link" else 1)
 
 
-def _steps(context: Context, stepper: _Stepper) -> list[Step]:
-    screen = Screen(stepper.working, stepper.noise, stepper.least_gain)
-    found = [
-        *_candidates.curves(context, screen),
-        *_candidates.products(context, screen),
-    ]
-    found += _candidates.link(screen) if has_other_links(context) else ()
+def _select(context: Context, stepper: _Stepper, found: list[Candidate]) -> list[Step]:
     waiting = {k: stepper.beyond_model(candidate) for k, candidate in enumerate(found)}
     steps: list[Step] = []
     alone: dict[int, Step] = {}
@@ -148,13 +145,27 @@ def _steps(context: Context, stepper: _Stepper) -> list[Step]:
         step = passed[best]
         del waiting[best]
         if step.candidate.kind == "link":
-            if (link := better_link(context, step.gain)) is None:
+            step = step._replace(link=better_link(context, step.gain))
+            if step.link is None:
                 continue
-            step = step._replace(link=link)
+        stepper.take(step)
         steps.append(stepper.refined(step) if step.candidate.kind == "curve" else step)
-        if step.candidate.kind != "curve":
-            stepper.take(step)
     return steps + _rival_curve(steps, [alone[k] for k in waiting if k in alone])
+
+
+def _search(context: Context, working: Working) -> Search:
+    stepper = _Stepper(context, working)
+    screen = Screen(working, stepper.noise, stepper.least_gain)
+    terms = [*_candidates.curves(context, screen), *_candidates.products(context, screen)]
+    links = [*_candidates.link(screen)] if has_other_links(context) else []
+    steps = _select(context, stepper, terms + links)
+
+    if len(steps) > 1 and any(step.link for step in steps):  # it may only be a blend of the others
+        second = _Stepper(context, working)
+        others = _select(context, second, terms)
+        if len(others) < len(steps) and second.squares() <= stepper.squares() + stepper.least_gain:
+            return Search(others, second.residuals)
+    return Search(steps, stepper.residuals)
 
 
 def _rival_curve(steps: list[Step], others: list[Step]) -> list[Step]:
@@ -170,10 +181,9 @@ def _rival_curve(steps: list[Step], others: list[Step]) -> list[Step]:
 
 def search(context: Context) -> Search:
     """Ask for it through `context.shared`."""
-    steppers = [_Stepper(context, working) for working in context.shared(outputs)]
-    steps = [step for stepper in steppers for step in _steps(context, stepper)]
-    steps.sort(key=lambda step: -step.size)
-    return Search(steps, steppers[0].residuals)
+    found = [_search(context, working) for working in context.shared(outputs)]
+    steps = sorted((step for own in found for step in own.steps), key=lambda step: -step.size)
+    return Search(steps, found[0].residuals)
 
 
 def without_outliers(context: Context) -> Context:

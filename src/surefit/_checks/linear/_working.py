@@ -1,5 +1,6 @@
 """The weighted least-squares problem that a linear model solves at its optimum, on some rows."""
 
+import contextlib
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from surefit._linalg.cholesky import factorise
 from surefit._types import Floats, Integers, Mask
 
 _MOST_COLUMNS = 1_500  # beside one absorbed factor
-_MOST_CLASSES = 6
+MOST_CLASSES = 6
 _LEAST_PIVOT = 1e-11
 _LEAST_DF = 3
 _SEPARATED = 1e-8  # a mean this near the end of its range, in a fit that is separated
@@ -111,7 +112,7 @@ def _common_classes(y: Floats, n_outputs: int) -> list[int]:
     if n_outputs == 1:
         return [0]
     counts = np.bincount(y.astype(np.intp), minlength=n_outputs)
-    return list(np.argsort(-counts, kind="stable")[:_MOST_CLASSES].tolist())
+    return list(np.argsort(-counts, kind="stable")[:MOST_CLASSES].tolist())
 
 
 def _against_rest(is_class: Mask, chance: Floats, edge: float) -> tuple[Floats, Floats, Floats]:
@@ -183,3 +184,11 @@ def left_out_predictors(context: Context) -> Floats:
         shift = leverage / (1 - leverage) * residuals
         eta[k] = eta[k] - shift if len(eta) == 1 else scipy.special.log_expit(working.eta - shift)
     return eta
+
+
+def sandwich_errors(context: Context) -> dict[str, Any]:
+    """HC3, unless some row is fitted exactly, as the only one of a level is."""
+    is_exact = any(own.totals().min() == 1 for own in context.whole_table.categories.values())
+    with contextlib.suppress(Skip):
+        is_exact |= bool(context.shared(outputs)[0].leverage.max() > 1 - 1e-6)
+    return {"cov": "HC1" if is_exact else "HC3"}

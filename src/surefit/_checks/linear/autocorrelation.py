@@ -74,8 +74,8 @@ def _widening(context: Context, rows: Integers, units: Integers, lags: int) -> t
 
 
 def _harm(term: str, factor: float) -> str:
-    if abs(math.log(factor)) < 0.05:
-        return "The errors of the intercept and of mean predictions are wrong."
+    if abs(math.log(factor)) < 0.15:
+        return "The slopes' errors barely change, but those of the intercept and of means do."
     off = f"{factor:.2g} times too small" if factor > 1 else f"{1 / factor:.2g} times too large"
     return f"The standard error of {term!r} is {off}."
 
@@ -94,8 +94,9 @@ def _is_an_artefact(context: Context, correlation: float) -> bool:
     y, mean = fitted.y[:_MOST_PERIODS], fitted.mean[:_MOST_PERIODS]
     steps = np.diff(y)
     # A series that grows is in order too, but then its predictions are as smooth as it is.
-    limit = 0.5 * y.var() if np.mean(steps == 0) > 0.9 else 0.1 * min(y.var(), np.diff(mean).var())
-    if max(np.mean(steps >= 0), np.mean(steps <= 0)) > 0.9 and steps.var() < limit:
+    is_smooth = np.abs(steps).mean() < 0.3 * min(y.std(), np.abs(np.diff(mean)).mean())
+    is_in_runs = np.mean(steps == 0) > 0.9 and steps.var() < 0.5 * y.var()
+    if is_in_runs or (is_smooth and max(np.mean(steps >= 0), np.mean(steps <= 0)) > 0.9):
         raise Skip("the rows are sorted by the response. Name their true order with time=.")
     if correlation < 0:  # tables often alternate, as pairs do, and errors are then on the safe side
         return correlation > -2 * _LEAST_CORRELATION

@@ -14,6 +14,7 @@ from surefit._checks.finding import Finding, spelled
 from surefit._checks.linear._candidates import Feature, features_of
 from surefit._checks.linear._fitted import Fitted, fit_of
 from surefit._checks.linear._links import own_deviance, sample_deviance
+from surefit._checks.linear._search import steps_of
 from surefit._checks.linear._working import Working, outputs, sampled
 from surefit._checks.remedies import formula_without
 from surefit._formula.terms import terms_of
@@ -81,6 +82,9 @@ def _weigh(context: Context, feature: Feature, x: Floats) -> Suspect | None:
     gain = (
         context.shared(own_deviance) - sample_deviance(context, proportional)
     ) / working.dispersion
+    curves = (s for s in steps_of(context, "curve") if s.candidate.features == (feature,))
+    if any(gain * working.dispersion < 0.85 * step.gain for step in curves):  # it bends otherwise
+        return None
     return suspect if gain > (_CLEAR_GAIN / 3 if is_hinted else _CLEAR_GAIN) else None
 
 

@@ -15,7 +15,7 @@ from surefit._checks.finding import LEVEL, Finding, Skip, graded, spelled
 from surefit._checks.linear import autocorrelation
 from surefit._checks.linear._fitted import errors_of, family_of, fit_of, is_likelihood_fit
 from surefit._checks.linear._search import adjusted_residuals
-from surefit._checks.linear._working import Working, outputs
+from surefit._checks.linear._working import Working, outputs, sandwich_errors
 from surefit._data.categories import Categories
 from surefit._types import Array, Floats
 
@@ -60,7 +60,7 @@ def _sandwich(context: Context) -> Mapping[str, Any]:
     with contextlib.suppress(Skip):
         if (found := context.shared(autocorrelation.finding)) and found.arguments:
             return found.arguments
-    return {"cov": "HC3"}
+    return sandwich_errors(context)
 
 
 def _draw(x: Floats | Categories, sizes: Floats, counts: Floats, label: str, ax: Any) -> None:

@@ -1,5 +1,6 @@
 """A few rows that do not follow the model move its coefficients."""
 
+import contextlib
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -9,13 +10,16 @@ import numpy as np
 from surefit._checks import pictures
 from surefit._checks.bins import binned
 from surefit._checks.context import Context
-from surefit._checks.finding import Finding, graded
+from surefit._checks.finding import Finding, Skip, graded
 from surefit._checks.linear._fitted import Fitted, is_likelihood_fit
 from surefit._checks.linear._outliers import outliers
+from surefit._checks.linear._search import adjusted_residuals, search
+from surefit._checks.linear._working import outputs
 from surefit._runtime.messages import listed
 from surefit._types import Floats, Integers
 
 _FAR = 4.0  # standard deviations
+_GROSS = 10.0  # so far out, a spline would bend to any value
 _MOST_NAMED_COLUMNS = 3
 _HARMFUL = 0.5  # a move of the predictions, in standard deviations of the noise
 
@@ -35,6 +39,22 @@ def _extremes(context: Context, rows: Integers) -> dict[str, float]:
     return {bins.names[k]: values[k, scores[k].argmax()] for k in order if scores[k].max() > _FAR}
 
 
+def _are_symptoms(context: Context, rows: Integers, without: Context) -> bool:
+    """Whether they only lie on a curve that the other rows show to be missing too."""
+    places, bins = np.flatnonzero(np.isin(context.sampled, rows)), context.shared(binned)
+    usual = np.delete(bins.numbers, places, axis=1)
+    distances = np.abs(bins.numbers[:, places] - usual.mean(axis=1)[:, None])
+    if len(places) < len(rows) or (distances > _GROSS * usual.std(axis=1)[:, None]).any():
+        return False
+    if not without.shared(search).steps:
+        return False
+    before, after = (
+        context.shared(outputs)[0].residuals[places],
+        adjusted_residuals(context)[places],
+    )
+    return bool(after @ after < before @ before / 3)
+
+
 def _draw(
     leverage: Floats, residuals: Floats, marked: Integers, labels: list[Any], ax: Any
 ) -> None:
@@ -50,6 +70,9 @@ def _draw(
 def run(context: Context) -> Iterator[Finding]:
     if (found := context.shared(outliers)) is None:
         return
+    with contextlib.suppress(Skip):
+        if _are_symptoms(context, found.pulls.rows[found.marked], found.without):
+            return
     pulls, origin = found.pulls, context.all_rows.training.sample.table.origin
     rows = pulls.rows[found.marked]
     positions = (rows if origin is None else origin[rows]).tolist()

@@ -12,6 +12,7 @@ from surefit._checks import pictures
 from surefit._checks.context import Context
 from surefit._checks.finding import LEVEL, Finding, Skip, graded, spelled
 from surefit._checks.linear._fitted import Fitted, errors_of, fit_of, variance_at
+from surefit._checks.linear._working import sandwich_errors
 from surefit._types import Floats
 
 _LEAST_DISPERSION = 1.3
@@ -44,27 +45,24 @@ def _p_value(fitted: Fitted, excess: float, df: float) -> float:
     third = df * np.average(8 + skew_squared * (22 + skew_squared), weights=fitted.repeats)
     shape, scale = 4 * second**3 / third**2, third / (2 * second)
     by_moments = scipy.special.gammaincc(shape, shape + excess / scale)
-    return float(min(by_moments, second / excess**2))  # Chebyshev's bound always holds
+    return float(min(by_moments, second / excess / excess))  # Chebyshev's bound always holds
 
 
 def _remedy(context: Context, fitted: Fitted) -> tuple[str, dict[str, Any]]:
     family = fit_of(context).response.family
-    if family != "poisson":
-        arguments: dict[str, Any] = (
-            {"theta": None} if family == "negative_binomial" else {"cov": "HC3"}
-        )
+    if family != "poisson" or context.model.firth:
+        is_free = family == "negative_binomial" and not context.model.firth
+        arguments = {"theta": None} if is_free else sandwich_errors(context)
         return f"Pass {spelled(arguments)}.", arguments
     y, mean = fitted.y[context.sampled], fitted.mean[context.sampled]
     inverse_theta = max(float(np.sum((y - mean) ** 2 - y) / (mean @ mean)), 0.0)
     left = np.nanmean((y - mean) ** 2 / (mean + inverse_theta * mean**2))
     is_counts = fitted.weight is fitted.repeats and bool((y == np.round(y)).all())
-    if is_counts and left < _MOST_LEFT_BY_THETA and not context.model.firth:
+    if is_counts and left < _MOST_LEFT_BY_THETA:
         words = (
             "Use family='negative_binomial'; or family='quasipoisson', to keep the coefficients."
         )
         return words, {"family": "negative_binomial"}
-    if context.model.firth:
-        return "Pass cov='HC3'.", {"cov": "HC3"}
     words = "Use family='quasipoisson'. A negative_binomial would not describe this variation."
     return words, {"family": "quasipoisson"}
 

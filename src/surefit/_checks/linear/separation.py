@@ -12,7 +12,7 @@ from surefit._checks.context import Context
 from surefit._checks.finding import Finding, Skip, spelled
 from surefit._checks.linear._fitted import Fitted, fit_of
 from surefit._checks.linear._terms import columns_of_term, terms_with
-from surefit._data.categories import Categories
+from surefit._data.categories import Categories, categories_from_values
 from surefit._engines.fitting import Standing
 from surefit._linear.cautions import columns_with
 from surefit._runtime.messages import counted, listed
@@ -46,6 +46,8 @@ def _remedy(context: Context) -> dict[str, Any]:
 
 
 def _draw(x: Floats | Categories, y: Floats, label: str, ax: Any) -> None:
+    if not isinstance(x, Categories) and len(np.unique(x)) <= 5:
+        x = categories_from_values(x)
     if isinstance(x, Categories):
         means = x.totals(y) / x.totals()
         order = np.argsort(np.minimum(means, y.max() - means), kind="stable")

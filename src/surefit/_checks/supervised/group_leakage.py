@@ -11,7 +11,7 @@ from surefit._checks import pictures
 from surefit._checks.bins import binned
 from surefit._checks.context import MOST_ROWS, Context
 from surefit._checks.finding import Finding, Skip, graded
-from surefit._checks.held_out import folds, out_of_fold, refitted, to_refit
+from surefit._checks.held_out import folds, out_of_fold, refitted, require_quick_refits, to_refit
 from surefit._checks.keys import names_a_group, other_columns, role_remedy
 from surefit._checks.supervised._losses import Gap, gap, steady_loss
 from surefit._data.categories import Categories
@@ -82,6 +82,7 @@ def _are_copies(labels: Integers, keys: list[Array]) -> bool:
 
 def _optimism(context: Context, rows: Integers, labels: Integers) -> Gap:
     """Of random folds against folds that keep `labels` together, on whole groups among `rows`."""
+    require_quick_refits(context)
     stride = max(min(len(rows) // MOST_ROWS, (labels.max() + 1) // (5 * _LEAST_GROUPS)), 1)
     rows, labels = rows[labels % stride == 0], labels[labels % stride == 0]
     part = (

@@ -197,6 +197,18 @@ def _recalibrated(forecast: Forecast, codes: Array) -> Forecast:
     return forecast._replace(predicted=predicted.clip(0, 1))
 
 
+def _worst_region(
+    context: Context, forecasts: list[Forecast], positions: Array, level: float
+) -> Miss | None:
+    try:
+        codes = context.shared(binned).codes
+    except Skip:
+        return None
+    codes = codes if len(positions) == codes.shape[1] else codes[:, positions]
+    misses = filter(None, (_miss(forecast, codes, level) for forecast in forecasts))
+    return max(misses, key=lambda miss: miss.size, default=None)
+
+
 def run(context: Context) -> Iterator[Finding]:
     forecasts, positions = _forecasts(context), context.shared(held_out).positions
     level, overall = LEVEL / len(forecasts), []
@@ -205,12 +217,10 @@ def run(context: Context) -> Iterator[Finding]:
         if miss := _miss(forecast, codes, level):
             overall.append(miss)
             forecasts[k] = _recalibrated(forecast, codes)
-    if overall:
-        yield _overall(max(overall, key=lambda miss: miss.size))
-    try:
-        codes = context.shared(binned).codes
-    except Skip:
-        return
-    codes = codes if len(positions) == codes.shape[1] else codes[:, positions]
-    if regional := list(filter(None, (_miss(forecast, codes, level) for forecast in forecasts))):
-        yield _regional(context, max(regional, key=lambda miss: miss.size), positions)
+    worst = max(overall, key=lambda miss: miss.size, default=None)
+    region = _worst_region(context, forecasts, positions, level)
+    # A miss in a region shows among the model's own values too, where rescaling would not end it.
+    if worst is not None and (region is None or worst.size > 1.5 * region.size):
+        yield _overall(worst)
+    if region is not None:
+        yield _regional(context, region, positions)

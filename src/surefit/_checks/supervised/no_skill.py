@@ -23,6 +23,7 @@ _CLEAR = {
     "accuracy": 3,
 }
 _USEFUL = {"roc_auc": 0.4, "rmse": 0.15, "deviance": 0.25}  # as shares of the constant's loss
+_FAINT, _CLEAR_IF_FAINT = 0.005, 3.0
 _MOST_ROWS = 200_000
 
 
@@ -43,7 +44,7 @@ def _shortfall(context: Context) -> Gap | None:
     gaps = []
     for name in names[:1] if rows.classes is None else names:
         gaps.append(gap(name, measures[name], rows, predictions, constant))
-        if gaps[-1].z > _CLEAR[name]:
+        if gaps[-1].z > (_CLEAR[name] if gaps[-1].share >= _FAINT else _CLEAR_IF_FAINT):
             return None
     if any(found.best_share > _USEFUL.get(found.name, math.inf) for found in gaps):
         raise Skip("the rows are too few to tell a weak model from a useless one.")

@@ -1,5 +1,6 @@
 """Random folds let the model learn from the future, and flatter it."""
 
+import math
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -10,19 +11,12 @@ from surefit._base.splits import Split
 from surefit._checks import pictures
 from surefit._checks.context import Context
 from surefit._checks.finding import Finding, graded
-from surefit._checks.held_out import out_of_fold, refitted, to_refit
-from surefit._checks.keys import other_columns, role_remedy
+from surefit._checks.held_out import out_of_fold, refitted, require_quick_refits, to_refit
+from surefit._checks.keys import other_columns, role_remedy, time_rank
 from surefit._checks.supervised._losses import gap, steady_loss
 from surefit._data.categories import Categories
 from surefit._types import Array
 
-# Names that mean a place in the calendar, the surest first. `year_built` is not one.
-_NAMES = (
-    r"(.+[_ ])?(date|datetime|timestamp)|ts",
-    "time|period|t",
-    "year|yr",
-    "quarter|month|week|day",
-)
 _ISO_DATE = re.compile(r"\d{4}-\d\d")
 _LEAST_TIMES = 4
 
@@ -33,22 +27,25 @@ def applies(context: Context) -> bool:
 
 def _times(context: Context) -> tuple[str, Array] | None:
     """The likeliest time column, with its values in the sampled rows."""
-    found: list[tuple[bool, int, int, str, Array]] = []
+    found: list[tuple[bool, float, int, str, Array]] = []
     for name, (kind, values) in context.shared(other_columns).items():
-        rank = next((k for k, n in enumerate(_NAMES) if re.fullmatch(n, name, re.I)), len(_NAMES))
+        rank = time_rank(name)
         if isinstance(values, Categories):
             if not all(isinstance(v, str) and _ISO_DATE.match(v) for v in values.levels):
                 continue
             kind, values = "date", np.argsort(np.argsort(np.array(values.levels)))[values.codes]
-        is_time = kind == "date" or rank < len(_NAMES)
+        is_time = kind == "date" or rank is not None
         if is_time and not np.isnan(values).any() and len(np.unique(values)) >= _LEAST_TIMES:
-            found.append((kind != "date", rank, len(found), name, values))
+            found.append(
+                (kind != "date", math.inf if rank is None else rank, len(found), name, values)
+            )
     return min(found)[3:] if found else None
 
 
 def run(context: Context) -> Iterator[Finding]:
     if (found := _times(context)) is None:
         return
+    require_quick_refits(context)
     name, times = found
     is_late = times > np.quantile(times, 2 / 3, method="lower")
     if not 0.1 < is_late.mean() < 0.5:
