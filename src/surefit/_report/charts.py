@@ -80,7 +80,7 @@ def levels(labels: Sequence[Any]) -> Axis:
 
 
 class Mark(NamedTuple):
-    kind: Literal["line", "dots", "specks", "rings", "spans", "bars"]
+    kind: Literal["line", "dots", "specks", "rings", "arrows", "spans", "bars"]
     colour: str  # a class of the style sheet
     points: list[list[float]]  # x and y; for spans and bars, those of two corners
 

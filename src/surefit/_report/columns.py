@@ -11,15 +11,16 @@ from surefit._data.columns import Column
 from surefit._data.sources import Source, open_table
 from surefit._decisions.models import setting
 from surefit._report import words
+from surefit._report.charts import Axis, Style, scale
 from surefit._report.evidence import Evidence
 from surefit._runtime.messages import counted
-from surefit._types import Array, Floats
+from surefit._types import Array, Floats, Integers
 from surefit.errors import DataError
 
 _MOST_COLUMNS = 60
 _BINS = 24
 _NAMED_LEVELS, _LONGEST_LEVEL = 3, 30
-_MANY_LEVELS = 50
+_CHARTED_LEVELS, _MANY_LEVELS = 10, 50
 _ROLES = ("exposure", "offset", "weights", "groups", "time")
 
 
@@ -69,6 +70,16 @@ def is_text(column: Column) -> bool:
     return isinstance(values, Categories) and len(values.levels) > max(
         _MANY_LEVELS, len(values.codes) / 2
     )
+
+
+def commonest_levels(values: Categories) -> Integers:
+    """As many as a chart can show, in their own order."""
+    return np.sort(np.argsort(-values.totals(), kind="stable")[:_CHARTED_LEVELS])
+
+
+def column_axis(column: Column, shown: Floats) -> Axis:
+    style: Style = "date" if column.kind == "date" else "number"
+    return scale("", shown, style=style, is_whole=not (shown % 1).any())
 
 
 def histogram(values: Array) -> tuple[Floats, Floats]:

@@ -23,7 +23,7 @@ from surefit._decisions.evaluation import has_been_fitted
 from surefit._decisions.models import require_predictor
 from surefit._decisions.rows import indexable, read_rows
 from surefit._report import words
-from surefit._report.calibration import calibration
+from surefit._report.calibration import calibration, outcomes
 from surefit._report.coefficients import coefficients
 from surefit._report.columns import data_profile
 from surefit._report.effects import effects
@@ -163,7 +163,8 @@ def compose(
         page = _template().render(
             title=title, evidence=evidence, automatic=evidence.automatic, verdict=said,
             compared=list(zip(compared, gap_charts(compared), strict=True)),
-            effects=moved, coefficients=coefficients(evidence), calibration=calibration(evidence),
+            effects=moved, coefficients=coefficients(evidence), outcomes=outcomes(evidence),
+            calibration=calibration(evidence, [own.title for own in moved.curves] if moved else []),
             data=data_profile(evidence, dict(moved.reliance) if moved else ()),
             command=command, python=None if command else _python(evidence),
             provenance={**(provenance or {}), "Software": software},

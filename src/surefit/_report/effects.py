@@ -16,15 +16,23 @@ from surefit._decisions.measures import positive_class
 from surefit._decisions.models import call, columns_in
 from surefit._decisions.rows import take
 from surefit._report import charts, words
-from surefit._report.charts import Axis, Chart, Style
-from surefit._report.columns import feature_names, histogram, is_text, readable_columns
+from surefit._report.charts import Axis, Chart
+from surefit._report.columns import (
+    column_axis,
+    commonest_levels,
+    feature_names,
+    histogram,
+    is_text,
+    readable_columns,
+)
 from surefit._report.evidence import Evidence
 from surefit._types import Floats, Integers
 
 _SAMPLED_ROWS, _MOST_SAMPLED_CELLS = 2_000, 1_000_000
 _SHUFFLED_ROWS, _AVERAGED_ROWS = 200, 80
 _MOST_SHUFFLED, _MOST_RANKED, _MOST_CURVES = 30, 12, 6
-_MOST_LEVELS, _MOST_CLASSES = 10, 6
+_MOST_CLASSES = 6
+_LEAST_SPAN = 0.3  # of the widest curve's, so that a slight effect looks slight
 _QUANTILES = np.linspace(0.01, 0.99, 10)
 _EVEN_POINTS = 7
 
@@ -138,7 +146,7 @@ def _reliance(probe: _Probe, names: Sequence[str]) -> dict[str, float]:
 def _grid(column: Column) -> Integers:
     """Rows that hold the commonest levels, or values that span the bulk of a column."""
     if isinstance(values := column.values, Categories):
-        common = np.sort(np.argsort(-values.totals(), kind="stable")[:_MOST_LEVELS])
+        common = commonest_levels(values)
         return np.asarray(np.unique(values.codes, return_index=True)[1][common])
     (known,) = np.nonzero(np.isfinite(values))
     distinct, first = np.unique(values[known].astype(float), return_index=True)
@@ -165,8 +173,7 @@ def _curve(name: str, column: Column, grid: Integers, means: Floats, axis: Axis)
             chart.add("dots", colour, own, np.arange(len(grid)))
         return chart
     x = values[grid].astype(float)
-    style: Style = "date" if column.kind == "date" else "number"
-    chart = Chart(name, charts.scale("", x, style=style, is_whole=not (x % 1).any()), axis)
+    chart = Chart(name, column_axis(column, x), axis)
     edges, heights = histogram(values[(x[0] <= values) & (values <= x[-1])])
     tops = axis.low + 0.22 * (axis.high - axis.low) * heights
     chart.add("bars", "rows", edges[:-1], tops, edges[1:], axis.low)
@@ -176,7 +183,7 @@ def _curve(name: str, column: Column, grid: Integers, means: Floats, axis: Axis)
 
 
 def _curves(probe: _Probe, names: Sequence[str], is_share: bool) -> tuple[list[Chart], Integers]:
-    """Partial dependence on one scale, and the outputs that are drawn: those that move most."""
+    """Partial dependence, and the outputs that are drawn: those that move most."""
     grids = {name: _grid(probe.columns[name]) for name in names}
     grids = dict([(name, grid) for name, grid in grids.items() if len(grid) > 1][:_MOST_CURVES])
     if not grids:
@@ -185,12 +192,15 @@ def _curves(probe: _Probe, names: Sequence[str], is_share: bool) -> tuple[list[C
     swaps = [(name, rows, np.full(len(rows), row)) for name, grid in grids.items() for row in grid]
     means = probe.answers(swaps).mean(axis=1)
     drawn = np.sort(np.argsort(-np.ptp(means, axis=0), kind="stable")[:_MOST_CLASSES])
-    axis = charts.scale(
-        "", means[:, drawn], [0] * is_share, style="share" if is_share else "number"
-    )
     parts = np.split(means[:, drawn], np.cumsum([len(grid) for grid in grids.values()])[:-1])
-    pairs = zip(grids.items(), parts, strict=True)
-    return [_curve(n, probe.columns[n], grid, own, axis) for (n, grid), own in pairs], drawn
+    least, curves = _LEAST_SPAN * max(map(np.ptp, parts)), []
+    for (name, grid), own in zip(grids.items(), parts, strict=True):
+        ends = ((own.min() + own.max()) / 2 + np.array([-least, least]) / 2).clip(
+            means.min(), means.max()
+        )
+        axis = charts.scale("", own, ends, style="share" if is_share else "number")
+        curves.append(_curve(name, probe.columns[name], grid, own, axis))
+    return curves, drawn
 
 
 def _outcome(evidence: Evidence) -> str:

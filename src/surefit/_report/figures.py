@@ -2,6 +2,7 @@
 
 import base64
 import io
+import textwrap
 import warnings
 
 from surefit._checks.finding import Finding
@@ -30,7 +31,10 @@ def picture(finding: Finding) -> str:
     style, drawn = {**_STYLE, "axes.prop_cycle": cycler(color=_COLOURS)}, io.BytesIO()
     with matplotlib.style.context(["default", style]), warnings.catch_warnings(action="ignore"):
         figure = Figure((4.2, 2.8), layout="constrained")
-        for points in finding.plot(figure.subplots()).collections:
+        ax = finding.plot(figure.subplots())
+        for label, width in ((ax.xaxis.label, 60), (ax.yaxis.label, 38)):
+            label.set_text(textwrap.fill(label.get_text(), width, max_lines=3))
+        for points in ax.collections:
             points.set_rasterized(len(points.get_offsets()) > _MOST_VECTOR_POINTS)
         for text in figure.findobj(Text):  # XML has no control characters
             text.set_text("\n".join(map(printable, text.get_text().split("\n"))))

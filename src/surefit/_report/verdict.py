@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from surefit._auto.judging import worse_by
+from surefit._checks.finding import BREAKS
 from surefit._checks.nesting import inner_of, innermost
 from surefit._decisions.measures import positive_class
 from surefit._linear.base import LinearEstimator
@@ -14,6 +15,12 @@ from surefit._report.charts import Chart
 from surefit._report.evidence import Evidence
 from surefit._runtime.messages import counted
 
+_UNRELIABLE = {
+    "predictions": "this model",
+    "scores": "this model's scores",
+    "coefficients": "this model's coefficients",
+    "errors": "this model's error bars",
+}
 _WIDEST_GAP = 0.25  # a constant's loss would otherwise leave no room to tell the others apart
 
 
@@ -36,9 +43,10 @@ class Entry(NamedTuple):
 
 def _headline(evidence: Evidence) -> tuple[str, str]:
     findings = evidence.findings
-    if n_serious := sum(finding.severity == "high" for finding in findings):
-        found = counted(n_serious, "serious problem")
-        return "high", f"Do not rely on this model yet: the checks found {found}."
+    if serious := [finding.breaks for finding in findings if finding.severity == "high"]:
+        what = _UNRELIABLE[min(serious, key=BREAKS.index)]
+        found = counted(len(serious), "serious problem")
+        return "high", f"Do not rely on {what} yet: the checks found {found}."
     if not evidence.trial.is_held_out:
         return "medium", "This model is untested: no rows could be held out from it."
     if not evidence.ratio.upper < 1:
@@ -89,7 +97,8 @@ def _identity(evidence: Evidence) -> str:
         return " ".join([f"{said} {chosen}.", automatic.reason_, *automatic.notes_])
     own = innermost(evidence.model)
     family = f" ({describe_family(own._fitted)})" if isinstance(own, LinearEstimator) else ""
-    return f"The model is {model_name(evidence.model)}{family}."
+    name = model_name(evidence.model)
+    return f"The model is {'an' if name[0] in 'AEIO' else 'a'} {name}{family}."
 
 
 def verdict(evidence: Evidence) -> Verdict:
@@ -138,5 +147,5 @@ def gap_charts(compared: list[Entry]) -> list[Chart]:
         colour = "c0" if entry.is_reported else "muted"
         strip = Chart("", axis, charts.levels([""])).add("spans", "guide", 0, -1, 0, 1)
         strip.add("spans", colour, lower, 0, upper, 0)
-        strips.append(strip.add("dots" if middle <= axis.high else "rings", colour, middle, 0))
+        strips.append(strip.add("dots" if middle <= axis.high else "arrows", colour, middle, 0))
     return strips

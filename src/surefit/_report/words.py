@@ -12,7 +12,7 @@ _METRICS = {
     "accuracy": ("accuracy", "The share of rows put in the right class"),
     "average_precision": ("average precision", "How many flagged rows are right, over all cuts"),
     "brier": ("Brier score", "The squared error of the probabilities; lower is better"),
-    "coverage": ("coverage", "The share of rows inside their interval or set, against its aim"),
+    "coverage": ("coverage", "The share of rows inside their interval or set of classes"),
     "deviance": ("mean deviance", "The error that the family's likelihood counts; lower is better"),
     "log_loss": ("log loss", "How surprised it was by the true classes; lower is better"),
     "mae": ("mean absolute error", "In the units of the response"),
@@ -64,7 +64,11 @@ def percent(share: float) -> str:
 
 
 def change(share: float) -> str:
-    return signed(f"{share:+,.{0 if abs(share) > 2 else 1}%}") if math.isfinite(share) else "-"
+    if not math.isfinite(share):
+        return "-"
+    if share >= 9:
+        return f"\N{MULTIPLICATION SIGN}{1 + share:,.0f}"
+    return signed(f"{share:+.{0 if abs(share) >= 1 else 1}%}")
 
 
 def signed(cell: str) -> str:
