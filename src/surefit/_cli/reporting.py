@@ -10,7 +10,7 @@ from surefit._checks.context import Context
 from surefit._chunks.files import Files
 from surefit._cli import large
 from surefit._files.reading import Reading
-from surefit._report.document import compose
+from surefit._report.document import Origin, compose
 from surefit._report.evidence import gather
 
 
@@ -33,4 +33,4 @@ def write_report(
     evidence = gather(Context(model, given, seed=seed), are_new=False)
     name = "standard input" if reading.is_piped else reading.path.name
     provenance = {"Data": name, "SHA-256": _digest(reading, X)}
-    compose(evidence, seed, None, shlex.join(command), provenance).save(path)
+    compose(evidence, seed, Origin(shlex.join(command), True, provenance)).save(path)

@@ -9,11 +9,10 @@ from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
-import sklearn
 
 import surefit
 from surefit._base.chunked_input import whole
@@ -29,10 +28,20 @@ from surefit._report.columns import data_profile
 from surefit._report.effects import effects
 from surefit._report.evidence import Evidence, gather
 from surefit._report.figures import picture
+from surefit._report.script import script
 from surefit._report.verdict import entries, gap_charts, price, verdict
 from surefit._runtime.files import replacing
 from surefit._runtime.messages import counted, printable
 from surefit._runtime.seeds import seed_of
+from surefit.errors import SurefitError
+
+
+class Origin(NamedTuple):
+    """How to make the report again."""
+
+    code: str
+    is_shell: bool
+    facts: Mapping[str, str]
 
 
 class Report:
@@ -102,28 +111,16 @@ def report(
     given = whole(Arguments(X, y, sample_weight, exposure, offset), "report")
     given, seed = Arguments(*map(indexable, given)), seed_of(random_state)
     if not has_been_fitted(model):
-        model, new_rows = read_rows([model], given, groups, time).fit(model), False
-    made = compose(gather(Context(model, given, groups, time, seed), new_rows), seed, title)
+        if new_rows:
+            raise SurefitError("new_rows=True needs a model that is fitted already.")
+        model = read_rows([model], given, groups, time).fit(model)
+    evidence = gather(Context(model, given, groups, time, seed), new_rows)
+    options = {"groups": groups, "time": time, "new_rows": new_rows, "title": title}
+    python = script(model, given, options | {"random_state": seed or None}, evidence.are_new)
+    made = compose(evidence, seed, Origin(python, False, {}), title)
     if path is not None:
         made.save(path)
     return made
-
-
-def _python(evidence: Evidence) -> str:
-    given, rows = evidence.given, evidence.rows
-    arguments = [
-        "X",
-        *([] if given.y is None else [repr(given.y) if isinstance(given.y, str) else "y"]),
-    ]
-    arguments += [f"{k}={k}" for k in Arguments._fields[2:] if getattr(given, k) is not None]
-    keys = {"groups": rows.groups, "time": rows.time}
-    named = [f"{k}={k if v == f'{k}=' else repr(v)}" for k, v in keys.items() if v is not None]
-    with sklearn.config_context(print_changed_only=True):
-        described = evidence.model.__repr__(N_CHAR_MAX=100_000)
-    return (
-        f"from surefit import *\n\nmodel = {described}\nmodel.fit({', '.join(arguments)})\n"
-        f"report(model, {', '.join(arguments + named)})"
-    )
 
 
 def _as_text(value: Any) -> Any:
@@ -147,14 +144,7 @@ def _template() -> jinja2.Template:
     return environment.get_template("report.html")
 
 
-def compose(
-    evidence: Evidence,
-    seed: int,
-    title: str | None = None,
-    command: str | None = None,
-    provenance: Mapping[str, str] | None = None,
-) -> Report:
-    """`command` made the model, if a shell did; `provenance` holds facts about its input."""
+def compose(evidence: Evidence, seed: int, origin: Origin, title: str | None = None) -> Report:
     software = f"surefit {surefit.__version__}, Python {platform.python_version()}"
     software += "".join(f", {name} {version(name)}" for name in ("numpy", "scipy", "numba"))
     # Changed rows make models warn of what the user's own rows do not hold.
@@ -166,8 +156,7 @@ def compose(
             effects=moved, coefficients=coefficients(evidence), outcomes=outcomes(evidence),
             calibration=calibration(evidence, [own.title for own in moved.curves] if moved else []),
             data=data_profile(evidence, dict(moved.reliance) if moved else ()),
-            command=command, python=None if command else _python(evidence),
-            provenance={**(provenance or {}), "Software": software},
+            origin=origin, provenance={**origin.facts, "Software": software},
             today=datetime.date.today().isoformat(),
         )  # fmt: skip
     return Report(page, said.headline)

@@ -16,8 +16,9 @@ from surefit._decisions.evaluation import estimate_with_limits, held_out_predict
 from surefit._decisions.measures import Measure, Predictions, measures_for, no_skill, predictions_of
 from surefit._decisions.models import is_prefit, layers, was_fitted_to
 from surefit._decisions.rows import Rows
-from surefit._runtime.messages import counted
+from surefit._runtime.messages import counted, warn
 from surefit._types import Array, Floats
+from surefit.errors import SurefitWarning
 
 LEVEL = 0.95
 _MOST_ROWS_FOR_FOLDS = 50_000  # of more, a fifth of the rows is enough to score
@@ -50,6 +51,7 @@ class Evidence:
     rows: Rows
     trial: Trial
     findings: Findings
+    are_new: bool  # to the model
 
     @property
     def automatic(self) -> Any:
@@ -101,7 +103,7 @@ def _remembered(model: Any, rows: Rows) -> Trial:
 
 def _out_of_fold(context: Context) -> Trial:
     model, rows = context.model, context.all_rows
-    cv, how = float(1 / _FOLDS), "that were held out from a refit"
+    cv, how = 1 / _FOLDS, "that were held out from a copy fitted to the rest"
     if len(rows) <= _MOST_ROWS_FOR_FOLDS:
         cv, how = _FOLDS, "that were held out in cross-validation"
     if not any(map(is_prefit, layers(model))):  # or a refit would still have seen every row
@@ -110,7 +112,7 @@ def _out_of_fold(context: Context) -> Trial:
                 options = cv, context.groups, context.time, context.seed
                 return _scored(model, *held_out_predictions(model, context.given, *options), how)
         except ValueError as error:
-            warnings.warn(f"The report could hold no rows out. {error}", stacklevel=4)
+            warn(f"The report could hold no rows out. {error}", SurefitWarning)
     trial = _scored(model, rows, predictions_of(model, rows), "that it may have been fitted to")
     return trial._replace(is_held_out=False)
 
@@ -119,11 +121,13 @@ def gather(context: Context, are_new: bool | None) -> Evidence:
     """`are_new` says whether the model has not seen these rows, if the user knows."""
     model, given, rows, findings = context.model, context.given, context.all_rows, None
     is_automatic = isinstance(model, AutoModel)
-    if is_automatic and are_new is None and model._fitted.inputs.n_rows != len(rows):
-        are_new = True
-    if is_automatic and not are_new and was_fitted_to(model, given):
+    is_remembered = is_automatic and not are_new and was_fitted_to(model, given)
+    if are_new is None:  # an automatic fit's own model may have had only some of its rows
+        is_other_size = is_automatic and model._fitted.inputs.n_rows != len(rows)
+        are_new = not is_remembered and (is_other_size or not context.is_training)
+    if is_remembered:
         trial, findings = _remembered(model, rows), model._findings  # a file keeps no pictures
-    elif not context.is_training if are_new is None else are_new:
+    elif are_new:
         trial = _scored(model, rows, predictions_of(model, rows), "that it was not fitted to")
     else:
         trial = _out_of_fold(context)
@@ -133,4 +137,4 @@ def gather(context: Context, are_new: bool | None) -> Evidence:
             model, X, y, weight, exposure=exposure, offset=offset,
             groups=context.groups, time=context.time, random_state=context.seed,
         )  # fmt: skip
-    return Evidence(model, given, rows, trial, findings)
+    return Evidence(model, given, rows, trial, findings, are_new)

@@ -15,7 +15,7 @@ _METRICS = {
     "coverage": ("coverage", "The share of rows inside their interval or set of classes"),
     "deviance": ("mean deviance", "The error that the family's likelihood counts; lower is better"),
     "log_loss": ("log loss", "How surprised it was by the true classes; lower is better"),
-    "mae": ("mean absolute error", "In the units of the response"),
+    "mae": ("mean absolute error", "In the units of the response; the constant is the median"),
     "pinball": ("pinball loss", "The error of a quantile; lower is better"),
     "precision": ("precision", "The share of flagged rows that are right"),
     "recall": ("recall", "The share of positive rows that are flagged"),
