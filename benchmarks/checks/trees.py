@@ -124,12 +124,13 @@ def _boxes(rng, n):
 
 
 def sound_votes(rng, n):
-    """Classes that overlap near their boundary, as the exponential loss expects."""
-    z, signal = _boxes(rng, n)
+    """Classes that overlap near their boundary, with log-odds that stumps can add up to."""
+    z = standard(rng, n, rng.integers(2, 7))
+    signal = z[:, 0] + pick(rng, 0, 0.4) * np.sign(z[:, 1])
     return Case(
-        sf.AdaBoostClassifier(20),
+        sf.AdaBoostClassifier(20 if n < 5000 else 100),
         in_units(rng, z),
-        response(rng, signal, True, rng.uniform(0.1, 1.2)),
+        response(rng, signal, True, rng.uniform(0.2, 1.2)),
     )
 
 

@@ -42,8 +42,12 @@ def run(context: Context) -> Iterator[Finding]:
     model, tuning = context.model, context.model._fitted.tuning
     if (arguments := _wider(model, tuning)) is None:
         return
-    rows = context.all_rows
-    own = tuning if context.is_training else rows.fit(model)._fitted.tuning
+    # Fewer rows favour a stronger penalty, so a sample can stand in only to test a weaker one.
+    is_weakest = tuning.scores.argmin() == len(tuning.scores) - 1 > 0
+    is_sampled = is_weakest and context.n_rows > 5 * len(context.sampled)
+    rows = context.rows if is_sampled and isinstance(model.cv, int | None) else context.all_rows
+    is_same = context.is_training and rows is context.all_rows
+    own = tuning if is_same else rows.fit(model)._fitted.tuning
     wide = rows.fit(changed(model, arguments))._fitted.tuning
     edge, best = int(own.scores.argmin()), int(wide.scores.argmin())
     fall, alpha, better = own.scores[edge] - wide.scores[best], own.alphas[edge], wide.alphas[best]

@@ -22,6 +22,7 @@ from surefit._data.table import Table
 from surefit._formula.parsing import Name
 from surefit._runtime.messages import listed
 from surefit._types import Floats, Integers
+from surefit.families import FAMILIES
 
 _LEAST_BEYOND = 0.3  # the share of the last fifth that lies outside the earlier range
 _LEAST_SHIFT = 0.2  # in standard deviations of the predictions
@@ -107,9 +108,9 @@ def _finding(model: Any, names: list[str], beyond: float, size: float, draw: Any
     rest = spelled({"formula": formula_without(model, names)})
     if model._fitted.classes:
         remedy = f"Use sf.LogisticRegression, which extends a trend; or refit often, with {rest}."
-    elif "offset" in model.get_params():
+    elif (family := getattr(model, "family", None)) in FAMILIES:
         remedy = (
-            f"Fit the trend with sf.GLM({trend}), and pass its linear predictor as offset=, with "
+            f"Fit the trend with sf.GLM({family!r}, {trend}), and pass its linear predictor as offset=, with "
             f"{rest}."
         )
     else:
