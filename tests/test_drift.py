@@ -101,10 +101,11 @@ def test_the_index_of_a_normal_shift_is_its_square():
 
 
 @pytest.mark.parametrize("period", [2, 12, 20, 40])
-def test_periodic_columns_do_not_fool_the_profile(period):
-    phase = np.arange(40 * 1024) % period
-    frame = pd.DataFrame({"x": phase, "g": phase.astype(str)})
-    assert not sf.drift(sf.PCA(1).fit(frame), frame)
+@pytest.mark.parametrize("n_rows", [40 * 1024, 1_000_000])
+def test_periodic_columns_do_not_fool_the_profile(period, n_rows):
+    phase = np.arange(n_rows) % period
+    frame = pd.DataFrame({"x": phase, "g": pd.Categorical(phase)})
+    assert not sf.drift(sf.Ridge(1.0).fit(frame, phase + 0.5), frame)
 
 
 def test_one_wild_value_is_named_by_row():

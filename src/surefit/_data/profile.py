@@ -19,7 +19,7 @@ N_QUANTILES = 17
 MOST_LEVELS = 32
 _SAMPLED_ROWS = 1024
 _MOST_SAMPLED_CELLS = 1_000_000
-_GOLDEN = (math.sqrt(5) - 1) / 2
+_JITTER = np.random.default_rng(0).random(_SAMPLED_ROWS)
 _DOUBLE = KINDS[np.dtype(np.float64)]
 
 
@@ -90,9 +90,9 @@ def _sample_size(n_rows: int, width: int) -> int:
 
 @functools.lru_cache(maxsize=16)
 def _spread(n_rows: int, size: int) -> Integers:
-    """A row from each stretch. Even spacing would see only some phases of a periodic column."""
+    """A random row from each stretch. Any regular spacing misses phases of some periodic column."""
     edges = np.arange(size + 1, dtype=np.int64) * n_rows // size
-    return frozen(edges[:-1] + (np.arange(size) * _GOLDEN % 1 * np.diff(edges)).astype(np.int64))
+    return frozen(edges[:-1] + (_JITTER[:size] * np.diff(edges)).astype(np.int64))
 
 
 def _quantiles(numbers: Numbers, rows: Integers) -> tuple[Floats, Integers]:
