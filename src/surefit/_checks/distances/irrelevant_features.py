@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 
 from surefit._checks.context import Context
 from surefit._checks.distances._kinds import is_local
-from surefit._checks.finding import Finding, graded, spelled
+from surefit._checks.finding import LEVEL, Finding, graded, spelled
 from surefit._checks.held_out import folds, refitted
 from surefit._checks.origins import distinct
 from surefit._checks.points import Cloud, cloud
@@ -20,7 +20,6 @@ from surefit._decisions.measures import predictions_of
 from surefit._runtime.messages import counted, listed
 from surefit._types import Floats
 
-_LEVEL = 0.01
 _LEAST_SHARE = 0.25  # of the squared distance
 _LEAST_GAIN = 0.1
 _N_BINS, _MOST_TARGETS, _MOST_CROSSED, _MOST_ROWS = 6, 32, 100, 4000
@@ -67,7 +66,7 @@ def _relevant(own: Cloud, has_classes: bool) -> tuple[str, ...]:
     chances = np.fmin(_alone(x, targets), scipy.special.chdtrc(targets.shape[1], straight))
     if x.shape[1] <= _MOST_CROSSED:
         chances = np.fmin(chances, _crossed(z, targets))
-    return distinct(own.origins[j] for j in np.flatnonzero(chances < _LEVEL / 3 / x.shape[1]))
+    return distinct(own.origins[j] for j in np.flatnonzero(chances < LEVEL / 3 / x.shape[1]))
 
 
 def _keeping(model: Any, kept: tuple[str, ...]) -> dict[str, Any]:

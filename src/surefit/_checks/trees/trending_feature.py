@@ -110,8 +110,8 @@ def _finding(model: Any, names: list[str], beyond: float, size: float, draw: Any
         remedy = f"Use sf.LogisticRegression, which extends a trend; or refit often, with {rest}."
     elif (family := getattr(model, "family", None)) in FAMILIES:
         remedy = (
-            f"Fit the trend with sf.GLM({family!r}, {trend}), and pass its linear predictor as offset=, with "
-            f"{rest}."
+            f"Fit the trend with sf.GLM({family!r}, {trend}), and pass its linear predictor as "
+            f"offset=, with {rest}."
         )
     else:
         remedy = f"Fit the trend with sf.LinearRegression({trend}), and its residuals with {rest}."
