@@ -5,10 +5,10 @@ BIN := .venv/bin
 
 demo: .venv/.dev
 	mkdir -p build
-	$(BIN)/surefit fit src/surefit/_examples/british_doctors.parquet --model glm \
-		--family poisson --formula 'deaths ~ C(age) + smoke' --exposure person_years \
-		--out build/doctors.surefit
-	$(BIN)/surefit predict build/doctors.surefit src/surefit/_examples/british_doctors.parquet
+	$(BIN)/surefit fit src/surefit/_examples/penguins.parquet --target species \
+		--out build/penguins.surefit --report build/penguins.html
+	$(BIN)/surefit predict build/penguins.surefit src/surefit/_examples/penguins.parquet \
+		--out build/predictions.csv
 
 test: .venv/.dev
 	$(BIN)/pytest -q

@@ -2,6 +2,7 @@
 
 import warnings
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,7 +21,7 @@ from surefit.errors import SurefitError
 _MOST_PAIRS = 10
 _ROWS_A_PAIR = 300  # for each output
 _MOST_CELLS_TO_RETUNE = 30_000  # with more, the first fold's penalty serves the later fits
-_MOST_ROWS_FOR_FIVE_FOLDS = 2_000
+_MOST_ROWS_FOR_FIVE_FOLDS, _MOST_TUNING_ROWS = 2_000, 25_000
 _PILOT_ROWS, _PILOT_GROWTH = 1_000, 4
 _FOLD_SHARE, _CHOOSING_SHARE = 0.25, 0.55  # of a budget: for one fold, and for all
 
@@ -29,6 +30,10 @@ def rescaled_alpha(model: Any, n_rows: int, n_new_rows: int) -> float:
     """The best ridge penalty falls as 1 / rows, and the best lasso as the root of that."""
     alpha = model.alpha_ if model.alpha == "cv" else model.alpha
     return float(alpha * (n_rows / n_new_rows) ** (1 - model.l1_ratio / 2))
+
+
+def _tunes_itself(model: Any) -> bool:
+    return hasattr(model, "l1_ratio") and model.alpha == "cv"
 
 
 @dataclass
@@ -52,22 +57,24 @@ class Contest:
     def held(self) -> Integers:
         return np.concatenate([split.held_out for split in self.splits])
 
-    def _build(self, entry: Entry, rows: Rows, pairs: list[Pair]) -> Any:
-        model = entry.candidate.build(rows, pairs)
-        if getattr(model, "alpha", None) != "cv" or not hasattr(model, "l1_ratio"):
-            return model
+    def _penalised(self, entry: Entry, model: Any, rows: Rows) -> Any:
+        """Tuning costs many fits, so a large table lends it only some rows, once."""
+        if entry.tuned is None and len(rows) > 2 * _MOST_TUNING_ROWS:
+            some = rows.take(thinned(np.arange(len(rows)), _MOST_TUNING_ROWS, rows))
+            with suppress(SurefitError):  # such as a spline of a column that is constant in them
+                entry.tuned = some.fit(model.set_params(cv=3)), len(some)
         if entry.tuned is not None:
-            return model.set_params(alpha=rescaled_alpha(*entry.tuned, len(rows)))
+            return model.set_params(alpha=rescaled_alpha(*entry.tuned, len(rows)), cv=None)
         return model.set_params(cv=5 if len(rows) <= _MOST_ROWS_FOR_FIVE_FOLDS else 3)
 
     def _fit(self, entry: Entry, rows: Rows, pairs: list[Pair]) -> Predictor:
-        start = self._clock.spent
-        fitted = fit_predictor(rows, self._build(entry, rows, pairs), entry.candidate.trend)
+        start, model = self._clock.spent, entry.candidate.build(rows, pairs)
+        model = self._penalised(entry, model, rows) if _tunes_itself(model) else model
+        fitted = fit_predictor(rows, model, entry.candidate.trend)
         entry.seconds_a_row = (self._clock.spent - start) / len(rows)
-        model = fitted.model
-        is_tuned = hasattr(model, "l1_ratio") and model.alpha == "cv"
-        if is_tuned and len(rows) * model.coef_.size > _MOST_CELLS_TO_RETUNE:
-            entry.tuned = model, len(rows)
+        own = fitted.model
+        if _tunes_itself(own) and len(rows) * own.coef_.size > _MOST_CELLS_TO_RETUNE:
+            entry.tuned = own, len(rows)
         return fitted
 
     def refit(self, name: str, positions: Integers) -> Predictor:
