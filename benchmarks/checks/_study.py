@@ -61,8 +61,9 @@ def scenarios() -> list[Scenario]:
 
 
 def _trial(scenario: Scenario, case: Case) -> Outcome:
+    fitted = clone(case.model)  # which would outlast a small fit
     start = time.perf_counter()
-    fitted = case.fit()
+    fitted.fit(case.X, case.y)
     middle = time.perf_counter()
     found = scenario.examine(fitted, case)
     seconds = middle - start, time.perf_counter() - middle
