@@ -11,7 +11,7 @@ import scipy.special
 from sklearn.metrics import log_loss, mean_squared_error
 from sklearn.model_selection import KFold
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from support import close
+from support import DATA, close
 from typer.testing import CliRunner
 
 import surefit as sf
@@ -33,6 +33,12 @@ def table(n=600, seed=0, truth=lambda d: 2 * d.a - d.b + (d.g == "u"), noise=1.0
 
 def steps(d):
     return 3.0 * ((d.a > 0) ^ (d.b > 0) ^ (d.c > 0.8))
+
+
+def run(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.stderr
+    return result
 
 
 def guessed(model):
@@ -148,6 +154,12 @@ def test_a_trend_is_carried_into_the_future(time):
     assert "no_skill" in sf.check(model, frame[:1500]).passed
 
 
+def test_a_series_with_only_its_dates():
+    days = pd.DataFrame({"day": pd.date_range("2020", periods=150)})
+    model = sf.AutoRegressor().fit(days[:120], np.arange(120) + RNG(0).normal(size=120))
+    close(model.predict(days[120:]), np.arange(120, 150), atol=2)
+
+
 def test_the_day_of_the_week_is_found():
     days = pd.Series(pd.date_range("2021", periods=400))
     frame = table(400, truth=lambda d: 5.0 * (days.dt.day_of_week == 2)).assign(day=days)
@@ -168,6 +180,18 @@ def test_text_is_split_into_words():
     new = {"body": ["a prize", "a lunch"], "x": [0, 0]}
     assert model.predict(new).tolist() == [True, False]
     assert sf.AutoRegressor().fit(frame, 10.0 * spam + frame.x).final_score_.upper["rmse"] < 1
+
+
+def test_words_and_trees_are_blended_and_the_blend_is_saved(tmp_path):
+    words, spam = messages(1200)
+    frame = table(1200, truth=lambda d: 3.0 * (d.a * d.b * d.c > 0) + 3 * spam, noise=0.3)
+    frame.assign(body=words.body).to_csv(data := tmp_path / "data.csv", index=False)
+    run("fit", data, "--target", "y", "--out", tmp_path / "m")
+    run("predict", tmp_path / "m", data, "--out", tmp_path / "out.csv")
+    model, written = sf.load(tmp_path / "m"), pd.read_csv(tmp_path / "out.csv")
+    assert model.choice_ == "blend" and len(model.members_) == 2
+    assert model.final_score_.upper["rmse"] < 1.5  # the least that words or trees alone can reach
+    close(written.prediction, model.predict(pd.read_csv(data)))
 
 
 def test_a_wide_table_gets_a_sparse_model():
@@ -282,6 +306,13 @@ def test_a_long_stream_gets_a_linear_model_of_every_row(monkeypatch):
     close(short.predict(frame), sf.AutoRegressor().fit(frame[:400], "y").predict(frame))
 
 
+def test_format_1_still_opens():
+    """It was fitted to `table(noise=0.01)`."""
+    model, new = sf.load(DATA / "format_1/auto.surefit"), table(20, 1, noise=0)
+    close(model.predict(new), new.y, atol=0.01)
+    assert model.choice_ == "linear" and "Comparison" in model.summary()
+
+
 def test_the_story_survives_a_file(linear, tmp_path):
     linear.save(tmp_path / "m")
     for copy in (sf.load(tmp_path / "m"), pickle.loads(pickle.dumps(linear))):
@@ -307,11 +338,6 @@ def test_refusals(options, message):
 
 
 def test_the_command_line(tmp_path):
-    def run(*arguments):
-        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-        assert result.exit_code == 0, result.stderr
-        return result
-
     data, saved, out = (tmp_path / name for name in ("data.csv", "model", "out.csv"))
     frame = table(200).assign(id=np.arange(200), y=lambda d: np.where(d.y > 0, "up", "down"))
     frame.to_csv(data, index=False)

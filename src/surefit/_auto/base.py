@@ -120,9 +120,14 @@ class AutoModel(Estimator):
                 fit = with_all_rows(fit, given, draw)
         self._fitted, self._findings = fit, findings
 
+    def _rows(self, given: Arguments) -> Rows:
+        """A series may have no column but its time, which the reader would not count."""
+        may_be_bare = self.time is not None and self.formula is None and self.missing != "drop"
+        return read_rows([clone(self).set_params(formula="~ 1") if may_be_bare else self], given)
+
     def _settle(self, given: Arguments, clock: Clock) -> tuple[AutoFit, Findings]:
         """On a copy, whose parameters it changes to what is guessed."""
-        brief = brief_for(self, read_rows([self], given), scipy.sparse.issparse(given.X))
+        brief = brief_for(self, self._rows(given), scipy.sparse.issparse(given.X))
         layout = brief.layout
         given = given._replace(X=without(given.X, layout.dropped))
         is_feature = brief.has_trend or layout.time in layout.dates
@@ -132,7 +137,7 @@ class AutoModel(Estimator):
                 given
             )
             dtype = self._read_response(training, self._family(brief.family))
-            rows = read_rows([self.set_params(time=layout.time)], given)
+            rows = self.set_params(time=layout.time)._rows(given)
         return self._choose(brief, rows, clock, training.inputs, dtype)
 
     def _choose(
@@ -141,7 +146,7 @@ class AutoModel(Estimator):
         family, n_columns = self._family(brief.family), len(brief.layout.features)
         with warnings.catch_warnings(action="ignore"):
             folds = plan_folds(
-                rows, lambda own: read_rows([self], own.given), self.cv, n_columns, brief.seed
+                rows, lambda own: self._rows(own.given), self.cv, n_columns, brief.seed
             )
         contest = Contest(candidates_for(brief, rows), rows, clock)
         contest.run(folds.choosing)

@@ -1,5 +1,6 @@
 """Fitting every candidate to the same folds, within the time budget."""
 
+import re
 import warnings
 from collections import Counter
 from contextlib import suppress
@@ -87,7 +88,8 @@ class Contest:
     def _find_pairs(self, model: Any, rows: Rows) -> list[Pair]:
         n_outputs = 1 if rows.classes is None or len(rows.classes) == 2 else len(rows.classes)
         count = int(np.clip(len(rows) // (_ROWS_A_PAIR * n_outputs**1.5), 1, _MOST_PAIRS))
-        return list(filter(None, map(pair_of, model.interactions(count))))
+        terms = (term for term in model.interactions(count) if not re.search(r"[^:]`[^:]", term))
+        return list(filter(None, map(pair_of, terms)))  # no formula can quote a back-quote
 
     def _run_fold(self, split: Split) -> None:
         """Boosting goes first, as the additive model takes this fold's interactions from it."""

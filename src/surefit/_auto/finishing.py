@@ -26,6 +26,7 @@ from surefit.families import Family
 _LEVEL = 0.95
 _MOST_KEPT_ROWS = 20_000  # of each kind of held-out prediction
 _CHECKED_ROWS = 30_000  # the checks cost about as much as a fit to this many
+_MENDED = "miscalibration"
 _MARGIN = 1.3  # on a forecast of a fit's seconds
 
 
@@ -133,9 +134,14 @@ class Finisher:
             return Findings(type(fitted.model).__name__, (), (), {})
         self.clock.say("Checking its assumptions")
         X, y, weight, exposure, offset = fitted.arguments(rows.given)
-        return check(
+        found = check(
             fitted.model, X, y, weight, exposure=exposure, offset=offset, random_state=seed
         )
+        if fitted.correction is None or _MENDED not in found.codes:
+            return found
+        skipped = found.skipped | {_MENDED: "predictions are already corrected for what it found."}
+        rest = (finding for finding in found if finding.code != _MENDED)
+        return Findings(found.subject, rest, found.passed, skipped)
 
     def notes(self, chosen: Blend) -> tuple[str, ...]:
         notes, correction = [], chosen.members[0].correction if len(chosen.members) == 1 else None

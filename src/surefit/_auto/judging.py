@@ -1,9 +1,11 @@
 """From the candidates' held-out predictions to a choice, and its reason."""
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 import scipy.special
 
 from surefit._auto.candidates import BASELINE
@@ -54,7 +56,10 @@ class Judge:
         self._units: Integers = np.unique(units, return_inverse=True)[1]
         sizes = [len(split.held_out) for split in contest.splits]
         self._folds = np.repeat(np.arange(len(sizes)), sizes)
-        self._skipped = {name: str(error) for name, error in contest.failures.items()}
+        self._skipped = {
+            name: re.sub(r"[;,] first at row \d+", "", str(error))  # which counts a fold's rows
+            for name, error in contest.failures.items()
+        }
         self.results: dict[str, Result] = {}
         for name, entry in contest.entries.items():
             predicted = np.concatenate(entry.predicted)
@@ -88,8 +93,12 @@ class Judge:
         mean = self._mean(first - second)
         influence = (first - second - mean) * self._weight / self._weight.sum()
         totals = [np.bincount(units, influence) for units in (self._units, self._folds)]
-        variances = [own @ own * len(own) / (len(own) - 1) for own in totals if len(own) > 1]
-        error = float(max(variances, default=np.inf)) ** 0.5
+        errors = [
+            scipy.linalg.norm(own) * (len(own) / (len(own) - 1)) ** 0.5
+            for own in totals
+            if len(own) > 1
+        ]
+        error = float(max(errors, default=np.inf))
         reach = error * float(scipy.special.stdtrit(max(self._units.max(), 1), (1 + _LEVEL) / 2))
         return Difference(mean, error, mean - reach, mean + reach)
 
