@@ -278,3 +278,14 @@ def test_refusals():
         sf.report(sf.KMeans(2), NUMBERS)
     with quietly(), pytest.raises(SurefitError, match=r"one (response|target)"):
         sf.report(sf.LinearRegression(), NUMBERS, FRAME[["normal", "amount"]])
+
+
+def test_columns_that_the_model_was_not_given_stay_out_of_its_refits():
+    table = FRAME[["x", "g", "normal"]]
+    wider = table.assign(leak=2 * table.normal + FRAME.z / 100, id=[f"r{k}" for k in range(600)])
+    for model in (sf.LinearRegression(), sf.DecisionTreeRegressor(max_depth=3)):
+        model.fit(table, "normal")
+        own, other = (evidence_of(model, X, "normal") for X in (table, wider))
+        pd.testing.assert_frame_equal(own.trial.scores, other.trial.scores)
+        refits = (Context(model, Arguments(X, "normal")).rows.fit(model) for X in (table, wider))
+        assert [list(refit.feature_names_in_) for refit in refits] == [["x", "g"]] * 2

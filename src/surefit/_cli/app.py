@@ -256,7 +256,7 @@ def fit(
         with large.cluster_at(scheduler) as client:
             files, kind = large.files_of(reading, client), model and str(model)
             outputs, named = (
-                Outputs(out, report, command_of(context)),
+                Outputs(out, report, command_of(context), context.params),
                 (categorical or [], drop or []),
             )
             commands.fit(reading, files, kind, target, family, outputs, *named, parameters)

@@ -38,6 +38,11 @@ def _with_flags(finding: Finding, flags: Collection[str]) -> Finding:
     return replace(finding, remedy=remedy)
 
 
+def in_flags(found: Findings, flags: Collection[str]) -> Findings:
+    worded = (_with_flags(finding, flags) for finding in found)
+    return Findings(found.subject, worded, found.passed, found.skipped)
+
+
 def _findings(model: Any, path: Path, reading: Reading, target: str | None) -> Findings:
     is_supervised = is_classifier(model) or is_regressor(model)
     if target and not is_supervised:
@@ -76,9 +81,5 @@ def check(
 ) -> set[str]:
     """Prints the findings, and gives each severity that the worst of them reaches."""
     found = _findings(surefit.load(path), path, reading, target)
-    if as_json:
-        print(found.to_json())
-    else:
-        worded = (_with_flags(finding, flags) for finding in found)
-        print(Findings(found.subject, worded, found.passed, found.skipped))
+    print(found.to_json() if as_json else in_flags(found, flags))
     return set(SEVERITIES[SEVERITIES.index(found[0].severity) :]) if found else set()

@@ -70,7 +70,7 @@ def fit(
     require_outputs(outputs, large.paths_of(reading, files), kind not in matrix_models.UNSUPERVISED)
     file = large.header(files) if files else without_empty_rows(reading.open(), only_at_end=False)
     if not (files or file.table.num_rows):
-        raise DataError(f"{reading.path} has no rows.")
+        raise DataError(f"{reading.name} has no rows.")
     reading.require_columns(file, [*filter(None, [target]), *drop, *categorical])
     refuse_total_row(file)
     roles = [parameters[role] for role in ("exposure", "offset", "weights") if role in parameters]
@@ -122,7 +122,7 @@ def _deliver(
     if outputs.report is not None:
         from surefit._cli.reporting import write_report  # only a report pays for its imports
 
-        write_report(model, X, target, reading, outputs.report, outputs.command)
+        write_report(model, X, target, reading, outputs.report, outputs)
 
 
 def _describe(model: Any, kind: str) -> str:
@@ -289,7 +289,7 @@ def read_for(
     """The model's columns, and those of `extra` that the file has, all in memory."""
     files, file = opened or open_data(reading)
     if not (files or file.table.num_rows):
-        raise DataError(f"{reading.path} has no rows.")
+        raise DataError(f"{reading.name} has no rows.")
     refuse_total_row(file)
     expected, conform = _plan_reading(model, model_path, file, rate, extra)
     if files is not None:

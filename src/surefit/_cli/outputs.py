@@ -1,5 +1,6 @@
 """Where `fit` puts what it makes. It imports little, so that `--help` stays quick."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -16,6 +17,7 @@ class Outputs(NamedTuple):
     model: Path | None
     report: Path | None
     command: list[str]
+    flags: Collection[str]  # all that it could have had, as parameters
 
 
 def command_of(context: Any) -> list[str]:

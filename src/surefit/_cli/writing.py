@@ -45,7 +45,7 @@ def require_writable(out: Path, inputs: Iterable[Path], flag: str = "--out") -> 
 
 
 def require_outputs(outputs: Outputs, inputs: Sequence[Path], has_response: bool) -> None:
-    model, report, _ = outputs
+    model, report = outputs.model, outputs.report
     if model is not None:
         require_writable(model, inputs)
     if report is None:

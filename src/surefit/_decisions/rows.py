@@ -1,7 +1,8 @@
 """The user's rows with their roles, in a form that can be split and handed to any estimator."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy as shallow_copy
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
@@ -25,7 +26,16 @@ from surefit._data.categories import Categories
 from surefit._data.columns import Column, as_categories
 from surefit._data.sources import Source, open_table, read_vectors
 from surefit._data.table import Table
-from surefit._decisions.models import call, core, family_of, layers, setting, with_steps, without
+from surefit._decisions.models import (
+    call,
+    columns_in,
+    core,
+    family_of,
+    layers,
+    setting,
+    with_steps,
+    without,
+)
 from surefit._formula.parsing import Formula, Name, columns_of
 from surefit._runtime.messages import listed, require_number
 from surefit._runtime.threads import for_each
@@ -147,6 +157,7 @@ class Rows:
     groups: str | None
     time: str | None
     training: Training  # as first read: `take` leaves it whole
+    unread: tuple[str, ...] = ()  # columns of X that the fitted model was not given
 
     def __len__(self) -> int:
         return len(self.y)
@@ -189,6 +200,14 @@ class Rows:
         used = getattr(model, "feature_names_in_", ()) if hidden else ()
         return tuple(name for name in hidden if name not in used)
 
+    def foreign_to(self, model: Any) -> tuple[str, ...]:
+        """The unread columns that no parameter names: a refit must not take them for features."""
+        if not self.unread:
+            return ()
+        values = (v for own in model.get_params().values() for v in _as_sequence(own))
+        said = "\n".join([*(v for v in values if isinstance(v, str)), *self._keys().values()])
+        return tuple(n for n in self.unread if not re.search(rf"(?<!\w){re.escape(n)}(?!\w)", said))
+
     def fit(self, model: Any) -> Any:
         """A copy of `model`, fitted to these rows."""
         copy, given = clone(model), self.given
@@ -201,7 +220,7 @@ class Rows:
         options = {_fit_parameter(copy, k): v for k, v in options.items() if v is not None}
         if self.groups and _needs_group_labels(copy):
             options["groups"] = self.clusters
-        X = without(given.X, self.hidden_from(copy))
+        X = without(given.X, self.hidden_from(copy) + self.foreign_to(copy))
         return copy.fit(X, given.y if self._takes_named_y(copy) else labels, **options)
 
     def fit_with_every_class(self, model: Any) -> Any:
@@ -220,6 +239,10 @@ class Rows:
 
     def call(self, model: Any, method: str) -> Any:
         return call(model, method, self.features(model), self.given.exposure, self.given.offset)
+
+
+def _as_sequence(value: Any) -> Iterable[Any]:
+    return value if isinstance(value, list | tuple | dict) else [value]
 
 
 def _needs_group_labels(model: Any) -> bool:
@@ -320,6 +343,9 @@ def read_rows(
         parts = {name: getattr(training, name) for name in Training.__slots__}
         training = _KeyedTraining(**parts, groups=_given_groups(groups, table, origin))
     key = _GIVEN_GROUPS if has_labels else reader.groups
+    responses = columns_of(tuple(Name(*name) for name in training.inputs.roles.responses))
+    known = {*reader.fitted_features, *responses}
+    columns = map(str, columns_in(table)) if reader.fitted_features else ()
     return Rows(
         given if origin is None else Arguments(*(take(part, origin) for part in given)),
         y,
@@ -328,8 +354,9 @@ def read_rows(
         sample.exposure,
         sample.offset,
         None if key is None else as_categories(training.column(key)).codes.astype(np.intp),
-        columns_of(tuple(Name(*name) for name in training.inputs.roles.responses)),
+        responses,
         key,
         reader.time,
         training,
+        tuple(name for name in columns if name not in known),
     )

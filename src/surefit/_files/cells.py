@@ -215,10 +215,11 @@ class _Cells:
         )
         by_row = _share(pc.is_in(self.cells.drop_null(), numeric)) if len(numeric) else 0.0
         if max(by_row, len(numeric) / len(distinct.drop_null())) > 0.5:
+            other = f", or pass --categorical {self.name!r}" * (self.expected == "any")
             raise self._fault(
                 pc.invert(_matches(self.cells, number)),
-                "most of the column is numeric, but that is not a plain number. Correct it, or "
-                f"pass --categorical {self.name!r}.",
+                "most of the column is numeric, but that is not a plain number. "
+                f"Correct it{other}.",
             )
 
 

@@ -6,7 +6,6 @@ import itertools
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -32,9 +31,9 @@ class Header(NamedTuple):
 
 
 class TextFile:
-    def __init__(self, open_: Callable[[], Any], path: Path, encoding: str, skip_rows: int) -> None:
+    def __init__(self, open_: Callable[[], Any], name: str, encoding: str, skip_rows: int) -> None:
         """`open_` gives the bytes from their start, each time that it is called."""
-        self._open, self._path, self._encoding = open_, path, encoding
+        self._open, self._name, self._encoding = open_, name, encoding
         self._skip_rows, self._has_checked_lines = skip_rows, False
         self.header = self._find_header()
 
@@ -59,7 +58,7 @@ class TextFile:
                 agrees = len(next(rows, names)) == len(names) > 1
                 readings.append(((agrees, len(names), separator == "," and not names[1:]), header))
         if not readings:
-            raise DataError(f"{self._path} is empty.")
+            raise DataError(f"{self._name} is empty.")
         _, header = max(readings, key=lambda reading: reading[0])
         if any("\0" in name for name in header.names):
             raise UnicodeError
@@ -96,7 +95,7 @@ class TextFile:
         self._require_closed_quotes(columns, first_row)
         columns = [_trimmed(column) for column in columns]
         if any(not n and c.null_count < len(c) for n, c in zip(names, columns, strict=True)):
-            warn(f"{self._path} has a column without a name, which is left out.", SurefitWarning)
+            warn(f"{self._name} has a column without a name, which is left out.", SurefitWarning)
         named = [position for position, name in enumerate(names) if name]
         return pa.table([columns[k] for k in named], [names[k] for k in named])
 
@@ -131,12 +130,12 @@ class TextFile:
             return
         except pa.ArrowInvalid as error:
             if "Empty CSV" in str(error) or "Could not skip" in str(error):
-                raise DataError(f"{self._path} has a header but no rows.") from None
+                raise DataError(f"{self._name} has a header but no rows.") from None
             if not ragged:
                 raise
         row = ragged[0]
         raise DataError(
-            f"{self._path}: data row {row.number - n_lines} has "
+            f"{self._name}: data row {row.number - n_lines} has "
             f"{counted(row.actual_columns, 'field')}, but the header has {len(names)}: "
             f"{row.text!r:.80}. Correct or remove it. {self.title_hint()}"
         )
@@ -168,7 +167,7 @@ class TextFile:
 
     def _stray_quote(self, place: str) -> DataError:
         return DataError(
-            f"{self._path}: {place} has a quote that is not closed, and would swallow later rows. "
+            f"{self._name}: {place} has a quote that is not closed, and would swallow later rows. "
             "Remove it, or write it as two quotes inside a quoted cell."
         )
 

@@ -47,6 +47,13 @@ class Reading:
     def is_piped(self) -> bool:
         return str(self.path) == "-"
 
+    @property
+    def name(self) -> str:
+        """To start a message with."""
+        if self.path.suffix.lower() in WORKBOOK_SUFFIXES and self.sheet is None:
+            return f"The first sheet of {self.path} (--sheet names another)"
+        return "Standard input" if self.is_piped else str(self.path)
+
     @cached_property
     def _streamed(self) -> bytes:
         """A pipe can be read only once."""
@@ -62,7 +69,7 @@ class Reading:
             content, suffix = pa.py_buffer(self.content()), self.path.suffix.lower()
             if suffix in WORKBOOK_SUFFIXES:
                 lines = sheet_as_text(content, self.path, self.sheet, self.decimal or ".")
-                text = TextFile(partial(pa.BufferReader, lines), self.path, "utf-8", self.skip_rows)
+                text = TextFile(partial(pa.BufferReader, lines), self.name, "utf-8", self.skip_rows)
                 return _from_text(text, text.read())
             if suffix in PARQUET_SUFFIXES:
                 return from_parquet(pyarrow.parquet.ParquetFile(content).read())
@@ -84,7 +91,7 @@ class Reading:
                 yield _from_text(text, table)
 
     def _text(self, open_: Callable[[], Any]) -> TextFile:
-        return TextFile(open_, self.path, self.encoding, self.skip_rows)
+        return TextFile(open_, self.name, self.encoding, self.skip_rows)
 
     @contextmanager
     def naming_faults(self) -> Iterator[None]:
@@ -102,7 +109,7 @@ class Reading:
                 raise
             if isinstance(error, UnicodeError) or "UTF8" in str(error):
                 raise DataError(
-                    f"{path} is not {self.encoding} text. Name its encoding, as in "
+                    f"{self.name} is not {self.encoding} text. Name its encoding, as in "
                     "--encoding cp1252 or utf-16. If it is Parquet, end its name with .parquet."
                 ) from None
             raise DataError(f"Cannot read {path}: {error}") from None
@@ -114,9 +121,9 @@ class Reading:
                 advice = suggestion(name, names)
                 if file.separator is not None and not advice.endswith("?"):
                     advice += f" {file.title_hint()}"
-                raise DataError(f"{self.path} has no column {name!r}. {advice}")
+                raise DataError(f"{self.name} has no column {name!r}. {advice}")
             if names.count(name) > 1:
-                raise DataError(f"{self.path} has several columns named {name!r}. Rename one.")
+                raise DataError(f"{self.name} has several columns named {name!r}. Rename one.")
 
     def typed(self, file: DataFile, expected: dict[str, Expected]) -> dict[str, Any]:
         """The `expected` columns, in the file's order."""

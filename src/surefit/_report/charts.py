@@ -72,10 +72,7 @@ def scale(title: str, *values: Any, style: Style = "number", is_whole: bool = Fa
 
 def levels(labels: Sequence[Any]) -> Axis:
     """For the y axis: the first at the top."""
-    shown = [
-        text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 7]}…{text[-6:]}"
-        for text in map(words.level, labels)
-    ]
+    shown = [words.clipped(label, _LONGEST_LABEL) for label in labels]
     return Axis("", len(labels) - 0.5, -0.5, dict(enumerate(shown)), True)
 
 

@@ -22,7 +22,7 @@ class Coefficients(NamedTuple):
 def _side_by_side(table: Report) -> Report:
     """A column for each class, where there are only estimates to show."""
     by_term: dict[str, list[str]] = {}
-    for _, term, estimate in table.blocks[1]:
+    for _, term, estimate, *_ in table.blocks[1]:
         by_term.setdefault(term, [term]).append(estimate)
     header = ["term", *dict.fromkeys(row[0] for row in table.blocks[1])]
     return table._replace(blocks=[[header], list(by_term.values())], n_labels=1)
@@ -38,7 +38,7 @@ def coefficients(evidence: Evidence) -> Coefficients | None:
     table, sizes = summary._report(), summary.coefficients["estimate"].abs().to_numpy()
     header, rows = table.blocks
     n_classes = len({row[0] for row in rows})
-    if table.n_labels == 2 and len(header[0]) == 3 and n_classes <= _MOST_CLASSES:
+    if table.n_labels == 2 and summary.cov is None and n_classes <= _MOST_CLASSES:
         table, sizes = _side_by_side(table), sizes.reshape(n_classes, -1).max(axis=0)
         header, rows = table.blocks
     kept, notes = np.arange(len(rows)), list(table.notes)

@@ -17,7 +17,7 @@ from surefit._runtime.messages import counted
 from surefit._types import Array, Floats, Integers
 from surefit.errors import DataError
 
-_MOST_COLUMNS = 60
+_MOST_COLUMNS, _OF_WIDE_TABLE = 100, 25
 _BINS = 24
 _NAMED_LEVELS, _LONGEST_LEVEL = 3, 30
 _CHARTED_LEVELS, _MANY_LEVELS = 10, 50
@@ -99,10 +99,9 @@ def _levels(values: Categories, is_private: bool) -> tuple[str, list[float]]:
     if is_private or not len(counts):
         return f"{counted(len(counts), 'distinct value')}", []
     order = np.argsort(-counts, kind="stable")
-    named = (
-        f"{str(values.levels[k])[:_LONGEST_LEVEL]} {words.percent(counts[k] / len(values.codes))}"
-        for k in order[:_NAMED_LEVELS]
-    )
+    labels = (words.clipped(values.levels[k], _LONGEST_LEVEL) for k in order[:_NAMED_LEVELS])
+    shares = map(words.percent, counts[order] / len(values.codes))
+    named = map("{} ({})".format, labels, shares)
     more = f" and {len(counts) - _NAMED_LEVELS:,} more" * (len(counts) > _NAMED_LEVELS)
     return ", ".join(named) + more, (counts[order[:_BINS]] / counts.max()).tolist()
 
@@ -144,10 +143,8 @@ def data_profile(evidence: Evidence, leading: Iterable[str]) -> DataProfile:
     named |= {rows.groups: "groups", rows.time: "time"}
     roles |= {name: role for name, role in named.items() if name in roles}
     names = [name for name in roles if name not in rows.response_columns]
-    first = {*named, *leading}
-    shown = set(
-        sorted(names, key=lambda n: (n not in first, roles[n] == "not used"))[:_MOST_COLUMNS]
-    )
+    first, most = {*named, *leading}, len(names) if len(names) <= _MOST_COLUMNS else _OF_WIDE_TABLE
+    shown = set(sorted(names, key=lambda n: (n not in first, roles[n] == "not used"))[:most])
     order = sorted(names, key=lambda n: {"feature": 1, "not used": 2}.get(roles[n], 0))
     columns = readable_columns(source, (name for name in order if name in shown))
     described += [_described(name, roles[name], column) for name, column in columns.items()]

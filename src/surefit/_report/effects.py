@@ -33,6 +33,7 @@ _SHUFFLED_ROWS, _AVERAGED_ROWS = 200, 80
 _MOST_SHUFFLED, _MOST_RANKED, _MOST_CURVES = 30, 12, 6
 _MOST_CLASSES = 6
 _LEAST_SPAN = 0.3  # of the widest curve's, so that a slight effect looks slight
+_LEAST_RELIANCE = 0.01  # of the predictions' spread, below which curves are flat
 _QUANTILES = np.linspace(0.01, 0.99, 10)
 _EVEN_POINTS = 7
 
@@ -47,6 +48,7 @@ class Effects(NamedTuple):
     classes: list[str]  # the legend, if there is a curve for each
     n_columns: int
     n_shuffled: int
+    is_diffuse: bool
 
 
 def _swapped(X: Any, swaps: Sequence[Swap]) -> Any:
@@ -224,8 +226,13 @@ def effects(evidence: Evidence, seed: int) -> Effects | None:
     if not (suspects := _suspects(probe)):
         return None
     reliance, is_share = _reliance(probe, suspects), classes is not None
-    plotted = [name for name in reliance if not is_text(probe.columns[name])]
+    is_diffuse = (
+        max(reliance.values(), default=0) < _LEAST_RELIANCE * probe.predicted.std(axis=0).max()
+    )
+    plotted = [name for name in reliance if not (is_diffuse or is_text(probe.columns[name]))]
     curves, drawn = _curves(probe, plotted, is_share)
     legend = [] if classes is None or len(classes) == 2 else list(map(words.level, classes[drawn]))
     ranked = list(reliance.items())[:_MOST_RANKED]
-    return Effects(_outcome(evidence), ranked, is_share, curves, legend, len(names), len(suspects))
+    return Effects(
+        _outcome(evidence), ranked, is_share, curves, legend, len(names), len(suspects), is_diffuse
+    )

@@ -14,7 +14,7 @@ from surefit._checks.context import Context
 from surefit._checks.findings import Findings
 from surefit._decisions.evaluation import estimate_with_limits, held_out_predictions, score_table
 from surefit._decisions.measures import Measure, Predictions, measures_for, no_skill, predictions_of
-from surefit._decisions.models import is_prefit, layers, was_fitted_to
+from surefit._decisions.models import is_prefit, layers, was_fitted_to, without
 from surefit._decisions.rows import Rows
 from surefit._runtime.messages import counted, warn
 from surefit._types import Array, Floats
@@ -110,7 +110,8 @@ def _out_of_fold(context: Context) -> Trial:
         try:
             with warnings.catch_warnings(action="ignore"):  # the user's own fit has given them
                 options = cv, context.groups, context.time, context.seed
-                return _scored(model, *held_out_predictions(model, context.given, *options), how)
+                given = context.given._replace(X=without(context.given.X, rows.foreign_to(model)))
+                return _scored(model, *held_out_predictions(model, given, *options), how)
         except ValueError as error:
             warn(f"The report could hold no rows out. {error}", SurefitWarning)
     trial = _scored(model, rows, predictions_of(model, rows), "that it may have been fitted to")

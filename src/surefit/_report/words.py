@@ -84,6 +84,12 @@ def level(value: Any) -> str:
     return "(missing)" if value is None else str(value)
 
 
+def clipped(value: Any, width: int) -> str:
+    """Its end is kept, since long labels often differ only there."""
+    text = level(value)
+    return text if len(text) <= width else f"{text[: width - 7]}…{text[-6:]}"
+
+
 def quoted(name: Any) -> str:
     return f"\N{LEFT DOUBLE QUOTATION MARK}{level(name)}\N{RIGHT DOUBLE QUOTATION MARK}"
 
