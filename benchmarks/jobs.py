@@ -9,6 +9,7 @@ from scipy.special import xlogy
 from benchmarks import (
     boosting,
     contenders,
+    devices,
     explanations,
     forests,
     inference,
@@ -122,4 +123,5 @@ JOBS = {
     **unsupervised.JOBS,
     **kernels.JOBS,
     **one_pass.JOBS,
+    **devices.JOBS,
 }  # fmt: skip

@@ -116,7 +116,6 @@ def _job(loss: str, width: int, **options: Any) -> Job:
     contenders = {
         "surefit": _surefit,
         "sklearn": _scikit_learn,
-        "sklearn averaged": partial(_scikit_learn, average=True),
         "sklearn unshuffled": partial(_scikit_learn, shuffle=False),
     }
     return Job(

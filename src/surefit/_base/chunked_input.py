@@ -6,11 +6,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from surefit._base.device_rows import answer_on_device
 from surefit._base.roles import Arguments
 from surefit._chunks.cluster import Partitions
 from surefit._chunks.frames import has_rows, joined
 from surefit._chunks.opening import collected, is_chunked, place_of
 from surefit._chunks.place import Key, Part, Place, Selection
+from surefit._data.device import is_device_array
 from surefit._data.sources import Source, open_table
 from surefit._files.cells import MISSING_TEXT, Expected
 from surefit._formula.parsing import Formula, Name, columns_of
@@ -108,6 +110,8 @@ def taking_chunks(method: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(method)
     def by_chunks(self: Any, X: Any, *arguments: Any, **options: Any) -> Any:
+        if self._on_device and is_device_array(X):
+            return answer_on_device(self, method, X, arguments, options)
         if not is_chunked(X):
             return method(self, X, *arguments, **options)
         self._require_fitted()

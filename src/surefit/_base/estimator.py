@@ -147,6 +147,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     _missing_choices: tuple[str, ...] = ("error", "impute", "drop")
     _unseen_choices: tuple[str, ...] = ("mean", "error")
     _has_response = True
+    _on_device = False  # whether arrays of other libraries, and the results, stay on their device
     _text_weighting = "tfidf"  # unless `text=` says otherwise
 
     def __init_subclass__(cls, **options: Any) -> None:

@@ -120,6 +120,8 @@ class MatrixModel(Estimator):
         lesson = self._lesson_of(training)
         if training.streamed is None:
             return lesson
+        if training.streamed.device is not None:
+            return lesson._replace(matrix=ChunkedMatrix(training.streamed.matrices()))
         parts = training.streamed.of_samples(_training_matrix, lesson.embedding)
         return lesson._replace(matrix=ChunkedMatrix(parts))
 

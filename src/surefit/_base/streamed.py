@@ -19,6 +19,7 @@ from surefit._chunks.place import Place
 from surefit._chunks.stream import Stream
 from surefit._data.categories import Categories, Level, categories_from_codes
 from surefit._data.columns import Column, as_categories
+from surefit._data.device import is_device_array
 from surefit._data.profile import Profile
 from surefit._data.scan import _ROW_WEIGHTS, CHECKSUM, LOW, _span_weight
 from surefit._data.sources import open_table
@@ -42,6 +43,10 @@ _SAMPLE_CELLS = 2**21
 
 def read_training(model: Estimator, given: Arguments) -> Training:
     """For a model that can learn from chunks. If it must, `sample` has only some of the rows."""
+    if model._on_device and is_device_array(given.X):
+        from surefit._base.on_device import read_on_device
+
+        return read_on_device(model, given)
     if not is_chunked(given.X):
         return model._read_training(given)
     model._check_reading()
@@ -87,6 +92,8 @@ def _read_held(model: Estimator, place: Place, survey: Survey) -> Training:
 
 class Streamed:
     """Each attribute that has a value for each row is `Chunked`."""
+
+    device: Any = None  # the one that holds the rows, if any
 
     def __init__(self, model: Estimator, held: Training, stream: Stream, survey: Survey) -> None:
         self.stream, self._held, self._survey = stream, held, survey

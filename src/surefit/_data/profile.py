@@ -7,6 +7,7 @@ from collections.abc import Collection
 import numpy as np
 
 from surefit._data.categories import Categories, Level
+from surefit._data.device import DeviceNumbers
 from surefit._data.memory import ADDRESS, KIND, KINDS, STRIDE, read_values
 from surefit._data.numbers import Numbers
 from surefit._data.table import Table
@@ -96,6 +97,11 @@ def _spread(n_rows: int, size: int) -> Integers:
 
 
 def _quantiles(numbers: Numbers, rows: Integers) -> tuple[Floats, Integers]:
+    if isinstance(numbers, DeviceNumbers) and numbers.device.is_processor:  # NumPy sorts sooner
+        numbers, rows = numbers.take(rows).on_host(), frozen(np.arange(len(rows)))
+    if isinstance(numbers, DeviceNumbers):
+        ranks = np.floor(np.linspace(0, len(rows) - 1, N_QUANTILES) + 0.5).astype(np.int64)
+        return numbers.take(rows).ranked(ranks)
     sample, shape = np.empty((numbers.width, len(rows))), (numbers.width, N_QUANTILES)
     _gather(numbers.layout, rows, len(rows) == numbers.n_rows, sample)
     sample.sort()

@@ -15,6 +15,7 @@ import scipy.sparse
 from surefit._chunks.opening import collected, is_chunked, place_of
 from surefit._data.canonical import canonical
 from surefit._data.columns import Column, Kind, as_categories, from_arrow, from_numpy, from_pandas
+from surefit._data.device import Device, DeviceNumbers, is_device_array, to_host
 from surefit._data.numbers import Numbers
 from surefit._data.table import Table
 from surefit._runtime.messages import suggestion
@@ -33,6 +34,7 @@ class Source(ABC):
     n_rows: int
     named = False  # whether the user gave the names
     index: Any = None  # pandas row labels
+    device: Any = None  # the `Device` that the table came from, if any
 
     @abstractmethod
     def _column_at(self, position: int, label: str) -> Column: ...
@@ -102,6 +104,36 @@ class _MatrixSource(Source):
         return self.read_columns(names)
 
 
+class DeviceSource(Source):
+    """A matrix that is left on its device. `open_table` would copy it to the host."""
+
+    def __init__(self, matrix: Any) -> None:
+        self._matrix = matrix.detach() if hasattr(matrix, "detach") else matrix
+        self.device, self.n_rows = Device(matrix), matrix.shape[0]
+        self.names = _positional_names(matrix.shape[1])
+
+    @classmethod
+    def of(cls, X: Any) -> "DeviceSource | None":
+        """None for anything that the host must read, or refuse."""
+        if not (is_device_array(X) and X.ndim == 2 and min(X.shape)):
+            return None
+        device = (source := cls(X)).device
+        is_real = not device.xp.isdtype(X.dtype, "complex floating")
+        return source if is_real and device.has_float64 else None
+
+    def _column_at(self, position: int, label: str) -> Column:
+        return from_numpy(to_host(self._matrix[:, position]), label)
+
+    def read(self, names: tuple[str, ...]) -> Table:
+        matrix, device = self._matrix, self.device
+        if names != self.names:
+            positions = device.put(np.array([self.position(name) for name in names], np.int32))
+            with device.working():
+                matrix = device.xp.take(matrix, positions, axis=1)
+        kind: Kind = "boolean" if matrix.dtype == device.xp.bool else "number"
+        return Table(names, (kind,) * len(names), DeviceNumbers(device, matrix))
+
+
 class _SparseSource(Source):
     def __init__(self, matrix: Any) -> None:
         if matrix.dtype.kind == "c":
@@ -167,6 +199,8 @@ def _from_narwhals(series: Any, label: str) -> Column:
 
 
 def _as_array(values: Any, label: str) -> Array:
+    if is_device_array(values):
+        return to_host(values)
     if isinstance(values, np.ma.MaskedArray):
         filled: Array = values.data.astype(object)
         filled[np.ma.getmaskarray(values)] = None
@@ -185,6 +219,12 @@ def open_table(X: Any) -> Source:
         return _MatrixSource(X)
     if isinstance(X, pd.DataFrame):
         return _PandasSource(X)
+    if isinstance(X, Source):
+        return X
+    if is_device_array(X):
+        source = open_table(to_host(X))
+        source.device = Device(X)
+        return source
     if scipy.sparse.issparse(X):
         _require_two_dimensions(X, X.ndim)
         return _SparseSource(X)

@@ -1,13 +1,14 @@
 """How strongly each row pulls its own fitted value."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from surefit._chunks.lazy import by_chunk
+from surefit._design import row_sums
 from surefit._design.design import Design
-from surefit._design.row_sums import quadratic_forms
+from surefit._design.device import DeviceDesign
 from surefit._engines.objective import Objective
 from surefit._engines.optimum import Optimum
 from surefit._linalg.cholesky import InverseRoot
@@ -15,6 +16,12 @@ from surefit._types import Floats
 
 _LEAST_ROOM = 1e-9  # of a leverage below 1
 _BLOCK_CELLS = 2_000_000
+
+
+def quadratic_forms(design: Design, matrix: Any) -> Floats:
+    if isinstance(design, DeviceDesign):
+        return design.quadratic_forms(matrix)
+    return row_sums.quadratic_forms(design, matrix)
 
 
 def predictor_variances(design: Design, root: InverseRoot) -> Floats:

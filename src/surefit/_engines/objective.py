@@ -52,9 +52,9 @@ class Ridge:
 class Factored:
     """A Hessian, factorised. One matrix serves all outputs unless the loss couples them."""
 
-    def __init__(self, matrix: Symmetric, free: Mask | None) -> None:
+    def __init__(self, matrix: Symmetric, free: Mask | None, by: Any = factorise) -> None:
         self.matrix = matrix
-        self.root: InverseRoot = factorise(
+        self.root: InverseRoot = by(
             matrix if free is None else zeroed_outside(matrix, free), _LEAST_PIVOT
         )
         self.is_definite = self.root.worst < math.inf or (
@@ -142,7 +142,7 @@ class Objective(HasRows):
             matrix = join_blocks(grams)
             if self.ridge is not None:
                 self.ridge.add_to(matrix)
-            curvature = Factored(matrix, self.free)
+            curvature = Factored(matrix, self.free, getattr(self.design, "factorise", factorise))
         return Point(coef, value, descent, totals, curvature, information)
 
     @by_chunk

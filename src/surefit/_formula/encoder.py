@@ -13,6 +13,7 @@ from surefit._data.columns import Column
 from surefit._data.numbers import Numbers
 from surefit._data.table import Table
 from surefit._design.design import Design, Factor, dense_cells
+from surefit._design.device import dense_design
 from surefit._formula.assembly import Assembly, Encoded, Grid, Terms
 from surefit._formula.coding import full_rank_pieces
 from surefit._formula.factors import CategoricalVariable, NumericVariable, evaluate, learn_variable
@@ -174,7 +175,7 @@ class Encoder:
 
     def design(self, table: Table, encoded: Sequence[Encoded]) -> Design:
         if not self.variables and self.plain_names and table.sparse is None:
-            return Design(table.numbers, dense_cells(table.numbers.width, self.intercept))
+            return dense_design(table.numbers, dense_cells(table.numbers.width, self.intercept))
         assembly, _, cells = self._assemble(table, encoded)
         return assembly.design(cells)
 

@@ -1,5 +1,6 @@
 """Kernel ridge regression."""
 
+from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -14,9 +15,13 @@ from surefit._base.point_model import (
     targets_of,
 )
 from surefit._base.splits import Split
-from surefit._engines.distances.points import Points
+from surefit._data.device import Device
+from surefit._engines.device.kernels import DeviceColumns, DeviceSquare
+from surefit._engines.device.matrices import DeviceMatrix
+from surefit._engines.distances.points import Points, is_sparse
 from surefit._engines.kernels.features import Expansion
-from surefit._engines.kernels.ridge import DualRidge, PrimalRidge, solve_once
+from surefit._engines.kernels.matrices import Columns, CompiledColumns
+from surefit._engines.kernels.ridge import DualRidge, HostSquare, PrimalRidge, solve_once
 from surefit._kernel_models.base import (
     ExpansionFit,
     KernelModel,
@@ -53,19 +58,25 @@ class _Problem:
     has_intercept: bool
     basis: Basis
     expansion: Expansion | None
+    device: Device | None = None  # on which the kernel matrix is to be
+
+    def _square(self) -> HostSquare | DeviceSquare:
+        columns = None if self.device is None else _for_device(self.basis.columns())
+        if self.device is None or columns is None:
+            return HostSquare(self.setting.matrix())
+        return DeviceSquare(self.device, columns)
 
     def factorised(self) -> DualRidge | PrimalRidge:
         arguments = self.y, self.setting.weight, self.has_intercept
         if self.expansion is None:
-            return DualRidge(self.setting.matrix(), *arguments)
+            return DualRidge(self._square(), *arguments)
         return PrimalRidge(self.expansion, *arguments)
 
     def solve(self, alpha: float) -> tuple[Floats, Floats]:
         weight, found = self.setting.weight, None
         if self.expansion is None:
-            matrix = self.setting.matrix()
-            found = solve_once(matrix, self.y, weight, alpha * weight.sum(), self.has_intercept)
-            del matrix
+            penalty = alpha * weight.sum()
+            found = solve_once(self._square(), self.y, weight, penalty, self.has_intercept)
         return found or self.factorised().solve(alpha * weight.sum())
 
     def held_out_errors(self, split: Split, alphas: Floats) -> Floats:
@@ -74,13 +85,20 @@ class _Problem:
         if expansion is None:
             basis = Basis.of_rows(kept.kernel, kept.points, kept.positions)
         ridge = _Problem(
-            kept, self.y[split.training], self.has_intercept, basis, expansion
+            kept, self.y[split.training], self.has_intercept, basis, expansion, self.device
         ).factorised()
         coef, intercepts = zip(*map(ridge.solve, alphas * kept.weight.sum()), strict=True)
         fitted = basis.columns().product(self.setting.points[split.held_out], np.hstack(coef).T)
         fitted = (fitted + np.hstack(intercepts)).reshape(len(fitted), len(alphas), -1)
         squares = np.square(fitted - self.y[split.held_out, None]).sum(axis=2)
         return np.asarray(self.setting.weight[split.held_out] @ squares)
+
+
+def _for_device(columns: Columns) -> CompiledColumns | None:
+    """Only built-in kernels on dense points have a device version."""
+    return (
+        columns if isinstance(columns, CompiledColumns) and not is_sparse(columns._points) else None
+    )
 
 
 @document_parameters
@@ -121,6 +139,7 @@ class KernelRidge(PointRegressor, KernelModel):
     fit_intercept: bool = True
 
     _fitted_type = KernelRidgeFit
+    _on_device = True
 
     def _candidates(self, variance: float) -> Floats:
         if self.alphas is None:
@@ -156,7 +175,9 @@ class KernelRidge(PointRegressor, KernelModel):
         if not (tunes := isinstance(self.alpha, str) and self.alpha == "cv"):
             require_number("alpha", self.alpha, 0)
         y, expansion = targets_of(training.sample), None
-        if is_exact := self.approximation is None:
+        device, is_exact = training.source.device, self.approximation is None
+        device = device if device and device.has_float64 else None
+        if is_exact and (device is None or device.is_processor):
             has_folds = tunes and not self._leaves_one_out(self.cv)
             self._require_memory(len(y), 1.1 + 2 * (tunes or not self.alpha) + has_folds)
         setting = self._setting(training)
@@ -165,8 +186,9 @@ class KernelRidge(PointRegressor, KernelModel):
         else:
             basis, expansion = self._expand(setting)
         centre = np.average(y, axis=0, weights=setting.weight) * self.fit_intercept
-        problem = _Problem(setting, y - centre, bool(self.fit_intercept), basis, expansion)
-        with blas_for_order(len(y)) if is_exact else single_threaded_blas():
+        problem = _Problem(setting, y - centre, bool(self.fit_intercept), basis, expansion, device)
+        threads = blas_for_order(len(y)) if is_exact else single_threaded_blas()
+        with threads, device.working() if device else nullcontext():
             if tunes:
                 coef, intercepts, *tuning = self._tune(training, problem)
             else:
@@ -179,6 +201,15 @@ class KernelRidge(PointRegressor, KernelModel):
     def _means(self, points: Points) -> Floats:
         fit: KernelRidgeFit = self._fitted
         return fit.columns.product(points, fit.coef) + fit.intercepts
+
+    def _predict_on_device(self, rows: Any) -> Any:
+        fit, matrix = self._fitted, DeviceMatrix(rows.table.numbers)
+        if (columns := _for_device(fit.columns)) is None:
+            return None
+        kernel, coef = DeviceColumns(matrix.device, columns), matrix.device.put(fit.coef.T)
+        centre, factor = fit.embedding.centre, fit.embedding.factor
+        means = matrix.mapped(lambda points: kernel.product(points, coef), centre, factor)
+        return self._shaped(means + matrix.device.put(fit.intercepts))
 
     @property
     def alpha_(self) -> float:

@@ -95,6 +95,7 @@ class LinearEstimator(Estimator):
     _fitted: LinearFit
     _fitted_type = LinearFit
     _covariances: tuple[str, ...] = KINDS  # the default comes first
+    _on_device = True
     _streams = True  # whether its solver can work on rows in chunks
     # For subclasses whose constructors do not offer them.
     alpha: float | str = 0.0
@@ -349,6 +350,17 @@ class LinearEstimator(Estimator):
         if exposure is not None and exposure_is_offset(fit.response.link_function):
             eta += with_log_exposure(None, exposure)
         return eta
+
+    def _predictors_on_device(self, rows: Any) -> Any:
+        """As `_predictors`."""
+        numbers, offset = rows.table.numbers, rows.offset
+        put, link = numbers.device.put, self._fitted.response.link_function
+        slopes, intercepts = put(self._slopes()), put(self._intercepts()[:, None])
+        parts = [slopes @ block.T + intercepts for _, block in numbers.each_block()]
+        if rows.exposure is not None and exposure_is_offset(link):
+            offset = with_log_exposure(offset, rows.exposure)
+        eta = numbers.device.xp.concat(parts, axis=1)
+        return eta if offset is None else eta + put(offset.astype(np.float64))
 
     def _means(self, rows: NewRows | Sample) -> Floats:
         link = self._fitted.response.link_function

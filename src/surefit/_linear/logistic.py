@@ -8,6 +8,7 @@ import numpy as np
 import scipy.special
 
 from surefit._base.classifier import Classifier, document_class_weight
+from surefit._base.device_rows import staying
 from surefit._base.estimator import NewRows, Training
 from surefit._base.one_pass import (
     N_BUCKETS,
@@ -23,7 +24,9 @@ from surefit._base.responses import Problem, family_problem
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
 from surefit._base.scores import accuracy
+from surefit._data.device import to_host
 from surefit._engines.descent.losses import symmetric_softmax
+from surefit._engines.device.rows import log_shares
 from surefit._engines.softmax import SoftmaxLoss
 from surefit._linear.inference.predictions import Predictors
 from surefit._linear.one_pass import OnePass, require_one_pass
@@ -195,12 +198,36 @@ class LogisticRegression(Classifier, OnePass, Penalised):
         rows, eta = self._scores(X, offset)
         return rows.spread(self.classes_[self._decide(eta.T)], blank=None)
 
+    def _decision_function_on_device(self, rows: Any) -> Any:
+        eta = self._predictors_on_device(rows)
+        return eta[0, :] if eta.shape[0] == 1 else eta.T
+
+    def _predict_log_proba_on_device(self, rows: Any) -> Any:
+        eta, xp = self._predictors_on_device(rows), rows.table.numbers.device.xp
+        if eta.shape[0] > 1:
+            return log_shares(xp, eta).T
+        mean = FAMILIES["binomial"].link.mean(xp, eta)
+        return xp.concat([mean.log_complement, mean.log]).T
+
+    def _predict_proba_on_device(self, rows: Any) -> Any:
+        return rows.table.numbers.device.xp.exp(self._predict_log_proba_on_device(rows))
+
+    def _predict_on_device(self, rows: Any) -> Any:
+        device, eta = rows.table.numbers.device, self._predictors_on_device(rows)
+        eta = device.xp.concat([0 * eta, eta]) if eta.shape[0] == 1 else eta
+        best = device.xp.argmax(eta + device.put(np.log(self.class_weight_)[:, None]), axis=0)
+        if self.classes_.dtype.kind not in "fiub":
+            return self.classes_[to_host(best)]
+        return device.xp.take(device.put(self.classes_), best)
+
     def score(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
     ) -> float:
         """Accuracy."""
         with Jobs(self.n_jobs):
-            sample = self._read_scored_rows(Arguments(X, y, sample_weight, offset=offset))
+            sample = self._read_scored_rows(
+                Arguments(staying(self, X), y, sample_weight, offset=offset)
+            )
             predicted = self._decide(self._predictors(sample.table, sample.offset, None).T)
         return accuracy(sample, self._fitted.response.classes, predicted)
 

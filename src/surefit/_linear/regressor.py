@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 
+from surefit._base.device_rows import staying
 from surefit._base.estimator import NewRows
+from surefit._base.responses import with_exposure
 from surefit._base.roles import Arguments, read_role
 from surefit._base.sample import Sample
 from surefit._base.scores import share_explained
+from surefit._data.device import to_host
 from surefit._data.sources import open_table
 from surefit._linear.inference.predictions import Predictors, mean_limits, response_limits
 from surefit._linear.model import LinearModel
@@ -16,7 +19,7 @@ from surefit._runtime.messages import require_choice
 from surefit._runtime.threads import Jobs
 from surefit._types import Floats
 from surefit.errors import DataError
-from surefit.families import Family
+from surefit.families import FAMILIES, Family
 
 
 class LinearRegressor(RegressorMixin, LinearModel):  # type: ignore[misc]
@@ -41,6 +44,18 @@ class LinearRegressor(RegressorMixin, LinearModel):  # type: ignore[misc]
             rows = self._read_new_rows(Arguments(X, exposure=exposure, offset=offset))
             means = self._means(rows)
         return rows.spread(means.T if self._fitted.response.is_table else means[0])
+
+    def _predict_on_device(self, rows: Any) -> Any:
+        device, response = rows.table.numbers.device, self._fitted.response
+        link, means, xp = response.link_function, self._predictors_on_device(rows), device.xp
+        if link.name != "identity":
+            means = xp.exp(means) if link.name == "log" else link.mean(xp, means).value
+        low, high = FAMILIES.get(response.family, FAMILIES["gaussian"]).support
+        if (low, high) != link.limits and not bool(xp.all((means >= low) & (means <= high))):
+            self._report_impossible_means(to_host(means))
+        if rows.exposure is not None:
+            means = means * device.put(with_exposure(link, np.ones(rows.n_rows), rows.exposure))
+        return means.T if response.is_table else means[0, :]
 
     def predict_interval(
         self,
@@ -120,7 +135,9 @@ class LinearRegressor(RegressorMixin, LinearModel):  # type: ignore[misc]
         The baseline is the best constant for these rows, given their exposure and offset.
         """
         with Jobs(self.n_jobs):
-            sample = self._read_scored_rows(Arguments(X, y, sample_weight, exposure, offset))
+            sample = self._read_scored_rows(
+                Arguments(staying(self, X), y, sample_weight, exposure, offset)
+            )
             (family, observed), means = self._scored_responses(sample), self._means(sample)
             if len(observed) != len(means):
                 raise DataError(

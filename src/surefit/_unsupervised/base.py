@@ -13,6 +13,8 @@ from surefit._base.matrix_model import Lesson, MatrixModel
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
 from surefit._chunks.lazy import add_up, each, on_sample
+from surefit._data.device import Device, is_device_array, to_host
+from surefit._engines.device.matrices import DeviceMatrix
 from surefit._engines.matrices.chunked import as_matrix
 from surefit._engines.matrices.matrix import Matrix
 from surefit._engines.matrices.moments import column_moments
@@ -136,14 +138,24 @@ class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Unsupervised
         """(row, component): the rows' scores."""
         return self._projected(X, self._forward(), self.mean_)
 
-    def inverse_transform(self, X: Any) -> Floats:
+    def _transform_on_device(self, rows: Any) -> Any:
+        return DeviceMatrix(rows.table.numbers).projected(self._forward(), self.mean_)
+
+    def inverse_transform(self, X: Any) -> Any:
         """The rows that have these scores, in the columns of `column_names_`."""
-        scores, backward = np.asarray(X, np.float64), self._backward()
+        device, backward = Device(X) if is_device_array(X) else None, self._backward()
+        scores = X if device else np.asarray(X, np.float64)
         if scores.ndim != 2 or scores.shape[1] != len(backward):
             raise DataError(
                 f"Scores need {counted(len(backward), 'column')}, not shape {scores.shape}."
             )
-        return scores @ backward + self.mean_
+        if device is None:
+            return scores @ backward + self.mean_
+        if not device.has_float64:
+            return device.as_result(self.inverse_transform(to_host(X)), X)
+        with device.working():
+            rows = device.doubles(scores) @ device.put(backward) + device.put(self.mean_)
+        return device.as_result(rows, X)
 
     @property
     def mean_(self) -> Floats:

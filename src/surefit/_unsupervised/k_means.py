@@ -13,12 +13,14 @@ from surefit._base.matrix_model import (
     generator,
 )
 from surefit._base.roles import Arguments
+from surefit._chunks.lazy import gathered
 from surefit._chunks.opening import is_chunked
 from surefit._data.table import Table
 from surefit._engines.clustering.assignment import WEIGHT
 from surefit._engines.clustering.cloud import Cloud, cloud_of, unit_factor
 from surefit._engines.clustering.lloyd import Lloyd, Restarts, best_clustering, lloyd_from
 from surefit._engines.clustering.nearest import clearly_nearest, squared_distances
+from surefit._engines.device.matrices import DeviceMatrix, distances_to, nearest
 from surefit._engines.matrices.matrix import Matrix
 from surefit._runtime.messages import counted, require_choice, require_count, require_number, warn
 from surefit._saved import record
@@ -100,6 +102,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
     standardize: bool | str = False
 
     _fitted_type = KMeansFit
+    _on_device = True
 
     def _restarts(self) -> Restarts:
         require_count("max_iter", self.max_iter, 1)
@@ -138,8 +141,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
                 ConvergenceWarning,
             )
         training = lesson.training
-        if training.streamed is None:
-            self.labels_ = _in_place(best.labels, training.sample.table, training.source.n_rows)
+        if training.streamed is None or training.streamed.device:
+            labels, device = gathered(best.labels), training.source.device
+            labels = _in_place(labels, training.sample.table, training.source.n_rows)
+            self.labels_ = labels if device is None else device.put(labels)
         else:  # they would grow with the rows; `predict` gives them
             self.__dict__.pop("labels_", None)
         inertia = float(best.inertia / unit / unit)
@@ -211,6 +216,19 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
             return np.asarray(np.divide(np.sqrt(found, found), fit.unit, found))
 
         return np.asarray(self._for_each_row(X, distances))
+
+    def _by_centres(self, rows: Any, function: Any, row_cells: int) -> Any:
+        """`function` of each block of rows on a device, and of the centres, both as scaled."""
+        fit, matrix = self._fitted, DeviceMatrix(rows.table.numbers)
+        origin, factor = np.median(fit.centres, axis=0), fit.factors * fit.unit
+        centres = matrix.device.put((fit.centres - origin) * factor)
+        return matrix.mapped(lambda z: function(matrix.xp, z, centres), origin, factor, row_cells)
+
+    def _predict_on_device(self, rows: Any) -> Any:
+        return self._by_centres(rows, nearest, 2 * len(self._fitted.centres))
+
+    def _transform_on_device(self, rows: Any) -> Any:
+        return self._by_centres(rows, distances_to, self._fitted.centres.size) / self._fitted.unit
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the sum of the rows' squared distances to their nearest centres."""

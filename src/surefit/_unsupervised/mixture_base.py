@@ -9,6 +9,8 @@ from surefit._base.docstrings import documenting
 from surefit._base.matrix_model import Lesson, MatrixFit, generator
 from surefit._engines.clustering.cloud import cloud_of, unit_factor
 from surefit._engines.clustering.lloyd import Restarts, best_clustering
+from surefit._engines.device.matrices import DeviceMatrix, log_densities
+from surefit._engines.device.rows import log_shares, log_sums
 from surefit._engines.matrices.matrix import Matrix
 from surefit._engines.matrices.moments import Moments, column_moments
 from surefit._engines.matrices.softmax import as_probabilities
@@ -24,6 +26,7 @@ from surefit._engines.mixtures.em import (
     local_variances,
     run_em,
 )
+from surefit._engines.mixtures.tiles import Gaussians
 from surefit._runtime.messages import require_choice, require_count, require_number, warn
 from surefit._saved import record
 from surefit._types import Floats, Integers
@@ -88,6 +91,7 @@ class MixtureModel(Density):
     tol: float = 1e-3
 
     _fitted_type = MixtureFit
+    _on_device = True
     _fears_collapse = True
 
     def __sklearn_tags__(self) -> Any:
@@ -182,13 +186,28 @@ class MixtureModel(Density):
     def _joint(self, matrix: Matrix) -> Floats:
         return np.asarray(self._fitted.mixture.gaussians().log_densities(matrix))
 
-    def _log_densities(self, matrix: Matrix) -> Floats:
+    def _weighted_by_shares(self) -> Gaussians:
         mixture = self._fitted.mixture
         with np.errstate(divide="ignore"):
             plain = Mixture(
                 mixture.shares, mixture.means, mixture.covariances, np.log(mixture.shares)
             )
-        return plain.gaussians().log_sums(matrix)
+        return plain.gaussians()
+
+    def _log_densities(self, matrix: Matrix) -> Floats:
+        return self._weighted_by_shares().log_sums(matrix)
+
+    def _score_samples_on_device(self, rows: Any) -> Any:
+        matrix = DeviceMatrix(rows.table.numbers)
+        return log_sums(matrix.xp, log_densities(self._weighted_by_shares(), matrix))
+
+    def _predict_proba_on_device(self, rows: Any) -> Any:
+        matrix, model = DeviceMatrix(rows.table.numbers), self._fitted.mixture.gaussians()
+        return matrix.xp.exp(log_shares(matrix.xp, log_densities(model, matrix))).T
+
+    def _predict_on_device(self, rows: Any) -> Any:
+        matrix, model = DeviceMatrix(rows.table.numbers), self._fitted.mixture.gaussians()
+        return matrix.xp.argmax(log_densities(model, matrix), axis=0)
 
     def predict(self, X: Any) -> Integers:
         """Each row's most probable component; -1 for a row that missing="drop" leaves out."""

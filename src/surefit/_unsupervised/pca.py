@@ -104,6 +104,7 @@ class PCA(PrincipalModel, Density):
     tol: float | None = None
 
     _fitted_type = PCAFit
+    _on_device = True
 
     def _wanted(self, most: int) -> float:
         if self.n_components is None:

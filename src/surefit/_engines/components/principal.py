@@ -13,6 +13,7 @@ import numpy as np
 
 from surefit._chunks.lazy import add_up, stream_of, summed
 from surefit._design.design import Design, dense_cells
+from surefit._design.device import dense_design
 from surefit._engines.components.iterative import Operator, leading_axes
 from surefit._engines.matrices.matrix import Matrix, Span
 from surefit._engines.matrices.moments import column_moments, weighted
@@ -95,12 +96,13 @@ def _gram(rows: Rows) -> tuple[Floats, Floats, Floats]:
     matrix, width = rows.matrix, rows.matrix.width
     if stream_of(matrix) is not None:
         return add_up(_weighed_gram, rows, merge=partial(_pooled, rows.factors))[1:]  # type: ignore[no-any-return]
-    if matrix.n_rows * width < _LEAST_SWEPT_CELLS:
+    if matrix.n_rows * width < _LEAST_SWEPT_CELLS and type(matrix) is Matrix:
         mean = column_moments(matrix, rows.weight).means[0]
         block = rows.block(slice(None), mean)
         return mean, (gram := block.T @ block), gram.diagonal()
     cells = dense_cells(width, True) if matrix.sparse is None else np.arange(width + 1)
-    design = Design(matrix.numbers, cells, matrix.sparse)
+    numbers, sparse = matrix.numbers, matrix.sparse
+    design = dense_design(numbers, cells) if sparse is None else Design(numbers, cells, sparse)
     centre, factor = (part[1:] for part in design.normalise())
     whole = np.asarray(design.gram(rows.weight))
     units = 1 / np.where(factor > 0, factor, np.inf)

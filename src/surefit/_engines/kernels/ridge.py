@@ -29,17 +29,45 @@ def _weigh(matrix: Floats, roots: Floats) -> None:
         matrix *= roots[:, None]
 
 
+class HostSquare:
+    """A kernel matrix in memory, which `solve` and `eigenpairs` spoil."""
+
+    def __init__(self, matrix: Floats) -> None:
+        self._matrix = matrix
+
+    def diagonal(self) -> Floats:
+        return self._matrix.diagonal()
+
+    def times(self, vector: Floats) -> Floats:
+        return self._matrix @ vector
+
+    def solve(self, roots: Floats, ridge: float, right: Floats) -> Floats | None:
+        """With `roots * matrix * roots + ridge`; None if that is not positive definite."""
+        if (factor := weighted_cholesky(self._matrix, roots, ridge)) is None:
+            return None
+        return np.asarray(scipy.linalg.cho_solve((factor, True), right, check_finite=False))
+
+    def eigenpairs(self, across: Floats, down: Floats, roots: Floats, ones: Floats) -> Any:
+        """Of the matrix less a row and a column, and weighted; at right angles to `ones`."""
+        self._matrix -= across
+        self._matrix -= down[:, None]
+        _weigh(self._matrix, roots)
+        values, vectors = scipy.linalg.eigh(
+            self._matrix.T, overwrite_a=True, check_finite=False, driver="evd"
+        )
+        return values, scipy.linalg.blas.dger(-1.0, ones, ones @ vectors, a=vectors, overwrite_a=1)
+
+
 def solve_once(
-    matrix: Floats, y: Floats, weight: Floats, penalty: float, has_intercept: bool
+    square: Any, y: Floats, weight: Floats, penalty: float, has_intercept: bool
 ) -> tuple[Floats, Floats] | None:
-    """The dual coefficients and intercepts, unless rounding hides the penalty. Spoils `matrix`."""
+    """The dual coefficients and intercepts, unless rounding hides the penalty."""
     roots = np.sqrt(weight)
-    if penalty < 1e-13 * (matrix.diagonal() * weight).max() * len(y) ** 0.5:
+    if penalty < 1e-13 * (square.diagonal() * weight).max() * len(y) ** 0.5:
         return None
-    if (factor := weighted_cholesky(matrix, roots, penalty)) is None:
+    if (solved := square.solve(roots, penalty, roots[:, None] * np.c_[y, np.ones(len(y))])) is None:
         return None
-    right = roots[:, None] * np.c_[y, np.ones(len(y))]
-    solved = roots[:, None] * scipy.linalg.cho_solve((factor, True), right, check_finite=False)
+    solved = roots[:, None] * solved
     totals = solved.sum(axis=0)
     intercepts = totals[:-1] / totals[-1] * has_intercept
     return solved[:, :-1] - solved[:, -1:] * intercepts, intercepts
@@ -65,18 +93,14 @@ def _left_out_errors(residuals: Floats, freedom: Floats, weight: Floats, share: 
 class DualRidge:
     """By the eigenvectors of the weighted and centred kernel matrix, which it spoils."""
 
-    def __init__(self, matrix: Floats, y: Floats, weight: Floats, has_intercept: bool) -> None:
+    def __init__(self, square: Any, y: Floats, weight: Floats, has_intercept: bool) -> None:
         self._weight, self._roots = weight, np.sqrt(weight)[:, None]
         shares = weight / weight.sum() * has_intercept
-        self._means, self._centre = matrix @ shares, shares @ y
-        matrix -= self._means - shares @ self._means
-        matrix -= self._means[:, None]
-        _weigh(matrix, self._roots[:, 0])
-        values, vectors = scipy.linalg.eigh(
-            matrix.T, overwrite_a=True, check_finite=False, driver="evd"
-        )
+        self._means, self._centre = square.times(shares), shares @ y
         ones = np.sqrt(shares)  # rounding mixes the intercept into the small eigenvectors
-        self._vectors = scipy.linalg.blas.dger(-1.0, ones, ones @ vectors, a=vectors, overwrite_a=1)
+        values, self._vectors = square.eigenpairs(
+            self._means - shares @ self._means, self._means, self._roots[:, 0], ones
+        )
         self.values = _usable(values)
         self._along = self._vectors.T @ (self._roots * (y - self._centre))
 

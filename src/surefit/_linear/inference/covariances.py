@@ -121,6 +121,9 @@ def _grouping(training: Training, given: Any, role: str) -> Grouping:
     group = groups_of if role == "cluster" else partial(ranks_of, name=given)
     if (streamed := training.streamed) is None:
         return group(role_column(training, given, role))
+    if streamed.device is not None:
+        whole = group(role_column(training, given, role))
+        return whole._replace(codes=streamed.of_samples(lambda _: whole.codes))
     if not isinstance(given, str):
         raise DataError(f"With rows in chunks, {role}= must name a column.")
     column = each(role_column, streamed.trainings(given), given, role)
