@@ -27,6 +27,7 @@ _LEVEL = 0.95
 _MOST_KEPT_ROWS = 20_000  # of each kind of held-out prediction
 _CHECKED_ROWS = 30_000  # the checks cost about as much as a fit to this many
 _MENDED = "miscalibration"
+_LEAST_GROWTH = 1.5  # in rows, for another fit to be worth its time
 _MARGIN = 1.3  # on a forecast of a fit's seconds
 
 
@@ -118,14 +119,19 @@ class Finisher:
     def final(self, name: str, share: float) -> Blend:
         """Fitted to all rows, or to as many as this share of the time left allows."""
         contest, n_rows = self.contest, len(self.contest.rows)
-        positions, size = None, len(contest.splits[0].training)
-        if (affordable := min(self._affordable_rows(name, share), n_rows)) > size:
+        fitted, size = self._blend(name, None), len(contest.splits[0].training)
+        reserve = 0.0 if np.isinf(self.clock.budget) else (1 - share) * self.clock.left
+        # A small fit's cost is mostly fixed, so a larger one may show time for more.
+        while size < n_rows and self.clock.left > 0:
+            affordable = min(self._affordable_rows(name, 1 - reserve / self.clock.left), n_rows)
+            if affordable < min(_LEAST_GROWTH * size, n_rows):
+                break
             positions = thinned(np.arange(n_rows), int(affordable), contest.rows)
             self.clock.say(f"Fitting {name} to {counted(len(positions), 'row')}")
-            size = len(positions)
+            fitted, size = self._blend(name, positions), len(positions)
         if size < n_rows:
             self._notes.append(f"The time budget held {name} to {size:,} of the {n_rows:,} rows.")
-        return self._blend(name, positions)
+        return fitted
 
     def findings(self, name: str, fitted: Predictor, seed: int) -> Findings:
         rows = self.contest.rows
