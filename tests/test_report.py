@@ -289,3 +289,11 @@ def test_columns_that_the_model_was_not_given_stay_out_of_its_refits():
         pd.testing.assert_frame_equal(own.trial.scores, other.trial.scores)
         refits = (Context(model, Arguments(X, "normal")).rows.fit(model) for X in (table, wider))
         assert [list(refit.feature_names_in_) for refit in refits] == [["x", "g"]] * 2
+
+
+def test_an_automatic_model_that_dropped_rows_is_matched_to_the_rest():
+    y = (3 * FRAME.x + FRAME.normal / 100).mask(FRAME.index % 9 == 0)
+    table = NUMBERS.assign(y=y, z=FRAME.z.mask(FRAME.index % 10 == 0))
+    evidence = evidence_of(sf.AutoRegressor(missing="drop").fit(table, "y"), table, "y")
+    assert len(evidence.rows) == len(table.dropna()) and not evidence.are_new
+    close(evidence.trial.predictions["mean"], evidence.trial.rows.y, 0, 0.1)

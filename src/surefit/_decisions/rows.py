@@ -102,7 +102,11 @@ class _Reader(Estimator):
         self.formula = setting(list(filter(_has_response, models)) or models, "formula")
         self.groups = groups or setting(models, "groups")
         self.time = time or setting(models, "time")
-        self._dropping = [m for m in map(core, models) if setting([m], "missing") == "drop"]
+        # An automatic choice drops rows itself, and hands the rest to a model that would not.
+        readers = (
+            next((m for m in layers(own) if hasattr(m, "_as_checked")), core(own)) for own in models
+        )
+        self._dropping = [m for m in readers if setting([m], "missing") == "drop"]
         self.missing = "drop" if self._dropping else "error"
         self.fitted_features: tuple[str, ...] = ()
         self.unseen, self._name = "mean", type(models[0]).__name__
