@@ -30,7 +30,7 @@ from surefit.errors import DataError
 
 DATA_SUFFIXES = (*PARQUET_SUFFIXES, ".csv", ".tsv", ".txt", ".gz")
 
-_CHUNK_CELLS = 2**22
+_CHUNK_CELLS = 2**21
 _MOST_CHUNK_ROWS, _LEAST_CHUNK_ROWS = 2**19, 2**12
 _READ_BYTES = 2**18
 
@@ -85,7 +85,7 @@ def scan(
     columns : list of str, optional
         The only columns that a model sees.
     chunk_rows : int, optional
-        The most rows that a thread holds at once. By default, about four million cells' worth.
+        The most rows that a thread holds at once. By default, about two million cells' worth.
     client : dask.distributed.Client, optional
         Read and sum the files on its workers, which must see them at the same paths.
     encoding, skip_rows, decimal, date_format : optional

@@ -53,11 +53,25 @@ def with_columns(table: Any, wanted: Sequence[str] | None) -> Any:
 
 
 def taken(values: Any, rows: Integers) -> Any:
+    """A copy of these rows."""
     if not has_rows(values):
         return values
-    if isinstance(values, pa.Table) and any(map(pa.types.is_string_view, values.schema.types)):
-        values = pa.table([_plain(column) for column in values.columns], values.column_names)
+    if isinstance(values, pa.Table) and values.num_columns:
+        return pa.table([_taken_alone(own, rows) for own in values.columns], values.column_names)
     return values.take(rows) if isinstance(values, _PANDAS + _ARROW) else values[rows]
+
+
+def _taken_alone(column: Any, rows: Integers) -> Any:
+    """A dictionary that was shared with its source would keep all of that source in memory."""
+    if not pa.types.is_dictionary(kind := column.type):
+        return _plain(column).take(rows)
+    if pa.types.is_string_view(kind.value_type):
+        column = column.cast(pa.dictionary(kind.index_type, pa.large_string(), kind.ordered))
+    part = column.take(rows).combine_chunks()
+    if not kind.ordered:
+        return part.dictionary_decode().dictionary_encode()
+    levels = part.dictionary.take(np.arange(len(part.dictionary)))
+    return pa.DictionaryArray.from_arrays(part.indices, levels, ordered=True)
 
 
 def joined(parts: Sequence[Any]) -> Any:

@@ -95,10 +95,17 @@ class Place:
 
         def add(result: Any) -> None:
             nonlocal total
-            total = merge_known(merge, total, result)
+            with Jobs(1):
+                total = merge_known(merge, total, result)
 
-        with Jobs(min(thread_count(), _MOST_READERS) if len(pieces) > 1 else thread_count()):
-            for_each(lambda k: fold_piece(pieces[k], k, task, merge), range(len(pieces)), add)
+        def read(number: int) -> Any:
+            # Work offered to a pool that is busy reading would wait there, and keep its chunk.
+            with Jobs(1 if len(pieces) >= readers else threads):
+                return fold_piece(pieces[number], number, task, merge)
+
+        readers = min(threads := thread_count(), _MOST_READERS)
+        with Jobs(readers):
+            for_each(read, range(len(pieces)), add)
         if total is None:
             raise no_chunks()
         return total

@@ -195,7 +195,9 @@ class _NarwhalsSource(Source):
 def _from_narwhals(series: Any, label: str) -> Column:
     if series.dtype == nw.Object:
         return from_numpy(series.to_numpy(), label)
-    return from_arrow(series.to_arrow(), label)
+    native = series.to_native()  # `to_arrow` would copy even a column of one chunk
+    is_whole = isinstance(native, pa.ChunkedArray) and native.num_chunks == 1
+    return from_arrow(native.chunk(0) if is_whole else series.to_arrow(), label)
 
 
 def _as_array(values: Any, label: str) -> Array:
