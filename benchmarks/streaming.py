@@ -19,14 +19,18 @@ import pyarrow.parquet
 _FILE_ROWS = 2_500_000
 _NUMBERS = [f"x{k}" for k in range(8)]
 _TERMS = " + ".join([*_NUMBERS, "region", "brand"])
-_DASK_SHAPE = (4_000_000, 20)
+_DASK_COLUMNS = 20
 
 
 def _policies(seed: int) -> pa.Table:
     """Eight numbers, factors of 20 and 12 levels, an exposure, counts and amounts."""
     random, n = np.random.default_rng(seed), _FILE_ROWS
     X = random.standard_normal((8, n), np.float32)
-    region, brand, years = random.integers(20, size=n), random.integers(12, size=n), random.random(n)
+    region, brand, years = (
+        random.integers(20, size=n),
+        random.integers(12, size=n),
+        random.random(n),
+    )
     eta = np.linspace(-0.3, 0.3, 8) @ X + 0.03 * region - 0.05 * brand - 1
     years = years.round(2) + 0.1
     return pa.table(
@@ -60,7 +64,9 @@ def _model(name: str):
     return {
         "poisson": sf.GLM("poisson", **counts),
         "poisson, clustered": sf.GLM("poisson", **counts, cluster="agent"),
-        "poisson, a spline": sf.GLM("poisson", **counts | {"formula": f"claims ~ s(x0) + {_TERMS[5:]}"}),
+        "poisson, a spline": sf.GLM(
+            "poisson", **counts | {"formula": f"claims ~ s(x0) + {_TERMS[5:]}"}
+        ),
         "logistic": sf.LogisticRegression(formula=f"I(claims > 0) ~ {_TERMS}"),
         "least squares": sf.LinearRegression(formula=f"cost ~ {_TERMS}"),
         "ridge": sf.Ridge(formula=f"cost ~ {_TERMS}"),
@@ -90,12 +96,17 @@ def _fit_here(name: str, *paths: str) -> None:
 
 def _fit(name: str, folder: Path, n_rows: int, suffix: str = "parquet") -> None:
     command = [sys.executable, "-m", "benchmarks.streaming", "--child", name]
-    done = subprocess.run([*command, *map(str, _paths(folder, n_rows, suffix))], stdout=subprocess.PIPE, check=True)
+    done = subprocess.run(
+        [*command, *map(str, _paths(folder, n_rows, suffix))], stdout=subprocess.PIPE, check=True
+    )
     passes, seconds, peak = json.loads(done.stdout)
-    print(f"{name:22}{suffix:8}{n_rows:12,} rows{passes:4} passes{seconds:7.1f} s{peak:7,.0f} MB", flush=True)
+    print(
+        f"{name:22}{suffix:8}{n_rows:12,} rows{passes:4} passes{seconds:7.1f} s{peak:7,.0f} MB",
+        flush=True,
+    )
 
 
-def _race_on_dask(solvers: list[str]) -> None:
+def _race_on_dask(n_rows: int, solvers: list[str]) -> None:
     import dask.array as da
     from dask_glm.estimators import PoissonRegression
     from distributed import Client, LocalCluster, wait
@@ -104,8 +115,8 @@ def _race_on_dask(solvers: list[str]) -> None:
 
     options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster):
-        random, width = da.random.default_rng(0), _DASK_SHAPE[1]
-        X = random.standard_normal(_DASK_SHAPE, chunks=(500_000, -1))
+        random, width = da.random.default_rng(0), _DASK_COLUMNS
+        X = random.standard_normal((n_rows, width), chunks=(500_000, -1))
         X = (X + 0.5 * X[:, :1]).persist()  # columns are correlated, as real ones are
         mean = da.exp(X @ np.linspace(-0.2, 0.2, width) - 0.5)
         y = mean.map_blocks(lambda own: np.random.default_rng(0).poisson(own) * 1.0).persist()
@@ -123,7 +134,9 @@ def _race_on_dask(solvers: list[str]) -> None:
                 times.append(time.perf_counter() - start)
             eta = X @ model.coef_ + model.intercept_
             loss = (da.exp(eta) - y * eta).mean().compute()
-            print(f"{name:26}{min(times):8.2f} s   mean loss {loss:.12f}", flush=True)
+            print(
+                f"{name:18}{n_rows:12,} rows{min(times):8.2f} s   mean loss {loss:.12f}", flush=True
+            )
 
 
 def main() -> None:
@@ -135,7 +148,8 @@ def main() -> None:
         _fit("poisson", folder, n_rows)
     others = [
         "poisson, clustered", "poisson, a spline", "logistic", "least squares", "ridge",
-        "elastic net", "naive Bayes", "linear discriminants", "PCA", "k-means", "mixture", "boosting",
+        "elastic net", "naive Bayes", "linear discriminants", "PCA", "k-means", "mixture",
+        "boosting",
     ]  # fmt: skip
     for name in others:
         if name in wanted or "models" in wanted:
@@ -143,7 +157,8 @@ def main() -> None:
     if "csv" in wanted:
         _fit("poisson", folder, 5_000_000, "csv")
     if "dask" in wanted:
-        _race_on_dask(["lbfgs", "newton", "admm"])
+        _race_on_dask(4_000_000, ["lbfgs", "newton", "admm"])
+        _race_on_dask(16_000_000, ["newton"])
     return None
 
 

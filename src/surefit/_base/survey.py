@@ -36,6 +36,7 @@ RESPONSE = Name("", False)  # the name under which classes are tallied
 _WITNESS = -1.0  # the rank of a row that is kept only for what it shows
 _MOST_WITNESSES = 2_000_000
 _EARLY_ROWS = 4096
+_STRIPES = 64
 _HOLDINGS = {"date": "dates", "duration": "durations", "number": "numbers", "boolean": "numbers"}
 
 Tallies = dict[Any, dict[Any, float]]
@@ -212,8 +213,9 @@ class Surveyor:
         ranks = np.concatenate([held.ranks for held in survey.held])
         source, sample = self._read(arguments)
         witnesses = self._witnesses(source, sample, self._variables(sample))
-        order = np.argsort(ranks, kind="stable")
-        chosen = order[ranks[order] != _WITNESS][: self.sample_rows]
+        chosen = np.flatnonzero(ranks != _WITNESS)
+        if len(chosen) > self.sample_rows:
+            chosen = chosen[np.argpartition(ranks[chosen], self.sample_rows)[: self.sample_rows]]
         held = _hold(arguments, sample.table, witnesses, chosen, ranks[chosen])
         return replace(survey, held=(held,), n_witnesses=len(witnesses))
 
@@ -256,7 +258,20 @@ def _notable_rows(values: Array | Categories) -> Integers:
             if first.min() < 0:
                 first[codes[:stop][::-1]] = np.arange(stop)[::-1]
         return first
-    rows = [values.argmin(axis=0), values.argmax(axis=0)]  # which both stop at a null
+    rows = [_row_of(values, np.minimum), _row_of(values, np.maximum)]  # which both stop at a null
     if values.dtype.kind == "f" and np.isnan(values[rows[0]]).any():
         rows += [np.fmin(values, np.inf).argmin(axis=0), np.fmax(values, -np.inf).argmax(axis=0)]
     return np.ravel(rows)
+
+
+def _row_of(values: Array, extreme: np.ufunc) -> Any:
+    """Each column's `argmin` or `argmax`, which NumPy finds slowly down a row-major matrix."""
+    find = np.argmin if extreme is np.minimum else np.argmax
+    n_rows = len(values) // _STRIPES * _STRIPES
+    if values.ndim == 1 or not (values.flags.c_contiguous and n_rows and values.shape[1]):
+        return find(values, axis=0)
+    striped = values[:n_rows].reshape(-1, _STRIPES, values.shape[1])
+    stripes, columns = find(extreme.reduce(striped), axis=0), np.arange(values.shape[1])
+    best = find(striped[:, stripes, columns], axis=0) * _STRIPES + stripes
+    rivals = np.vstack([best, np.arange(n_rows, len(values))[:, None] + 0 * columns])
+    return rivals[find(values[rivals, columns], axis=0), columns]

@@ -4,6 +4,7 @@ import functools
 import pickle
 import uuid
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from surefit._chunks.frames import has_rows, standard
 from surefit._chunks.lazy import Merge
 from surefit._chunks.place import (
     Part,
-    Piece,
     Place,
     Selection,
     Task,
@@ -25,22 +25,25 @@ from surefit._chunks.place import (
 from surefit._runtime.threads import Jobs
 from surefit.errors import DataError
 
-_FAN_IN = 8
+Call = tuple[
+    Any, ...
+]  # a function that gives a piece's chunks, and its arguments, which may be lazy
+
+_FAN_IN = 16
+_MOST_INLINED_BYTES = 20_000
 
 
 def is_dask(value: Any) -> bool:
     return hasattr(type(value), "__dask_graph__")
 
 
-def fold_on_dask(pieces: Sequence[Any], task: Task, merge: Merge, client: Any = None) -> Any:
+def fold_on_dask(calls: Sequence[Call], task: Task, merge: Merge, client: Any = None) -> Any:
     """Results merge in a fixed tree, so the bits do not depend on which worker did what."""
-    import cloudpickle
     import dask
 
-    name = f"surefit-{uuid.uuid4().hex}"
-    job = dask.delayed(cloudpickle.dumps((task, merge)), name=f"job-{name}", traverse=False)
-    merging = dask.delayed(cloudpickle.dumps(merge), name=f"merge-{name}", traverse=False)
-    results = [dask.delayed(_sum_piece)(job, piece, k) for k, piece in enumerate(pieces)]
+    job, merging = _shipped((task, merge)), _shipped(merge)
+    # One task reads a partition and sums it. The scheduler then sees its size, and leaves it put.
+    results = [dask.delayed(_sum_piece)(job, k, *call) for k, call in enumerate(calls)]
     while len(results) > 1:
         groups = (results[k : k + _FAN_IN] for k in range(0, len(results), _FAN_IN))
         results = [dask.delayed(_merge_pieces)(merging, *group) for group in groups]
@@ -50,18 +53,34 @@ def fold_on_dask(pieces: Sequence[Any], task: Task, merge: Merge, client: Any = 
     return total
 
 
-def _sum_piece(job: bytes, piece: Piece, number: int) -> Any:
+def _shipped(value: Any) -> Any:
+    """Pickled once. If that is large, it is a task of its own, which each worker fetches once."""
+    import cloudpickle
+    import dask
+
+    content = cloudpickle.dumps(value)
+    if len(content) <= _MOST_INLINED_BYTES:
+        return content
+    return dask.delayed(content, name=f"surefit-{uuid.uuid4().hex}", traverse=False)
+
+
+def _sum_piece(job: bytes, number: int, read: Callable[..., Any], *arguments: Any) -> Any:
     with Jobs(1):  # Dask runs a task on each core
-        return fold_piece(piece, number, *pickle.loads(job))
+        return fold_piece(functools.partial(read, *arguments), number, *pickle.loads(job))
 
 
 def _merge_pieces(merge: bytes, *results: Any) -> Any:
     return functools.reduce(functools.partial(merge_known, pickle.loads(merge)), results)
 
 
-def _piece(selection: Selection, number: int, *arguments: Any) -> Piece:
-    others = (None,) * (len(arguments) - 1)
-    return functools.partial(list, [as_part(arguments, others, selection, f"partition {number}")])
+@dataclass
+class _Partition:
+    selection: Selection
+    number: int
+
+    def read(self, *arguments: Any) -> list[Part]:
+        others = (None,) * (len(arguments) - 1)
+        return [as_part(arguments, others, self.selection, f"partition {self.number}")]
 
 
 def _is_array(collection: Any) -> bool:
@@ -120,17 +139,17 @@ class Partitions(Place):
         return Part(dask.compute(*heads), "partition 0")
 
     def pieces(self) -> Sequence[Any]:
-        import dask
-
         if self._planned is None or self._planned[0] != self.selection:
             count, selection = self._X.npartitions, self.selection._replace(layout=None)
             columns = [
                 np.ravel(np.array(own.to_delayed(), object)) if is_dask(own) else [own] * count
                 for own in (self._selected(), *self.others)
             ]
-            make = dask.delayed(functools.partial(_piece, selection))
             rows = enumerate(zip(*columns, strict=True))
-            self._planned = self.selection, [make(number, *row) for number, row in rows]
+            self._planned = (
+                self.selection,
+                [(_Partition(selection, k).read, *row) for k, row in rows],
+            )
         return self._planned[1]
 
     def fold(self, task: Task, merge: Merge) -> Any:
@@ -154,7 +173,7 @@ class Partitions(Place):
         sizes = X.chunks[0] if _is_array(X) else (np.nan,) * X.npartitions
         run = dask.delayed(functools.partial(_of_piece, function))
         blocks = [
-            dask.array.from_delayed(run(piece), (size, *meta.shape[1:]), meta=meta)
+            dask.array.from_delayed(run(*piece), (size, *meta.shape[1:]), meta=meta)
             for piece, size in zip(self.pieces(), sizes, strict=True)
         ]
         return dask.array.concatenate(blocks, allow_unknown_chunksizes=True)
@@ -164,9 +183,8 @@ def _first_rows(frame: Any) -> Any:
     return frame.head(1000)
 
 
-def _of_piece(function: Callable[[Part], Any], piece: Piece) -> Any:
-    (part,) = piece()
-    return function(part)
+def _of_piece(function: Callable[[Part], Any], read: Any, *arguments: Any) -> Any:
+    return function(*read(*arguments))
 
 
 def _of_partition(function: Callable[[Part], Any], *arguments: Any) -> Any:

@@ -153,7 +153,7 @@ class FilePlace(Place):
     def fold(self, task: Task, merge: Merge) -> Any:
         if self._files.client is None:
             return super().fold(task, merge)
-        return fold_on_dask(self.pieces(), task, merge, self._files.client)
+        return fold_on_dask([(piece,) for piece in self.pieces()], task, merge, self._files.client)
 
     @contextmanager
     def _in_own_words(self) -> Iterator[None]:
