@@ -178,6 +178,12 @@ def test_sources_that_cannot_be_read_again(tmp_path):
     assert len(MODEL.fit(chunks).predict(chunk for chunk in chunks)) == 3000
 
 
+def test_weights_must_come_with_every_chunk_or_none():
+    X = np.random.default_rng(0).normal(size=(400, 2))
+    with pytest.raises(DataError, match="some come with a y or weights, and some without"):
+        sf.LinearRegression().fit([(X, X[:, 0]), (X, X[:, 0], np.ones(400))])
+
+
 def test_a_chunk_may_reuse_its_memory():
     X, y = np.random.default_rng(0).normal(size=(2000, 3)), np.arange(2000.0)
 

@@ -92,6 +92,13 @@ def test_penalised_fits_match(model):
         assert_close(chunked.tuning_, whole.tuning_, 1e-6)
 
 
+def test_a_rare_level_in_a_long_table_keeps_its_error_to_nine_digits(monkeypatch):
+    monkeypatch.undo()
+    model = sf.GLM("poisson", formula="claims ~ age + power + zone + band", exposure="years")
+    whole, chunked = fit_both(model, policies(300_000, seed=3))
+    assert_same_summary(chunked.summary(), whole.summary())
+
+
 def test_random_folds_of_a_long_table_are_the_same_rows():
     frame = policies(60_000)
     whole, chunked = fit_both(sf.Lasso(**COSTS), frame)
@@ -215,7 +222,7 @@ def test_class_weights_count_all_rows():
         (sf.LinearRegression(**COSTS, cluster="firm"), 4),
         (sf.LinearRegression(formula="cost ~ s(age) + s(power) + poly(day, 3)"), 5),
         (sf.ElasticNet(**COSTS), 3),
-        (sf.GLM("poisson", **COUNTS), 5),
+        (sf.GLM("poisson", **COUNTS), 6),
         (sf.LogisticRegression(formula=f"plan ~ {TERMS}"), 6),
     ],
     ids=lambda value: name(value) if hasattr(value, "fit") else value,

@@ -20,7 +20,7 @@ from surefit._chunks.stream import Stream
 from surefit._data.categories import Categories, Level, categories_from_codes
 from surefit._data.columns import Column, as_categories
 from surefit._data.device import is_device_array
-from surefit._data.profile import Profile
+from surefit._data.profile import _SAMPLED_ROWS, Profile
 from surefit._data.scan import _ROW_WEIGHTS, CHECKSUM, LOW, _span_weight
 from surefit._data.sources import open_table
 from surefit._design.chunked import ChunkedDesign
@@ -85,6 +85,8 @@ def _read_held(model: Estimator, place: Place, survey: Survey) -> Training:
     inputs.n_rows, inputs.n_dropped = stream.n_rows, survey.n_dropped
     source, formula = training.source, bool(inputs.has_formula)
     table = replace(inputs.schema, imputation=None).read(source, not formula)
+    least = min(stream.n_rows, _SAMPLED_ROWS)  # which readers of a profile take it to rest on
+    random_rows = np.resize(random_rows, max(len(random_rows), least))
     inputs.profile = Profile.of(table.take(random_rows), training.text)
     training.streamed = Streamed(model, training, stream, survey)
     return training

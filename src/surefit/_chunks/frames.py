@@ -77,6 +77,8 @@ def _taken_alone(column: Any, rows: Integers) -> Any:
 def joined(parts: Sequence[Any]) -> Any:
     """End to end. Frames are matched by column name."""
     first = parts[0]
+    if len(set(map(has_rows, parts))) > 1:
+        raise ValueError("some come with a y or weights, and some without.")
     if not has_rows(first):
         return first
     if any(isinstance(part, _PANDAS) for part in parts):

@@ -23,6 +23,8 @@ TOLERANCE = 5e-9
 # little, they are worth the digits.
 _FINE_TOLERANCE = 2e-11
 _MOST_FINE_WORK = 10_000_000
+# What is left of a level's step moves all its rows' weights one way, and so its error by as much.
+_FACTOR_TOLERANCE = 2.5e-10
 
 _ROUNDING_STEP = 1e-14
 _NOISY_ERROR = 3e-7  # below this, steps that stop shrinking have met rounding error
@@ -112,7 +114,9 @@ def tolerance_for(objective: Objective) -> float:
     if loss.is_quadratic or objective.ridge is not None:
         return TOLERANCE
     work = design.n_rows * design.row_work(loss.n_outputs, loss.n_grams) + design.n_core**3 / 10
-    return _FINE_TOLERANCE if work < _MOST_FINE_WORK else TOLERANCE
+    if work < _MOST_FINE_WORK:
+        return _FINE_TOLERANCE
+    return _FACTOR_TOLERANCE if design.factors else TOLERANCE
 
 
 def minimise(
