@@ -158,7 +158,6 @@ def main() -> None:
         _fit("poisson", folder, 5_000_000, "csv")
     if "dask" in wanted:
         _race_on_dask(4_000_000, ["lbfgs", "newton", "admm"])
-        _race_on_dask(16_000_000, ["newton"])
     return None
 
 
