@@ -217,3 +217,10 @@ def test_a_report_of_several_files_words_its_remedies_as_flags():
     page = Path("r.html").read_text("utf-8")
     assert "900 rows" in page and "--family quasipoisson" in page
     assert hashlib.sha256(b"".join(Path(name).read_bytes() for name in names)).hexdigest() in page
+
+
+def test_a_blank_row_is_not_scored():
+    rows = rows_of(FRAME)
+    name = workbook(data=[*rows[:9], [], *rows[9:]])
+    for command in ("evaluate", "check"):
+        assert run(command, "model", name).stdout == run(command, "model", "clean.csv").stdout

@@ -68,7 +68,7 @@ def fit(
     if family is not None:
         require_choice("family", family, [*FAMILIES, "multinomial", *losses])
     require_outputs(outputs, large.paths_of(reading, files), kind not in matrix_models.UNSUPERVISED)
-    file = large.header(files) if files else without_empty_rows(reading.open(), only_at_end=False)
+    file = _opened(reading, files, keeps_blanks=False)
     if not (files or file.table.num_rows):
         raise DataError(f"{reading.name} has no rows.")
     reading.require_columns(file, [*filter(None, [target]), *drop, *categorical])
@@ -226,7 +226,7 @@ def predict(
         raise SurefitError(f"{model_path} holds a {type(model).__name__}, which does not predict.")
     roles = {"exposure": 1.0} if rate else {}
 
-    file = _opened(reading, files)
+    file = _opened(reading, files, keeps_blanks=True)  # so that the output lines up with the file
     reading.require_columns(file, keep)
     if notice := total_row_notice(file):
         warn(notice, SurefitWarning)
@@ -269,13 +269,13 @@ def scoring_columns(model: Any, responses: tuple[str, ...]) -> dict[str, Expecte
     return extra | dict.fromkeys(filter(None, [setting([model], "groups")]), "text")
 
 
-def _opened(reading: Reading, files: Files | None) -> DataFile:
-    return large.header(files) if files else without_empty_rows(reading.open(), only_at_end=True)
+def _opened(reading: Reading, files: Files | None, keeps_blanks: bool) -> DataFile:
+    return large.header(files) if files else without_empty_rows(reading.open(), keeps_blanks)
 
 
 def open_data(reading: Reading) -> tuple[Files | None, DataFile]:
     files = large.files_of(reading)
-    return files, _opened(reading, files)
+    return files, _opened(reading, files, keeps_blanks=False)
 
 
 def read_for(
