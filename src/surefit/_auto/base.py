@@ -19,7 +19,8 @@ from surefit._auto.judging import Judge
 from surefit._auto.story import AutoFit, Guess, KeptFindings, Score, Standing, as_frame
 from surefit._auto.streaming import in_memory, with_all_rows
 from surefit._base.docstrings import documenting
-from surefit._base.estimator import Estimator, Inputs, Training
+from surefit._base.estimator import Estimator
+from surefit._base.inputs import Inputs, Training
 from surefit._base.roles import Arguments
 from surefit._checks.findings import Findings
 from surefit._data.table import Table

@@ -7,7 +7,7 @@ from sklearn.base import RegressorMixin
 
 from surefit._auto.base import AutoModel, document_auto
 from surefit._base.classifier import Classifier, document_class_weight
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._base.responses import numeric_response, only_response, require_support
 from surefit._base.roles import Arguments
 from surefit._base.scores import accuracy, share_explained

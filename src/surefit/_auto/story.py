@@ -7,7 +7,7 @@ import pandas as pd
 
 from surefit._auto.predictor import Blend, Predictor
 from surefit._auto.regions import Regions
-from surefit._base.estimator import Inputs
+from surefit._base.inputs import Inputs
 from surefit._checks.finding import Breaks, Finding, Severity
 from surefit._checks.findings import Findings
 from surefit._data.categories import Level

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._base.splits import (
     _MOST_STRATIFIED_ROWS,
     Split,

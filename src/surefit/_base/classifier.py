@@ -10,7 +10,8 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from surefit._base.docstrings import documenting
-from surefit._base.estimator import Estimator, Training
+from surefit._base.estimator import Estimator
+from surefit._base.inputs import Training
 from surefit._base.responses import read_classes, require_whole_labels
 from surefit._base.sample import Sample
 from surefit._data.categories import Categories, Level

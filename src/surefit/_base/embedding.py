@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 import scipy.sparse
 
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._data.numbers import Numbers
 from surefit._data.schema import Schema
 from surefit._data.table import Table

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import os
-from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
 from surefit._base.chunked_input import ROW_METHODS, taking_chunks, whole_scored, whole_training
+from surefit._base.inputs import Inputs, NewRows, Training, without_nulls
 from surefit._base.model_file import save_model
 from surefit._base.roles import (
     Arguments,
@@ -24,108 +24,15 @@ from surefit._base.roles import (
 )
 from surefit._base.sample import Sample, read_sample
 from surefit._chunks.opening import is_chunked
-from surefit._data.columns import Column
 from surefit._data.profile import Profile
-from surefit._data.scan import CHECKSUM, CHECKSUM_WEIGHT, LOW
 from surefit._data.schema import Imputation, Schema
 from surefit._data.sources import Source, open_table
 from surefit._data.table import Table
-from surefit._design.design import Design
-from surefit._formula.encoder import Encoder, learn_encoder
 from surefit._formula.parsing import Formula, Name, columns_of, parse_formula
 from surefit._formula.text import text_settings
-from surefit._runtime.messages import counted, listed, require_choice, warn
-from surefit._saved import record
-from surefit._types import Array, Floats, Integers
-from surefit.errors import DataError, FormulaError, MissingValueWarning, SurefitError
-
-
-@record
-class Inputs:
-    """What a fitted model remembers of the data that it was given."""
-
-    schema: Schema
-    roles: Roles
-    has_formula: bool
-    has_offset: bool
-    has_exposure: bool
-    drops_nulls: bool
-    n_rows: int
-    n_dropped: int
-    profile: Profile
-    fingerprint: Floats
-    class_factors: Floats | None = None  # what a classifier's `class_weight` came to
-
-    def is_valid(self) -> bool:
-        is_positive = self.class_factors is None or bool(np.all(self.class_factors > 0))
-        return is_positive and self.fingerprint.ndim == 2 and len(self.fingerprint) == 3
-
-    def describes_same_data(self, other: "Inputs") -> bool:
-        if (self.n_rows, self.fingerprint.shape) != (other.n_rows, other.fingerprint.shape):
-            return False
-        low, high, checksum = self.fingerprint
-        theirs = other.fingerprint[CHECKSUM]
-        has_nulls = ~np.isfinite(checksum) & ~np.isfinite(theirs)  # which spoil a checksum
-        has_nulls |= np.isnan(low) | np.isnan(other.fingerprint[LOW])  # it was never summed
-        with np.errstate(all="ignore"):
-            # Not to the bit: another frame library sums in another order.
-            slack = 1e-13 * (np.abs(checksum) + (high - low) * CHECKSUM_WEIGHT * self.n_rows**0.5)
-            return bool(np.all((np.abs(checksum - theirs) <= np.fmax(slack, 0)) | has_nulls))
-
-
-@dataclass(slots=True)
-class Training:
-    inputs: Inputs
-    sample: Sample
-    terms: tuple[tuple[Name, ...], ...] | None  # None without a formula
-    intercept: bool
-    response_names: tuple[str, ...] | None  # if the response came as a table
-    source: Source
-    text: dict[str, dict[str, Any]] = field(default_factory=dict)  # the options of text columns
-    # If the rows stay in chunks, their `Streamed`. Then `sample` and `source` have only some.
-    streamed: Any = None
-
-    @property
-    def weight(self) -> Floats | None:
-        """Of all the rows, wherever they are."""
-        return self.sample.weight if self.streamed is None else self.streamed.weight
-
-    def learn_encoder(self, intercept: bool, full_rank: bool) -> tuple[Encoder, Design]:
-        """The encoder, and the design of `sample`."""
-        return learn_encoder(
-            self.sample.table,
-            self.terms,
-            intercept=intercept,
-            full_rank=full_rank,
-            weight=self.sample.weight,
-            importance=self.sample.importance,
-            text=self.text,
-            learn=self.streamed and self.streamed.learn_variables,
-        )
-
-    def column(self, name: str) -> Column:
-        """Any column of the user's table, in the sample's rows."""
-        column, rows = self.source.column(name), self.sample.table.origin
-        return column if rows is None else column.take(rows)
-
-
-@dataclass(slots=True)
-class NewRows:
-    """Rows to predict. `table` lacks any that get no prediction; its `origin` lists the rest."""
-
-    table: Table
-    offset: Floats | None
-    exposure: Floats | None
-    n_rows: int
-
-    def spread(self, values: Array, blank: Any = np.nan) -> Array:
-        """One result for each of the user's rows."""
-        rows: Integers | None = self.table.origin
-        if rows is None:
-            return values
-        full = np.full((self.n_rows, *values.shape[1:]), blank)
-        full[rows] = values
-        return full
+from surefit._runtime.messages import listed, require_choice
+from surefit._types import Array
+from surefit.errors import DataError, FormulaError, SurefitError
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
@@ -397,7 +304,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         arrays: list[Any] = [role and role.column.values for role in (offset, exposure)]
         if inputs.drops_nulls:
             remedy = "route" if "route" in self._missing_choices else "impute"
-            table, arrays = _without_nulls(table, arrays, remedy)
+            table, arrays = without_nulls(table, arrays, remedy)
         for role, values in zip((offset, exposure), arrays, strict=True):
             if role is not None and not np.isfinite(values).all():
                 table.require_finite(values, role.label, ". Fill them in.")
@@ -429,21 +336,3 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
 def _takes_rows(method: Any) -> bool:
     return bool(method.__code__.co_varnames[1:2] == ("X",))
-
-
-def _without_nulls(table: Table, arrays: list[Any], remedy: str) -> tuple[Table, list[Any]]:
-    nulls = table.null_number_rows()
-    for values in arrays:
-        nulls |= False if values is None else np.isnan(values)
-    if not nulls.any():
-        return table, arrays
-    columns = [
-        name for name, values in table.non_finite_columns().items() if np.isnan(values).any()
-    ]
-    warn(
-        f"No prediction for {counted(int(nulls.sum()), 'row')} with missing values in "
-        f'{listed(columns) or "the offset or exposure"}. Fit with missing="{remedy}" to get one.',
-        MissingValueWarning,
-    )
-    rows = np.flatnonzero(~nulls)
-    return table.take(rows), [None if values is None else values[rows] for values in arrays]

@@ -11,7 +11,8 @@ import pandas as pd
 
 from surefit._base.docstrings import documenting
 from surefit._base.embedding import Embedding
-from surefit._base.estimator import Estimator, Inputs, NewRows, Training
+from surefit._base.estimator import Estimator
+from surefit._base.inputs import Inputs, NewRows, Training
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
 from surefit._base.streamed import read_training

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from surefit._base.estimator import Estimator, Training
+from surefit._base.estimator import Estimator
+from surefit._base.inputs import Training
 from surefit._base.roles import Arguments, Vector
 from surefit._base.sample import Sample
 from surefit._base.scores import class_codes

@@ -9,7 +9,8 @@ import numpy as np
 from surefit._base.chunked_input import open_training
 from surefit._base.classifier import class_factors
 from surefit._base.docstrings import documenting
-from surefit._base.estimator import Estimator, Inputs, Training
+from surefit._base.estimator import Estimator
+from surefit._base.inputs import Inputs, Training
 from surefit._base.responses import only_response, read_classes
 from surefit._base.roles import Arguments
 from surefit._base.sample import NoRows, Sample

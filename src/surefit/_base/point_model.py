@@ -14,7 +14,8 @@ from sklearn.metrics import r2_score
 from surefit._base.classifier import Classifier
 from surefit._base.docstrings import documenting
 from surefit._base.embedding import Embedding
-from surefit._base.estimator import Estimator, Inputs, NewRows, Training
+from surefit._base.estimator import Estimator
+from surefit._base.inputs import Inputs, NewRows, Training
 from surefit._base.responses import numeric_response
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample

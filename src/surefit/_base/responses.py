@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._base.roles import Vector
 from surefit._base.sample import Sample
 from surefit._chunks.lazy import each

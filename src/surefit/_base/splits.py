@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._data.categories import Categories
 from surefit._data.columns import Column, as_categories
 from surefit._runtime.messages import require_count

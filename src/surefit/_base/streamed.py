@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from surefit._base.chunked_input import for_workers, open_training
-from surefit._base.estimator import Estimator, Inputs, Training
+from surefit._base.estimator import Estimator
+from surefit._base.inputs import Inputs, Training
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
 from surefit._base.survey import RESPONSE, Survey, Surveyor

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._base.sample import Sample
 from surefit._chunks.lazy import add_up
 from surefit._data.categories import Categories, Level, code_type

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
-from surefit._base.estimator import Estimator, Inputs
+from surefit._base.estimator import Estimator
+from surefit._base.inputs import Inputs
 from surefit._base.roles import Arguments
 from surefit._checks.finding import Skip
 from surefit._checks.nesting import inner_of, innermost

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from surefit._base.estimator import Inputs
+from surefit._base.inputs import Inputs
 from surefit._formula.encoder import Encoder, Run
 from surefit._formula.variables import variable
 

@@ -17,7 +17,8 @@ from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 
 from surefit._base.chunked_input import whole
-from surefit._base.estimator import Estimator, Training
+from surefit._base.estimator import Estimator
+from surefit._base.inputs import Training
 from surefit._base.responses import numeric_response, only_response, read_classes
 from surefit._base.roles import Arguments
 from surefit._base.scores import class_codes

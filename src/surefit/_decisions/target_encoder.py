@@ -5,7 +5,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.base import TransformerMixin
 
-from surefit._base.estimator import Estimator, Inputs, Training
+from surefit._base.estimator import Estimator
+from surefit._base.inputs import Inputs, Training
 from surefit._base.responses import numeric_response, only_response, read_classes
 from surefit._base.roles import Arguments
 from surefit._base.splits import Splitter

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg
 
 from surefit._base.copies import find_copies
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._base.point_model import Outcome, PointRegressor, document_parameters, targets_of
 from surefit._engines.distances.points import Points
 from surefit._engines.distances.scales import moments

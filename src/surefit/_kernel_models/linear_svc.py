@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from surefit._base.embedding import Embedding
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._base.one_pass import (
     N_BUCKETS,
     Hashing,

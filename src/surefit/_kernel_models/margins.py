@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from surefit._base.docstrings import documenting
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._base.point_model import Outcome, PointClassifier, weights_of
 from surefit._runtime.messages import require_number, warn
 from surefit._types import Floats, Integers

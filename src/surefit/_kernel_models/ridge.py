@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from surefit._base.copies import find_copies
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._base.point_model import (
     Outcome,
     PointRegressor,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._base.point_model import document_parameters, prepared
 from surefit._engines.distances.points import Points, as_dense, like
 from surefit._engines.kernels.decomposition import Dual, Limits

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from surefit._base.docstrings import documenting
-from surefit._base.estimator import NewRows, Training
+from surefit._base.inputs import NewRows, Training
 from surefit._base.responses import Problem, only_response
 from surefit._base.roles import Arguments
 from surefit._design.design import Design
@@ -18,8 +18,8 @@ from surefit._engines.fitting import Fit, Request, fit_linear
 from surefit._engines.losses import Loss, SquaredLoss
 from surefit._engines.spectrum import MOST_ORDER, Spectrum, has_spectrum
 from surefit._formula.encoder import Encoder
-from surefit._linear.base import PARAMETERS
 from surefit._linear.least_squares import LeastSquares, refuse_exposure
+from surefit._linear.parameters import PARAMETERS
 from surefit._linear.results import Covariance, LinearFit
 from surefit._linear.study import Solver, Study
 from surefit._runtime.messages import require_choice, require_number

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._base.one_pass import Lesson
 from surefit._base.responses import (
     Problem,

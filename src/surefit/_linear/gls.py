@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._base.responses import Problem, only_response
 from surefit._design.design import Design
 from surefit._engines.fitting import Fit, Request, fit_linear

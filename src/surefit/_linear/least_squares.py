@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._base.one_pass import Lesson
 from surefit._base.responses import Problem, family_problem, numeric_response
 from surefit._base.sample import Sample
-from surefit._linear.base import document_parameters
 from surefit._linear.one_pass import OnePassRegressor
+from surefit._linear.parameters import document_parameters
 from surefit._linear.regressor import LinearRegressor
 from surefit._linear.results import Response
 from surefit._types import Floats

@@ -9,7 +9,7 @@ import scipy.special
 
 from surefit._base.classifier import Classifier, document_class_weight
 from surefit._base.device_rows import staying
-from surefit._base.estimator import NewRows, Training
+from surefit._base.inputs import NewRows, Training
 from surefit._base.one_pass import (
     N_BUCKETS,
     Hashing,

@@ -12,7 +12,7 @@ from sklearn.base import ClassifierMixin
 
 from surefit._base.chunked_splits import cross_validation
 from surefit._base.docstrings import documenting
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
 from surefit._base.scores import class_codes
@@ -23,8 +23,8 @@ from surefit._design.design import Design
 from surefit._engines.paths.problem import PathProblem
 from surefit._engines.paths.rules import Penalty
 from surefit._formula.encoder import Encoder
-from surefit._linear.base import PARAMETERS
 from surefit._linear.model import LinearModel
+from surefit._linear.parameters import PARAMETERS
 from surefit._linear.path import Path, trace_path
 from surefit._linear.penalties import penalty_on
 from surefit._linear.results import Covariance, LinearFit, Tuning

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._base.responses import Problem, only_response
 from surefit._base.sample import Sample
 from surefit._design.design import Design

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._base.responses import Problem
 from surefit._chunks.lazy import later
 from surefit._engines.fitting import Fit

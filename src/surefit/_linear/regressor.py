@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from surefit._base.device_rows import staying
-from surefit._base.estimator import NewRows
+from surefit._base.inputs import NewRows
 from surefit._base.responses import with_exposure
 from surefit._base.roles import Arguments, read_role
 from surefit._base.sample import Sample

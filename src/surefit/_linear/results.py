@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from surefit._base.estimator import Inputs
+from surefit._base.inputs import Inputs
 from surefit._data.categories import Level
 from surefit._engines.covariance import Factors
 from surefit._engines.descent.state import Descent

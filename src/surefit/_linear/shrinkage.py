@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._base.responses import Problem, only_response
 from surefit._base.roles import Arguments
 from surefit._linear.glm import GLM

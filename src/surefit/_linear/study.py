@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._base.responses import Problem
 from surefit._base.roles import Arguments
 from surefit._design.design import Design

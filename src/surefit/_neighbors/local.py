@@ -7,7 +7,7 @@ import numpy as np
 
 from surefit._base.copies import find_copies
 from surefit._base.embedding import Embedding
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._base.point_model import (
     Outcome,
     PointFit,

@@ -10,7 +10,7 @@ import numpy as np
 from surefit._base.classifier import document_class_weight
 from surefit._base.copies import copies_of, find_copies
 from surefit._base.docstrings import documenting
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._base.point_model import (
     Outcome,
     PointClassifier,

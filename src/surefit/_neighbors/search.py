@@ -8,7 +8,7 @@ import scipy.sparse
 
 from surefit._base.docstrings import documenting
 from surefit._base.embedding import Embedding, StoredPoints
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._base.point_model import Outcome, PointFit, PointModel, document_parameters, prepared
 from surefit._engines.distances.index import ALGORITHMS, METRICS, Index
 from surefit._engines.distances.points import Points, is_sparse

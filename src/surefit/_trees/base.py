@@ -11,7 +11,8 @@ from sklearn.base import ClassifierMixin
 
 from surefit._base.classifier import Classifier
 from surefit._base.docstrings import documenting
-from surefit._base.estimator import Estimator, Inputs, NewRows, Training
+from surefit._base.estimator import Estimator
+from surefit._base.inputs import Inputs, NewRows, Training
 from surefit._base.roles import Arguments
 from surefit._base.scores import accuracy
 from surefit._data.categories import Level

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from surefit._base.docstrings import documenting
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
 from surefit._base.splits import Split, Splitter

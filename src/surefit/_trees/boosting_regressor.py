@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from surefit._base.estimator import NewRows
+from surefit._base.inputs import NewRows
 from surefit._base.responses import (
     exposure_is_offset,
     numeric_response,

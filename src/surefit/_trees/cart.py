@@ -11,7 +11,7 @@ from sklearn.base import RegressorMixin
 
 from surefit._base.classifier import Classifier
 from surefit._base.docstrings import documenting
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._base.responses import numeric_response, only_response
 from surefit._base.roles import Arguments
 from surefit._base.scores import share_explained

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from surefit._base.estimator import NewRows
+from surefit._base.inputs import NewRows
 from surefit._data.table import Table
 from surefit._engines.interactions import strongest_pairs
 from surefit._engines.trees.layout import LEAF, Features, Trees

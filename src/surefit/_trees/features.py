@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._data.categories import Categories, Level
 from surefit._data.columns import Column, as_categories
 from surefit._data.numbers import Numbers

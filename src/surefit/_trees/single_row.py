@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from surefit._base.estimator import Inputs, NewRows
+from surefit._base.inputs import Inputs, NewRows
 from surefit._base.roles import Arguments
 from surefit._data.table import Table
 from surefit._trees.features import FeatureMap

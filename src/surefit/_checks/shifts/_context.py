@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from surefit._base.estimator import Estimator, Inputs
+from surefit._base.estimator import Estimator
+from surefit._base.inputs import Inputs
 from surefit._base.roles import Arguments
 from surefit._checks.context import Context
 from surefit._checks.finding import Skip

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from surefit._base.estimator import NewRows
+from surefit._base.inputs import NewRows
 from surefit._base.roles import Arguments
 from surefit._checks.capacity import is_grown
 from surefit._checks.context import Context, spread_rows

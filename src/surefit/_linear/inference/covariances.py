@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from surefit._base.estimator import Training
+from surefit._base.inputs import Training
 from surefit._chunks.lazy import each, later, row_numbers, stream_of, together
 from surefit._data.categories import Categories
 from surefit._data.columns import Column

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.special
 import scipy.stats
 
-from surefit._base.estimator import NewRows
+from surefit._base.inputs import NewRows
 from surefit._base.responses import exposure_is_offset, with_exposure, with_log_exposure
 from surefit._data.table import Table
 from surefit._formula.factors import CategoricalVariable

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from surefit._base.estimator import Inputs
+from surefit._base.inputs import Inputs
 from surefit._base.sample import Sample
 from surefit._data.categories import Categories, Level, categories_from_codes
 from surefit._data.columns import Column, from_pandas
