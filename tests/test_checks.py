@@ -5,9 +5,11 @@ import pickle
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.signal
 import scipy.sparse
+import scipy.special
 import scipy.stats
 from matplotlib.figure import Figure
 from sklearn import linear_model
@@ -300,3 +302,126 @@ def test_each_finding_draws_on_given_axes_and_exports(scenario):
     assert ax.has_data()
     assert ax.get_xlabel()
     assert scenario.code in [f["code"] for f in json.loads(found.to_json())["findings"]]
+
+
+def test_a_line_forced_through_the_origin_is_given_an_intercept_and_a_spline_only_if_it_bends():
+    rng = np.random.default_rng(0)
+    x, noise = rng.uniform(0.05, 1, 800), rng.normal(0, 0.3, 800)
+    for model in (
+        sf.LinearRegression(formula="y ~ 0 + x"),
+        sf.GLM("gaussian", formula="y ~ x - 1"),
+    ):
+        for y, formula in [(3 + 2 * x, "y ~ x"), (3 + 9 * (x - 0.5) ** 2, "y ~ s(x)")]:
+            data = pd.DataFrame({"x": x, "y": y + noise})
+            finding = sf.check(model, data)["nonlinearity"]
+            assert finding.arguments == {"formula": formula}
+            assert not sf.check(finding.apply(model), data)
+    model, y = sf.LinearRegression(fit_intercept=False), 3 + 2 * x + noise
+    assert sf.check(model, x[:, None], y)["nonlinearity"].arguments == {"fit_intercept": True}
+
+
+def test_a_mean_for_each_level_is_the_same_model_as_an_intercept_and_contrasts():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"sex": rng.choice(["f", "m"], 600), "height": rng.normal(170, 8, 600)})
+    data["y"] = data.height / 8 + rng.normal(size=600)
+    assert not sf.check(sf.LinearRegression(formula="y ~ 0 + sex + height"), data)
+    data["reach"] = data.height + rng.normal(0, 0.5, 600)
+    cells, contrasts = (
+        sf.check(sf.LinearRegression(formula=f"y ~ {k} + sex + height + reach"), data)[0]
+        for k in (0, 1)
+    )
+    assert cells.statistic == pytest.approx(contrasts.statistic)
+
+
+def test_one_random_walk_seldom_curves_in_another_but_a_true_curve_is_found():
+    rng, model = np.random.default_rng(0), sf.LinearRegression()
+    walks = rng.normal(size=(30, 2, 300)).cumsum(axis=2)
+    assert sum("nonlinearity" in sf.check(model, x[:, None], y) for x, y in walks) <= 1
+    assert all("nonlinearity" in sf.check(model, x[:, None], y + x**2) for x, y in walks[:5])
+
+
+def test_an_unused_date_gives_the_order_of_shuffled_rows():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"day": pd.date_range("2020", periods=400), "x": rng.normal(size=400)})
+    data["y"] = data.x + scipy.signal.lfilter([1], [1, -0.6], rng.normal(size=400))
+    model, data = sf.LinearRegression(formula="y ~ x"), data.sample(frac=1, random_state=0)
+    finding = sf.check(model, data)["autocorrelation"]
+    assert finding.columns == ("day",)
+    assert finding.statistic == pytest.approx(0.6, abs=0.1)
+    assert "autocorrelation" not in sf.check(finding.apply(model), data)
+
+
+def test_dates_held_as_text_must_be_converted_before_they_can_be_the_time():
+    case = supervised.trending(np.random.default_rng(0), 500)
+    X = case.X.assign(days=case.X.date.astype("int64"), date=case.X.date.astype(str))
+    finding = sf.check(case.model.set_params(formula="~ . - date"), X, case.y)["time_leakage"]
+    assert finding.remedy.startswith("Convert 'date' from text")
+
+
+def policies(rng, n=4000, level=-1.0):
+    data = pd.DataFrame({"age": rng.uniform(18, 85, n), "years": rng.uniform(0.05, 1, n)})
+    return data.assign(claims=rng.poisson(data.years * np.exp(level + (data.age - 50) / 50)))
+
+
+def test_an_exposure_that_is_left_out_is_named_unless_it_has_no_effect():
+    rng, model = np.random.default_rng(0), sf.GLM("poisson", formula="claims ~ age")
+    data = policies(rng)
+    finding = sf.check(model, data)[0]
+    assert (finding.code, finding.arguments) == ("exposure_as_feature", {"exposure": "years"})
+    assert finding.statistic == pytest.approx(1, abs=0.25)
+    assert not sf.check(finding.apply(model), data)
+    assert "exposure_as_feature" not in sf.check(
+        model, data.assign(years=rng.permutation(data.years))
+    )
+
+
+def test_a_new_level_of_claims_on_new_rows_comes_first():
+    rng = np.random.default_rng(0)
+    model = sf.GLM("poisson", formula="claims ~ age", exposure="years").fit(policies(rng))
+    assert not sf.check(model, policies(rng))
+    assert sf.check(model, policies(rng, level=-0.65))[0].code == "calibration_drift"
+
+
+def test_fixed_effects_are_no_leak():
+    rng = np.random.default_rng(0)
+    firms, x = np.arange(600) % 20, rng.normal(size=600)
+    y = x + 2 * rng.normal(size=20)[firms] + rng.normal(size=600)
+    data = pd.DataFrame({"firm": firms.astype(str), "x": x, "y": y})
+    assert not sf.check(sf.LinearRegression(formula="y ~ x + firm"), data)
+
+
+def test_a_code_for_missing_values_is_named_before_a_spline():
+    rng = np.random.default_rng(0)
+    bmi = rng.normal(27, 4, 2000)
+    y, bmi[:5] = bmi / 10 + rng.normal(size=2000), -999
+    finding = sf.check(sf.LinearRegression(), pd.DataFrame({"bmi": bmi}), y)["nonlinearity"]
+    assert finding.remedy.startswith("'bmi' is -999 in 0.25% of the rows")
+
+
+def test_a_symptom_follows_its_cause_and_names_it():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (2000, 1))
+    found = sf.check(sf.LinearRegression(), x, 3 * x[:, 0] ** 2 + rng.normal(size=2000))
+    assert found.codes == ("nonlinearity", "no_skill")
+    assert "may follow from nonlinearity" in found["no_skill"].message
+
+
+def test_a_wrong_level_is_not_blamed_on_a_column():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 3))
+    model = linear_model.Ridge(fit_intercept=False)
+    finding = sf.check(model, X, X[:, 0] + 1 + rng.normal(size=2000))["miscalibration"]
+    assert finding.columns == ()
+    assert finding.statistic == pytest.approx(0.5**0.5, rel=0.1)
+
+
+def test_adaboosts_miscalibration_is_that_of_its_chances_against_the_true_ones():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40_000, 3))
+    truth = scipy.special.expit(5 * (X[:, :2].min(axis=1) + 0.55))
+    y = rng.random(len(X)) < truth
+    model = sf.AdaBoostClassifier(20).fit(X[:20_000], y[:20_000])
+    said = pd.Series(model.predict_proba(X[20_000:])[:, 1])
+    misses = (said - truth[20_000:]).groupby(pd.qcut(said, 12, duplicates="drop")).transform("mean")
+    finding = sf.check(model, X[:20_000], y[:20_000])["miscalibration"]
+    assert finding.statistic == pytest.approx(np.sqrt(np.mean(misses**2)) / y.std(), rel=0.3)

@@ -124,7 +124,10 @@ def _boxes(rng, n):
 
 
 def sound_votes(rng, n):
-    """Classes that overlap near their boundary, with log-odds that stumps can add up to."""
+    """Classes that overlap near their boundary, with log-odds that stumps can add up to.
+
+    On `_boxes` they cannot, and the model is truly miscalibrated.
+    """
     z = standard(rng, n, rng.integers(2, 7))
     signal = z[:, 0] + pick(rng, 0, 0.4) * np.sign(z[:, 1])
     return Case(

@@ -1,6 +1,7 @@
 """`surefit.check`."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from surefit._base.chunked_input import whole
 from surefit._base.estimator import Estimator
 from surefit._base.roles import Arguments
 from surefit._checks.context import Context
+from surefit._checks.drift import drift
+from surefit._checks.finding import SEVERITIES, Finding
 from surefit._checks.findings import Findings
 from surefit._checks.nesting import inner_of, innermost, seen_from_outside
 from surefit._checks.registry import run_checks
@@ -33,6 +36,7 @@ _GROUPS: dict[str, tuple[str, ...]] = {
     "surefit._generative": ("generative",),
     "surefit._unsupervised": ("unsupervised", "distances"),
 }
+_SYMPTOMS = ("miscalibration", "no_skill")
 
 
 def check(
@@ -90,7 +94,26 @@ def check(
     is_linear = isinstance(innermost(model), LinearEstimator)  # others' refits may want the threads
     with single_threaded_blas() if is_linear else nullcontext():
         findings = _check_estimator(subject, context)
-        return findings + run_checks(subject, ["supervised"] * context.is_supervised, context)
+        general = run_checks(subject, ["supervised"] * context.is_supervised, context)
+    if is_linear and is_regressor(model) and not context.is_training:
+        # Residuals are tested beyond what the model's own columns explain, which hides a new level.
+        shifts = drift(model, *given[:3], exposure=given[3], offset=given[4])
+        findings += shifts._only(["calibration_drift"])
+    return findings + _traced(general, findings)
+
+
+def _traced(general: Findings, own: Findings) -> Findings:
+    """Poor predictions are put down to a broken assumption, if there is one, and come after it."""
+    cause = next((f for f in own if f.breaks == "predictions" and f.severity != "low"), None)
+
+    def traced(finding: Finding) -> Finding:
+        if cause is None or finding.code not in _SYMPTOMS:
+            return finding
+        severity = max(finding.severity, cause.severity, key=SEVERITIES.index)
+        message = f"{finding.message} It may follow from {cause.code}: mend that first."
+        return replace(finding, severity=severity, message=message)
+
+    return Findings(general.subject, map(traced, general), general.passed, general.skipped)
 
 
 def _require_usable(context: Context) -> None:

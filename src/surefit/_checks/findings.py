@@ -3,7 +3,7 @@
 import html
 import json
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -92,6 +92,18 @@ class Findings(Sequence[Finding]):
     def __add__(self, other: "Findings") -> "Findings":
         passed, skipped = self.passed + other.passed, self.skipped | other.skipped
         return Findings(self.subject, (*self, *other), passed, skipped)
+
+    def _without(self, other: "Findings") -> "Findings":
+        """The outcome of the checks that `other` does not have too."""
+        return self._only(
+            {*self.codes, *self.passed, *self.skipped} - {*other.codes, *other.passed}
+        )
+
+    def _only(self, codes: Collection[str]) -> "Findings":
+        """The outcome of these checks."""
+        found = (finding for finding in self if finding.code in codes)
+        skipped = {code: reason for code, reason in self.skipped.items() if code in codes}
+        return Findings(self.subject, found, filter(codes.__contains__, self.passed), skipped)
 
     def _title(self) -> str:
         found = counted(len(self), "finding") if self else "no findings"

@@ -10,18 +10,20 @@ import scipy.special
 from surefit._base.responses import with_exposure
 from surefit._base.splits import Split
 from surefit._checks.capacity import is_lean
-from surefit._checks.context import Context
+from surefit._checks.context import Context, spread_rows
 from surefit._checks.finding import Skip
 from surefit._checks.linear._fitted import Fitted
 from surefit._checks.linear._working import MOST_CLASSES, left_out_predictors, sampled
 from surefit._decisions.measures import Predictions, predictions_of
 from surefit._decisions.rows import Rows, take
 from surefit._linear.base import LinearEstimator
+from surefit._neighbors.search import Searcher
 from surefit._types import Integers
 
 N_FOLDS = 3  # they cost two fits
 _LEAST_ROWS = 20
 _MOST_REFITTED = 1_500
+_MOST_SEARCHED = 3_000
 _ROWS_FOR_NO_OPTIMISM = 2_000  # for each coefficient
 
 
@@ -44,7 +46,17 @@ def folds(context: Context) -> list[Split]:
         if hasattr(training, "groups"):
             training.groups = training.groups.take(context.sampled)
         rows = replace(rows, training=training)
-    return rows.splits(N_FOLDS, context.seed)
+    return [scored(context, split) for split in rows.splits(N_FOLDS, context.seed)]
+
+
+def scored(context: Context, split: Split) -> Split:
+    """Neighbours learn for nothing, and pay for each prediction: so they predict fewer rows."""
+    n_rows = len(context.sampled)
+    if not isinstance(context.model, Searcher) or n_rows <= _MOST_SEARCHED:
+        return split
+    is_scored = np.zeros(n_rows, bool)
+    is_scored[spread_rows(n_rows, max(_MOST_SEARCHED, n_rows // 4), context.rng())] = True
+    return split._replace(held_out=split.held_out[is_scored[split.held_out]])
 
 
 def _fitted_to(context: Context, splits: list[Split], model: Any) -> list[tuple[Any, Rows]]:

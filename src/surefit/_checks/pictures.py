@@ -1,6 +1,6 @@
 """The few kinds of plot that findings draw. Each takes its axes last, to suit `partial`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,14 @@ def trend(
     label_axes(ax, x_label, y_label)
 
 
+def dated(draw: Callable[[Any], object], ax: Any) -> None:
+    """A plot whose x is a date, which tables hold as days from 1970, as Matplotlib does."""
+    draw(ax)
+    ax.xaxis_date()
+    for label in ax.get_xticklabels():
+        label.set(rotation=30, ha="right")
+
+
 def paired_bars(
     labels: Sequence[Any], series: Mapping[str, Sequence[float] | Floats], measure: str, ax: Any
 ) -> None:
@@ -91,6 +99,7 @@ def paired_bars(
 def curve(x: Floats, y: Floats, marked: float, x_label: str, y_label: str, ax: Any) -> None:
     """A loss along a setting, on a log scale. A dashed line marks the model's own."""
     ax.semilogx(x, y, ".-")
+    ax.tick_params(axis="x", which="minor", labelbottom=bool(max(x) < 10 * min(x)))
     ax.axvline(marked, color="C3", lw=1, ls="--", label="this model")
     ax.legend()
     label_axes(ax, x_label, y_label)

@@ -6,7 +6,9 @@ from typing import Any
 
 import surefit
 from surefit._base.estimator import Estimator
+from surefit._decisions.models import setting
 from surefit._formula.parsing import Name, columns_of, parse_formula
+from surefit._linear.base import LinearEstimator
 
 Terms = Sequence[tuple[Name, ...]]
 
@@ -28,19 +30,20 @@ def terms_in(model: Estimator) -> Terms:
     return parse_formula(model.formula, names).terms
 
 
-def formula_with(model: Estimator, terms: Terms) -> str:
+def formula_with(model: Estimator, terms: Terms, adds_intercept: bool = False) -> str:
     """The fitted model's formula, with these terms instead. A long one is amended, not respelt."""
     inputs = model._fitted.inputs
     left = " + ".join(written(Name(*name)) for name in inputs.roles.responses)
     spelt = [":".join(map(written, term)) for term in terms]
     if len(terms) <= _MOST_SPELLED_TERMS:
         has_intercept = not model.formula or parse_formula(model.formula, inputs.schema.names)[1]
-        return f"{left} ~ {' + '.join(['0'] * (not has_intercept) + spelt) or 1}".strip()
+        zero = [] if has_intercept or adds_intercept else ["0"]
+        return f"{left} ~ {' + '.join(zero + spelt) or 1}".strip()
     before = dict.fromkeys(":".join(map(written, term)) for term in terms_in(model))
     after = dict.fromkeys(spelt)
     changes = [f" - {term}" for term in before if term not in after]
     changes += [f" + {term}" for term in after if term not in before]
-    return (model.formula or f"{left} ~ .").strip() + "".join(changes)
+    return (model.formula or f"{left} ~ .").strip() + "".join(changes) + " + 1" * adds_intercept
 
 
 def formula_without(model: Estimator, columns: Collection[str]) -> str:
@@ -48,13 +51,21 @@ def formula_without(model: Estimator, columns: Collection[str]) -> str:
     return formula_with(model, kept)
 
 
-def rebuilt_as(kind: str, arguments: Mapping[str, Any], model: Any) -> Any:
-    """One of our estimators, with those of `model`'s parameters that it shares."""
-    other = getattr(surefit, kind)()
-    own = model.get_params(deep=False) if isinstance(model, Estimator) else {}
-    usual = type(model)().get_params(deep=False) if own else {}
-    changed = {k: v for k, v in own.items() if v is not usual[k] and k in other.get_params()}
-    return other.set_params(**(changed | dict(arguments)))
+def recast(kind: Any, model: Any, /, **arguments: Any) -> Any:
+    """A model of another kind that reads the table as `model` does.
+
+    Among linear models a parameter has one meaning, so they keep every setting that they share.
+    """
+    new, own = kind(), model.get_params(deep=False)
+    kept = {r: setting([model], r) for r in ("formula", "weights", "groups", "time") if r in own}
+    kept |= {r: own[r] for r in ("offset", "exposure", "class_weight", "text") if r in own}
+    if own["missing"] in new._missing_choices:
+        kept["missing"] = own["missing"]
+    if isinstance(model, LinearEstimator) and isinstance(new, LinearEstimator):
+        usual = type(model)().get_params(deep=False)
+        kept |= {name: value for name, value in own.items() if value is not usual[name]}
+    takes = new.get_params(deep=False)
+    return new.set_params(**{k: v for k, v in kept.items() if k in takes} | arguments)
 
 
 def plain_formula(model: Estimator) -> str:

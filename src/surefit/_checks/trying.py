@@ -1,4 +1,4 @@
-"""What a remedy gains, measured on held-out rows."""
+"""What one set of held-out predictions gains on another, such as a remedy's on the model's."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,18 +9,18 @@ from sklearn.base import clone
 from surefit._checks import pictures
 from surefit._checks.context import Context
 from surefit._checks.held_out import folds, out_of_fold, refitted
-from surefit._decisions.measures import Predictions, measures_for
-from surefit._decisions.models import setting
+from surefit._decisions.measures import Measure, Predictions, measures_for
 from surefit._decisions.rows import Rows
-from surefit._types import Floats
+from surefit._types import Floats, Integers
 
 _LOSSES = {
     "pinball": "pinball loss",
     "deviance": "deviance",
-    "rmse": "squared error",
+    "rmse": "root mean square error",
     "brier": "Brier score",
     "accuracy": "error rate",
     "log_loss": "log loss",
+    "roc_auc": "share of pairs ranked wrongly",
 }
 _CLEAR = 2.5  # standard errors; a gain that large must also be of a size that matters
 
@@ -31,32 +31,55 @@ class Loss(NamedTuple):
     influence: Floats  # of each row on the mean
 
 
+def measured(key: str, measure: Measure, rows: Rows, predictions: Predictions) -> Loss:
+    """A share, such as accuracy, counts by what it lacks of 1."""
+    value, influence = measure.of(rows, predictions)
+    if measure.is_share:
+        value, influence = 1 - value, -influence
+    return Loss(_LOSSES[key], value, influence)
+
+
 class Gain(NamedTuple):
     before: Loss
     after: Loss
-    error: float  # the standard error of their difference
-    tamed_z: float  # that difference in standard errors, with its largest parts cut down
+    weight: Floats
+    clusters: Integers | None = None
 
     @classmethod
     def between(cls, before: Loss, after: Loss, rows: Rows) -> "Gain":
-        shares, parts = rows.weight / rows.weight.sum(), before.influence - after.influence
-        if rows.clusters is not None:
-            shares, parts = (np.bincount(rows.clusters, v).astype(float) for v in (shares, parts))
-        gains = parts + shares * (before.mean - after.mean)
-        limit = np.partition(np.abs(gains), rank := len(gains) * 9 // 10)[rank]
-        tamed = gains.clip(-limit, limit)
-        return cls(before, after, float(np.linalg.norm(parts)), tamed.sum() / np.linalg.norm(tamed))
+        return cls(before, after, rows.weight, rows.clusters)
+
+    def _by_unit(self, values: Floats) -> Floats:
+        return values if self.clusters is None else np.bincount(self.clusters, values).astype(float)
+
+    @property
+    def fall(self) -> float:
+        return self.before.mean - self.after.mean
+
+    @property
+    def error(self) -> float:
+        """The standard error of the fall."""
+        return float(np.linalg.norm(self._by_unit(self.before.influence - self.after.influence)))
 
     @property
     def share(self) -> float:
-        """Of the loss, that the remedy removes."""
-        return 1 - self.after.mean / self.before.mean if self.before.mean > 0 else 0.0
+        """Of the loss, that goes."""
+        return self.fall / self.before.mean if self.before.mean > 0 else 0.0
+
+    def _tamed_z(self) -> float:
+        """The fall in standard errors, with its largest parts cut down."""
+        shares = self.weight / self.weight.sum()
+        gains = self._by_unit(self.before.influence - self.after.influence + shares * self.fall)
+        limit = np.partition(np.abs(gains), rank := len(gains) * 9 // 10)[rank]
+        tamed = gains.clip(-limit, limit)
+        return float(tamed.sum() / np.linalg.norm(tamed))
 
     def reaches(self, share: float) -> bool:
-        is_clear = self.before.mean - self.after.mean > _CLEAR * self.error
         # A few wild predictions swell the error as much as the loss, however bad the rest are.
-        is_plain = self.share >= 0.5 and self.tamed_z > 1.5 * _CLEAR
-        return self.share >= share and bool(is_clear or is_plain)
+        return self.share >= share and (
+            self.fall > _CLEAR * self.error
+            or (self.share >= 0.5 and self._tamed_z() > 1.5 * _CLEAR)
+        )
 
     def draw(self, before: str, after: str, ax: Any) -> None:
         losses = [self.before.mean, self.after.mean]
@@ -71,12 +94,10 @@ def loss_of(models: list[Any], rows: Rows, predictions: Predictions, key: str = 
     """The measure `key`, or else the most telling loss that all these models have."""
     measures = measures_for(models, rows)
     key = key or next(key for key in _LOSSES if key in measures)
-    value, influence = measures[key].of(rows, predictions)
+    loss = measured(key, measures[key], rows, predictions)
     if key == "rmse":
-        value, influence = value**2, 2 * value * influence
-    elif key == "accuracy":
-        value, influence = 1 - value, -influence
-    return Loss(_LOSSES[key], value, influence)
+        return Loss("squared error", loss.mean**2, 2 * loss.mean * loss.influence)
+    return loss
 
 
 def stacked(parts: Sequence[Predictions]) -> Predictions:
@@ -93,17 +114,6 @@ def tried(context: Context, rival: Any) -> Gain:
 
 def changed(model: Any, arguments: dict[str, Any]) -> Any:
     return clone(model).set_params(**arguments)
-
-
-def recast(kind: Any, model: Any, /, **arguments: Any) -> Any:
-    """A model of another kind that reads the table as `model` does."""
-    new, own = kind(**arguments), model.get_params(deep=False)
-    takes = new.get_params(deep=False)
-    roles = {r: setting([model], r) for r in ("formula", "weights", "groups", "time") if r in own}
-    roles |= {r: own[r] for r in ("offset", "exposure", "class_weight", "text") if r in own}
-    if own["missing"] in new._missing_choices:
-        roles["missing"] = own["missing"]
-    return new.set_params(**{r: v for r, v in roles.items() if r in takes and r not in arguments})
 
 
 def is_calibrated(context: Context) -> bool:

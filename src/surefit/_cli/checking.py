@@ -13,6 +13,7 @@ import surefit
 from surefit._checks.finding import SEVERITIES, Finding
 from surefit._checks.findings import Findings
 from surefit._checks.keys import names_a_group, time_rank
+from surefit._checks.linear.exposure_as_feature import names_an_exposure
 from surefit._cli.commands import open_data, read_for, responses_of, scoring_columns
 from surefit._decisions.models import core, setting
 from surefit._files.cells import Expected
@@ -54,7 +55,7 @@ def _findings(model: Any, path: Path, reading: Reading, target: str | None) -> F
     reading.require_columns(file, [*filter(None, [target])])
     names = file.table.column_names
     keys = [name for name in names if names_a_group(name) or time_rank(name) is not None]
-    keys += [*filter(None, [setting([model], "time")])]
+    keys += [*filter(names_an_exposure, names), *filter(None, [setting([model], "time")])]
     keys += cluster_parts(getattr(core(model), "cluster", None))
     extra: dict[str, Expected] = dict.fromkeys(keys, "any")
     extra |= scoring_columns(model, responses)
@@ -73,7 +74,7 @@ def _findings(model: Any, path: Path, reading: Reading, target: str | None) -> F
             raise
         own = Findings("", (), (), {"the assumptions": str(error)})  # drift has named the cause
     own.subject = found.subject.removeprefix("Drift of ")
-    return own + found
+    return own + found._without(own)
 
 
 def check(

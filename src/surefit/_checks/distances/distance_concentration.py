@@ -17,7 +17,8 @@ from surefit._checks.context import Context
 from surefit._checks.distances._kinds import is_local, metric_of
 from surefit._checks.finding import Finding, Skip, graded, spelled
 from surefit._checks.points import cloud
-from surefit._checks.trying import changed, recast, tried
+from surefit._checks.remedies import recast
+from surefit._checks.trying import changed, tried
 from surefit._engines.distances.index import Index
 from surefit._linear.logistic import LogisticRegression
 from surefit._linear.shrinkage import Ridge

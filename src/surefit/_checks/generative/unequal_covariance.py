@@ -10,7 +10,8 @@ from surefit._checks import pictures
 from surefit._checks.context import Context
 from surefit._checks.finding import LEVEL, Finding, Skip, graded, spelled
 from surefit._checks.points import cloud, leading
-from surefit._checks.trying import recast, tried
+from surefit._checks.remedies import recast
+from surefit._checks.trying import tried
 from surefit._generative.discriminants import (
     LinearDiscriminantAnalysis,
     QuadraticDiscriminantAnalysis,

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from surefit._checks.bins import N_BINS, between_bins, binned, number_codes
+from surefit._checks.bins import N_BINS, between_bins, binned
 from surefit._checks.context import Context
 from surefit._checks.finding import Skip
 from surefit._checks.linear._fitted import fit_of
@@ -125,10 +125,16 @@ def curves(context: Context, screen: Screen) -> Iterator[Candidate]:
 
 
 def link(screen: Screen) -> Iterator[Candidate]:
+    """Screened by the predictor's square and cube: bins would blur a bend in its tails."""
     working = screen.working
     eta = working.eta
-    gains, dfs = between_bins(number_codes(eta[None]), working.score, working.weight)
-    if dfs[0] and screen.passed(gains, dfs):
+    if not (spread := eta.std()) > 1e-9 * abs(eta[0]):
+        return
+    z = ((eta - eta.mean()) / spread).clip(-_CLIP, _CLIP)
+    bends = working.beyond_model(np.array([z * z, z * z * z]))
+    gram, scores = bends @ bends.T, bends @ working.residuals
+    gain = scores @ np.linalg.solve(gram + 1e-9 * working.weight.sum() * np.eye(2), scores)
+    if screen.passed(np.array([gain]), np.array([2.0])):
         yield Candidate("link", (), learn_spline("", eta, None, 3).expand(eta))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from surefit._checks.context import Context
 from surefit._checks.linear._fitted import fit_of
-from surefit._checks.remedies import rebuilt_as
+from surefit._checks.remedies import recast
 from surefit._linear.glm import GLM
 from surefit._linear.least_squares import LinearRegression
 from surefit._linear.logistic import LogisticRegression
@@ -25,7 +25,7 @@ def has_other_links(context: Context) -> bool:
 
 def as_glm(context: Context, link: str) -> Callable[[Any], Any]:
     family = {} if isinstance(context.model, GLM) else {"family": fit_of(context).response.family}
-    return partial(rebuilt_as, "GLM", {**family, "link": link})
+    return partial(recast, GLM, **family, link=link)
 
 
 def sample_deviance(context: Context, model: Any) -> float:
@@ -38,6 +38,10 @@ def sample_deviance(context: Context, model: Any) -> float:
 
 
 def own_deviance(context: Context) -> float:
+    fit = fit_of(context)
+    is_whole = context.is_training and len(context.sampled) == context.n_rows
+    if is_whole and fit.kind == "regular" and fit.certificate.converged:
+        return float(fit.statistics.deviance[0])
     return sample_deviance(context, context.model._settled())
 
 

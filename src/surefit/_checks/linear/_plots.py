@@ -29,9 +29,11 @@ def residual_label(context: Context) -> str:
 def residual_trend(
     context: Context, working: Working, x: Floats | Categories, label: str
 ) -> Callable[[Any], None]:
-    return partial(
+    draw = partial(
         _residual_trend, x, working.score, working.weight, label, residual_label(context)
     )
+    is_date = (label, "date") in zip(context.table.names, context.table.kinds, strict=True)
+    return partial(pictures.dated, draw) if is_date else draw
 
 
 def _residual_trend(

@@ -85,6 +85,12 @@ class Working:
         return (columns - self._explained(columns * self.weight)) * self.root_weight
 
     @cached_property
+    def has_constant(self) -> bool:
+        """Whether the columns add up to one, as an intercept or every level of a factor does."""
+        rest = self.beyond_model(np.ones((1, len(self.weight))))[0]
+        return bool(rest @ rest < 1e-8 * self.weight.sum())
+
+    @cached_property
     def leverage(self) -> Floats:
         """Of one observation in each row."""
         return predictor_variances(self.design, self.root) * self.weight / self.repeats

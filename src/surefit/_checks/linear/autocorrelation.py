@@ -1,5 +1,6 @@
 """Rows that are close in time, or in one group, share their noise."""
 
+import contextlib
 import math
 from collections.abc import Iterator
 from functools import partial
@@ -11,7 +12,8 @@ import scipy.special
 from surefit._checks import pictures
 from surefit._checks.context import MOST_ROWS, Context
 from surefit._checks.finding import LEVEL, Finding, Skip, graded, spelled
-from surefit._checks.linear._dependence import groups_of
+from surefit._checks.keys import likely_clock
+from surefit._checks.linear._dependence import groups_of, lag_one
 from surefit._checks.linear._fitted import Fitted, errors_of, fit_of
 from surefit._checks.linear._search import adjusted_residuals
 from surefit._checks.linear._working import encode, outputs, outputs_at
@@ -35,10 +37,6 @@ def applies(context: Context) -> bool:
     return not is_allowed_for and fit.method in ("", "firth") and len(fit.coef) == 1
 
 
-def _lag_one(series: Floats) -> float:
-    return float(series[1:] @ series[:-1] / (series @ series))
-
-
 def _tamed(residuals: Floats) -> Floats:
     """Centred, with the wildest pulled in, since the tests assume light tails."""
     reach = _CLIP * math.sqrt(residuals @ residuals / len(residuals))
@@ -46,15 +44,15 @@ def _tamed(residuals: Floats) -> Floats:
     return np.asarray(clipped - clipped.mean())
 
 
-def _periods(context: Context) -> Integers | None:
+def _periods(context: Context, time: str | None) -> Integers | None:
     """Each row's rank in time; None if the rows are in order already."""
     rows = context.all_rows
-    if rows.time is None:
+    if time is None:
         return None
-    times = role_column(rows.training, rows.time, "time")
+    times = role_column(rows.training, time, "time")
     if not isinstance(times.values, Categories) and (times.values[1:] > times.values[:-1]).all():
         return None
-    return ranks_of(times, rows.time).codes.astype(np.intp)
+    return ranks_of(times, time).codes.astype(np.intp)
 
 
 def _widening(context: Context, rows: Integers, units: Integers, lags: int) -> tuple[str, float]:
@@ -101,7 +99,7 @@ def _is_an_artefact(context: Context, correlation: float) -> bool:
     if correlation < 0:  # tables often alternate, as pairs do, and errors are then on the safe side
         return correlation > -2 * _LEAST_CORRELATION
     before, after = map(
-        _lag_one, (context.shared(outputs)[0].residuals, adjusted_residuals(context))
+        lag_one, (context.shared(outputs)[0].residuals, adjusted_residuals(context))
     )
     return before > correlation / 2 and after < min(before / 2, _LEAST_CORRELATION)
 
@@ -123,14 +121,14 @@ def _lags_for(correlation: float, n_periods: int) -> int:
     return max(min(lags, n_periods // 5, _MOST_LAGS), 1)
 
 
-def _in_time(context: Context) -> Finding | None:
-    fitted, time, periods = context.shared(Fitted), context.all_rows.time, _periods(context)
+def _in_time(context: Context, time: str | None) -> Finding | None:
+    fitted, periods = context.shared(Fitted), _periods(context, time)
     if fitted.repeats is not None and time is None:
         raise Skip("rows with frequency weights have no order, unless time= gives one.")
     totals: Any = fitted.pearson if periods is None else np.bincount(periods, fitted.pearson)
     if len(totals) < _LEAST_PERIODS:
         raise Skip(f"it needs {_LEAST_PERIODS} rows or periods.")
-    correlation = _lag_one(series := _tamed(totals[:_MOST_PERIODS]))
+    correlation = lag_one(series := _tamed(totals[:_MOST_PERIODS]))
     if not _matters(context, series, correlation):
         return None
     if time is None and _is_an_artefact(context, correlation):
@@ -170,7 +168,7 @@ def _in_groups(context: Context, name: str, groups: Integers) -> Finding | None:
     is_column = name in context.all_rows.training.source
     arguments = {"cov": "cluster", "cluster": name} if is_column else {}
     others = (totals[groups[rows]] - residuals[rows]) / np.maximum(counts[groups[rows]] - 1, 1)
-    labels = "mean residual of the group's other rows", "residual"
+    labels = "mean residual of the group's other rows", "mean residual"
     return Finding(
         "autocorrelation",
         graded(max(factor, 1 / factor), 1.2, 2),
@@ -181,13 +179,30 @@ def _in_groups(context: Context, name: str, groups: Integers) -> Finding | None:
         f"Pass {spelled(arguments)}." if is_column else "Pass the groups to summary(cluster=).",
         breaks="errors",
         arguments=arguments,
-        draw=partial(pictures.points, others, residuals[rows], *labels),
+        draw=partial(pictures.trend, others, residuals[rows], np.ones(len(rows)), *labels),
     )
+
+
+def _by_unnamed_time(context: Context) -> Finding | None:
+    """Rows in another order than that of a date which the model leaves unused."""
+    clock = None if context.all_rows.time else context.shared(likely_clock)
+    if clock is None or clock.is_text or clock.name in context.table.names:
+        return None
+    ordered = context.shared(Fitted).pearson[context.sampled][
+        np.argsort(clock.times, kind="stable")
+    ]
+    if not lag_one(_tamed(ordered)) > max(_LEAST_CORRELATION / 2, 3 / len(ordered) ** 0.5):
+        return None
+    with contextlib.suppress(Skip):
+        return _in_time(context, clock.name)
+    return None
 
 
 def finding(context: Context) -> Finding | None:
     groups = context.shared(groups_of)
-    return (groups and _in_groups(context, *groups)) or _in_time(context)
+    if found := groups and _in_groups(context, *groups):
+        return found
+    return _in_time(context, context.all_rows.time) or _by_unnamed_time(context)
 
 
 def run(context: Context) -> Iterator[Finding]:

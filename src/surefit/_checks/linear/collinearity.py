@@ -42,6 +42,10 @@ def _correlations(context: Context) -> tuple[Floats, dict[str, Integers], set[st
     usable &= fit.standing[-1] != Standing.ALIASED
     if isinstance(gram, Bordered):
         usable &= ~gram.levels
+    # Without an intercept, one factor has all its levels. Its first then stands in for it.
+    has_levels = not fit.encoder.intercept and working.design.is_level.any()
+    if lacks_reference := has_levels and working.has_constant:
+        usable[working.design.is_level.argmax()] = False
     chosen: list[int] = []
     places: dict[str, list[int]] = {}
     for term in terms_of(fit.encoder):
@@ -53,6 +57,9 @@ def _correlations(context: Context) -> tuple[Floats, dict[str, Integers], set[st
     matrix = block[:, chosen]
     if fit.encoder.intercept:
         matrix = matrix - np.outer(block[:, 0], block[:, 0]) / working.weight.sum()
+    elif lacks_reference:
+        totals = working.design.rmatvec(working.weight[None])[0, chosen]
+        matrix = matrix - np.outer(totals, totals) / working.weight.sum()
     scale = np.sqrt(np.maximum(matrix.diagonal(), 1e-300))
     factors = set(context.table.categories)
     return (

@@ -1,4 +1,4 @@
-"""A column that should multiply the mean, such as time at risk, is an ordinary feature."""
+"""A column that should multiply the mean, such as time at risk, is a feature or is left out."""
 
 import re
 from collections.abc import Iterator
@@ -11,12 +11,14 @@ from surefit._checks import pictures
 from surefit._checks.bins import binned
 from surefit._checks.context import Context
 from surefit._checks.finding import Finding, spelled
+from surefit._checks.keys import other_columns
 from surefit._checks.linear._candidates import Feature, features_of
 from surefit._checks.linear._fitted import Fitted, fit_of
 from surefit._checks.linear._links import own_deviance, sample_deviance
 from surefit._checks.linear._search import steps_of
 from surefit._checks.linear._working import Working, outputs, sampled
 from surefit._checks.remedies import formula_without
+from surefit._data.categories import Categories
 from surefit._formula.terms import terms_of
 from surefit._linear.glm import GLM
 from surefit._types import Floats
@@ -34,6 +36,7 @@ class Suspect(NamedTuple):
     column: str
     elasticity: float
     arguments: dict[str, Any]
+    values: Floats  # in the sampled rows
 
 
 def applies(context: Context) -> bool:
@@ -65,7 +68,7 @@ def _weigh(context: Context, feature: Feature, x: Floats) -> Suspect | None:
     if not 0.2 < elasticity < 2:
         return None
     arguments = {"exposure": name, "formula": formula_without(context.model, [name])}
-    suspect, is_hinted = Suspect(name, elasticity, arguments), _MAY_BE_SO.search(name)
+    suspect, is_hinted = Suspect(name, elasticity, arguments, x), _MAY_BE_SO.search(name)
     if _NAMED_SO.search(name):  # which in epidemiology may also be a dose
         return (
             suspect
@@ -88,6 +91,41 @@ def _weigh(context: Context, feature: Feature, x: Floats) -> Suspect | None:
     return suspect if gain > (_CLEAR_GAIN / 3 if is_hinted else _CLEAR_GAIN) else None
 
 
+def names_an_exposure(name: str) -> bool:
+    return bool(_NAMED_SO.search(name) or _MAY_BE_SO.search(name))
+
+
+def _power_of(context: Context, logs: Floats) -> float:
+    """Of exp(logs), by which the means are best multiplied: Newton's steps on Poisson's score."""
+    fitted, rows, power = context.shared(Fitted), context.sampled, 1.0
+    weight = context.rows.weight
+    y, mean = weight * fitted.y[rows], weight * fitted.mean[rows]
+    for _ in range(3):
+        tilted = mean * np.exp(power * logs)
+        centred = logs - np.average(logs, weights=tilted)
+        power += np.average(centred, weights=y) / np.average(centred**2, weights=tilted)
+    return float(power)
+
+
+def _left_out(context: Context) -> Suspect | None:
+    """An unused column with a telling name, in proportion to which the model is off."""
+    for name, (kind, x) in context.shared(other_columns).items():
+        is_amount = kind == "number" and name not in context.table.names
+        if isinstance(x, Categories) or not (is_amount and names_an_exposure(name) and x.min() > 0):
+            continue
+        working = context.shared(outputs)[0]
+        logs = working.beyond_model(np.log(x)[None])[0]
+        score, squares = logs @ working.residuals, logs @ logs
+        if (
+            squares > _LEAST_VARIATION**2 * working.weight.sum()
+            and score > 4 * (squares * working.dispersion) ** 0.5
+        ):
+            elasticity = _power_of(context, np.nan_to_num(logs / working.root_weight))
+            if 0.5 < elasticity < 2:  # from a half, the exposure fits better than none
+                return Suspect(name, elasticity, {"exposure": name}, x)
+    return None
+
+
 def suspect(context: Context) -> Suspect | None:
     bins = context.shared(binned)
     if context.table.sparse is not None:
@@ -100,7 +138,7 @@ def suspect(context: Context) -> Suspect | None:
             x = bins.numbers[feature.place]
             if x.std() > _LEAST_VARIATION * x.mean() and (found := _weigh(context, feature, x)):
                 return found
-    return None
+    return _left_out(context)
 
 
 def _draw(x: Floats, y: Floats, mean: Floats, label: str, ax: Any) -> None:
@@ -117,26 +155,25 @@ def run(context: Context) -> Iterator[Finding]:
     if (found := context.shared(suspect)) is None:
         return
     name, fitted, rows = found.column, context.shared(Fitted), context.sampled
-    bins = context.shared(binned)
-    x = bins.numbers[bins.names.index(name)]
     is_logged = any(
         f.column == name and f.name.label.startswith("log")
         for f in context.shared(features_of)
         if not f.name.is_column
     )
+    harm = "As a feature, it does not double the prediction when it doubles, nor give 0 at 0."
+    if is_logged:
+        harm = "Its coefficient is estimated rather than fixed at 1, so predictions are not rates."
+    elif name not in context.table.names:
+        harm = "The model leaves it out, so it predicts as much for a little of it as for a lot."
     yield Finding(
         "exposure_as_feature",
         "low" if is_logged else "high",
         (name,),
         found.elasticity,
         f"{name!r} acts as an exposure: 1% more of it gives {found.elasticity:.2f}% more response. "
-        + (
-            "Its coefficient is estimated rather than fixed at 1, so predictions are not rates."
-            if is_logged
-            else "As a feature, it does not double the prediction when it doubles, nor give 0 at 0."
-        ),
+        + harm,
         f"Pass {spelled(found.arguments)}.",
         breaks="predictions",
         arguments=found.arguments,
-        draw=partial(_draw, x, fitted.y[rows], fitted.mean[rows], name),
+        draw=partial(_draw, found.values, fitted.y[rows], fitted.mean[rows], name),
     )

@@ -10,9 +10,10 @@ from surefit._checks.context import Context
 from surefit._checks.finding import Finding
 from surefit._checks.linear._fitted import fit_of
 from surefit._checks.linear._terms import columns_of_term
-from surefit._checks.remedies import rebuilt_as
+from surefit._checks.remedies import recast
 from surefit._formula.terms import terms_of
 from surefit._linear.penalised import Penalised
+from surefit._linear.shrinkage import Ridge
 from surefit.plot._axes import label_axes
 
 _LEAST_AMPLIFICATION = 2.0  # from 2/3 to 3/2 as many coefficients as rows
@@ -63,6 +64,6 @@ def run(context: Context) -> Iterator[Finding]:
         else "Use Ridge(), which tunes a penalty, or fewer columns.",
         breaks="predictions",
         arguments=arguments if is_tunable else {},
-        rebuild=None if is_tunable else partial(rebuilt_as, "Ridge", {}),
+        rebuild=None if is_tunable else partial(recast, Ridge),
         draw=partial(_draw, count / n),
     )

@@ -14,7 +14,8 @@ from surefit._checks.finding import LEVEL, Finding, Skip
 from surefit._checks.linear._fitted import fit_of, is_likelihood_fit
 from surefit._checks.linear._search import adjusted_residuals
 from surefit._checks.linear._working import outputs
-from surefit._checks.remedies import rebuilt_as
+from surefit._checks.remedies import recast
+from surefit._linear.quantile import QuantileRegression
 from surefit._types import Floats
 
 _MOST_DF = 150
@@ -57,6 +58,6 @@ def run(context: Context) -> Iterator[Finding]:
         + " For a positive response, GLM('gamma') may suit."
         * bool(skew > 1 and context.rows.y.min() > 0),
         breaks="errors",
-        rebuild=partial(rebuilt_as, "QuantileRegression", {"cov": None}) if is_plain else None,
+        rebuild=partial(recast, QuantileRegression, cov=None) if is_plain else None,
         draw=partial(_draw, residuals),
     )

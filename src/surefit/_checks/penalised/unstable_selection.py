@@ -19,7 +19,7 @@ from surefit._checks import pictures
 from surefit._checks.context import Context
 from surefit._checks.finding import Finding, graded, spelled
 from surefit._checks.origins import distinct, origins
-from surefit._checks.trying import recast
+from surefit._checks.remedies import recast
 from surefit._decisions.models import family_of
 from surefit._design.design import Design, Factor
 from surefit._linear.shrinkage import ElasticNet, Lasso
@@ -137,9 +137,7 @@ def _remedy(context: Context, pairs: list[_Pair]) -> tuple[dict[str, Any], Any]:
     arguments |= {"relax": 0.0} if model.relax else {}
     if not isinstance(model, Lasso):
         return arguments, None
-    kept = ("penalty_factor", "bounds", "positive", "group_penalty", "standardize", "fit_intercept")
-    options = {name: value for name, value in model.get_params().items() if name in kept}
-    return arguments, partial(recast, ElasticNet, **options, **arguments)
+    return arguments, partial(recast, ElasticNet, **arguments)
 
 
 def run(context: Context) -> Iterator[Finding]:

@@ -152,7 +152,7 @@ def run(context: DriftContext) -> Iterator[Finding]:
             (),
             float(np.average(errors, weights=rows.weight)),
             worst.words,
-            f"{remedy} If check finds it as far off in training, the rows are not to blame.",
+            f"{remedy} If drift finds it as far off in training, the rows are not to blame.",
             breaks="predictions",
             draw=partial(_draw, worst.claim, rows.weight),
         )

@@ -12,11 +12,13 @@ from surefit._checks.bins import binned
 from surefit._checks.context import MOST_ROWS, Context
 from surefit._checks.finding import Finding, Skip, graded
 from surefit._checks.held_out import folds, out_of_fold, refitted, require_quick_refits, to_refit
-from surefit._checks.keys import names_a_group, other_columns, role_remedy
-from surefit._checks.supervised._losses import Gap, gap, steady_loss
+from surefit._checks.keys import labels_in, names_a_group, other_columns, role_remedy
+from surefit._checks.supervised._optimism import optimism
+from surefit._checks.trying import Gain
 from surefit._data.categories import Categories
-from surefit._data.columns import Column, as_categories
+from surefit._data.columns import Column
 from surefit._data.table import Table
+from surefit._decisions.rows import take
 from surefit._linear.base import LinearEstimator
 from surefit._types import Array, Floats, Integers
 
@@ -27,6 +29,8 @@ _BAND_ROWS = 2_000
 _PEEKED_ROWS = 256
 _MOST_HASHED_COLUMNS = 24
 _MOST_TRIED = 2
+_LEAST_OPTIMISM = 0.05
+_GROUPS_FOR_NO_OPTIMISM = 100  # for each coefficient
 
 
 def applies(context: Context) -> bool:
@@ -80,11 +84,12 @@ def _are_copies(labels: Integers, keys: list[Array]) -> bool:
     return bool(len(labels) * np.prod([c.sum() for c in collisions]) < 0.05)
 
 
-def _optimism(context: Context, rows: Integers, labels: Integers) -> Gap:
+def _optimism(context: Context, rows: Integers, labels: Integers) -> Gain | None:
     """Of random folds against folds that keep `labels` together, on whole groups among `rows`."""
     require_quick_refits(context)
     stride = max(min(len(rows) // MOST_ROWS, (labels.max() + 1) // (5 * _LEAST_GROUPS)), 1)
-    rows, labels = rows[labels % stride == 0], labels[labels % stride == 0]
+    is_kept = labels % stride == 0
+    rows, labels = rows[is_kept], labels[is_kept]
     part = (
         context
         if len(rows) == context.n_rows
@@ -94,25 +99,22 @@ def _optimism(context: Context, rows: Integers, labels: Integers) -> Gap:
     # The model is refitted as it is, with no word of the groups.
     honest = out_of_fold(part, folds(grouped), to_refit(context))
     shuffled = part.shared(refitted).predictions
-    loss = steady_loss(context.model, honest.rows)
-    return gap(*loss, honest.rows, shuffled, honest.predictions, grouped.rows.clusters)
+    clusters = take(grouped.rows.clusters, honest.positions)
+    return optimism(context.model, honest, shuffled, _LEAST_OPTIMISM, clusters)
 
 
-def _flattered(
-    optimism: Gap, columns: tuple[str, ...], what: str, remedy: tuple[str, Any]
-) -> Finding:
-    labels = ["random folds", "folds that keep them together"]
+def _flattered(gain: Gain, columns: tuple[str, ...], what: str, remedy: tuple[str, Any]) -> Finding:
     return Finding(
         "group_leakage",
-        graded(optimism.share, 0.1, 0.25),
+        graded(gain.share, 0.1, 0.25),
         columns,
-        optimism.share,
-        f"Rows with the same {what} fall on both sides of a random fold. The {optimism.name} is "
-        f"then {optimism.first:.4g}, but {optimism.second:.4g} for ones that training never met.",
+        gain.share,
+        f"Rows with the same {what} fall on both sides of a random fold. The {gain.after.name} is "
+        f"then {gain.after.mean:.4g}, but {gain.before.mean:.4g} for ones that training never met.",
         remedy[0],
         breaks="scores",
         arguments=remedy[1],
-        draw=partial(pictures.bars, labels, optimism[1:3], f"held-out {optimism.name}", None),
+        draw=partial(gain.draw, "folds that keep them together", "random folds"),
     )
 
 
@@ -134,8 +136,8 @@ def _repeats(context: Context) -> Iterator[Finding]:
     if share < max(_LEAST_REPEATED, 0.9 * _repeated_share(places)) or share <= _repeated_share(
         shuffled
     ):
-        if not is_linear and (optimism := _optimism(context, rows, places)).is_optimism:
-            yield _flattered(optimism, (), "features", (by_features, {}))
+        if not is_linear and (gain := _optimism(context, rows, places)):
+            yield _flattered(gain, (), "features", (by_features, {}))
         return
     counts = np.bincount(np.bincount(labels)[labels].clip(max=8))[1:] / len(labels)
     yield Finding(
@@ -193,19 +195,33 @@ def _may_identify(context: Context, name: str, column: Column) -> bool:
     return bool(np.mean([_likeness(labels, x[:_BAND_ROWS]) > 0.4 for x in features]) > 0.6)
 
 
+def _n_values(column: Column) -> int:
+    values = column.values
+    return len(values.levels if isinstance(values, Categories) else pd.unique(values))
+
+
+def _may_learn(context: Context, name: str, n_groups: int) -> bool:
+    """Whether the model could tell that many groups apart, without being meant to."""
+    if not isinstance(context.model, LinearEstimator):
+        return True
+    fit = context.model._fitted
+    # A coefficient for each of some large groups is a fixed effect: they are what is studied.
+    is_fixed = name in context.table.categories and len(context.sampled) >= _LEAST_GROUPS * n_groups
+    return not is_fixed and n_groups < _GROUPS_FOR_NO_OPTIMISM * fit.coef.size
+
+
 def _identifiers(context: Context) -> Iterator[Finding]:
-    columns, rows = context.shared(other_columns), context.all_rows
+    columns = context.shared(other_columns)
     names = [name for name, column in columns.items() if _may_identify(context, name, column)]
     for name in sorted(names, key=lambda name: not names_a_group(name))[:_MOST_TRIED]:
-        column = rows.training.column(name)
-        labels = as_categories(column).codes.astype(np.intp)
-        n_groups = labels.max() + 1
-        if column.nulls().any() or not _LEAST_GROUPS <= n_groups < (1 - _LEAST_REPEATED) * len(
-            labels
-        ):
+        if not _may_learn(context, name, _n_values(columns[name])):
             continue
-        if (optimism := _optimism(context, np.arange(len(labels)), labels)).is_optimism:
-            yield _flattered(optimism, (name,), repr(name), role_remedy(context, "groups", name))
+        if (labels := labels_in(context, name)) is None:
+            continue
+        if _LEAST_GROUPS <= labels.max() + 1 < (1 - _LEAST_REPEATED) * len(labels) and (
+            gain := _optimism(context, np.arange(len(labels)), labels)
+        ):
+            yield _flattered(gain, (name,), repr(name), role_remedy(context, "groups", name))
             return
 
 

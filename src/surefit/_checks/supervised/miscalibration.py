@@ -131,6 +131,24 @@ def _draw_region(x: Floats | Categories, forecast: Forecast, label: str, ax: Any
     )
 
 
+def _off_level(context: Context, miss: Miss) -> Finding:
+    remedy = "Fit again on rows like these; or see that the model has an intercept."
+    if (time := context.all_rows.time) is not None:
+        remedy = (
+            f"The level moves with {time!r}: fit that trend with a linear model, or refit often."
+        )
+    return Finding(
+        "miscalibration",
+        graded(miss.size, 0.2, 0.4),
+        (),
+        miss.size,
+        f"On average over held-out rows, the model {_contrast(miss)}.",
+        remedy,
+        breaks="predictions",
+        draw=partial(_draw_reliability, miss.forecast),
+    )
+
+
 def _overall(miss: Miss) -> Finding:
     return Finding(
         "miscalibration",
@@ -167,7 +185,7 @@ def _more_flexible(context: Context, name: str, kind: str) -> dict[str, Any]:
     if context.inputs is not None:
         kept = {role: value for role in _ROLES if (value := setting([context.model], role))}
         kept |= {"formula": plain_formula(own)} if own.formula else {}
-    remedy = f"Let the model bend more in {name!r}, or use {kind}()."
+    remedy = f"Give the model terms or settings that follow {name!r} better, or use {kind}()."
     return {"remedy": remedy, "rebuild": partial(replaced_by, kind, kept)}
 
 
@@ -194,7 +212,7 @@ def _recalibrated(forecast: Forecast, codes: Array) -> Forecast:
         codes, forecast.weight * (forecast.observed - forecast.predicted), forecast.weight
     )
     predicted = forecast.predicted + (misses / np.where(totals > 0, totals, 1))[0, codes[0]]
-    return forecast._replace(predicted=predicted.clip(0, 1))
+    return forecast._replace(predicted=predicted.clip(0, 1) if forecast.is_chance else predicted)
 
 
 def _worst_region(
@@ -212,8 +230,9 @@ def _worst_region(
 def run(context: Context) -> Iterator[Finding]:
     forecasts, positions = _forecasts(context), context.shared(held_out).positions
     level, overall = LEVEL / len(forecasts), []
-    for k, forecast in enumerate(forecasts if forecasts[0].is_chance else ()):
-        codes = number_codes(forecast.predicted[None])
+    for k, forecast in enumerate(forecasts):
+        # An amount has one bin, so that a wrong level is not blamed on whichever column shows it.
+        codes = number_codes(forecast.predicted[None]) * forecast.is_chance
         if miss := _miss(forecast, codes, level):
             overall.append(miss)
             forecasts[k] = _recalibrated(forecast, codes)
@@ -221,6 +240,6 @@ def run(context: Context) -> Iterator[Finding]:
     region = _worst_region(context, forecasts, positions, level)
     # A miss in a region shows among the model's own values too, where rescaling would not end it.
     if worst is not None and (region is None or worst.size > 1.5 * region.size):
-        yield _overall(worst)
+        yield _overall(worst) if worst.forecast.is_chance else _off_level(context, worst)
     if region is not None:
         yield _regional(context, region, positions)

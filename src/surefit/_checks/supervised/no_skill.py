@@ -6,11 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from surefit._checks import pictures
 from surefit._checks.context import Context
 from surefit._checks.finding import Finding, Skip
 from surefit._checks.held_out import held_out
-from surefit._checks.supervised._losses import Gap, gap
+from surefit._checks.trying import Gain, measured
 from surefit._decisions.measures import measures_for, no_skill
 
 # Standard errors. Fitting noise raises a held-out loss, so chance seldom lowers one at all.
@@ -31,7 +30,7 @@ def applies(context: Context) -> bool:
     return context.inputs is None or bool(context.inputs.schema.names)
 
 
-def _shortfall(context: Context) -> Gap | None:
+def _shortfall(context: Context) -> Gain | None:
     """By the most telling measure, unless any shows skill."""
     rows, _, predictions = context.shared(held_out)
     measures, constant = measures_for([context.model], rows), no_skill(context.model, rows)
@@ -41,14 +40,16 @@ def _shortfall(context: Context) -> Gap | None:
             k: np.clip(predictions[k], low, high) for k in ("mean", "quantile")
         }
     names = [name for name in _CLEAR if name in measures]
-    gaps = []
+    gains = {}
     for name in names[:1] if rows.classes is None else names:
-        gaps.append(gap(name, measures[name], rows, predictions, constant))
-        if gaps[-1].z > (_CLEAR[name] if gaps[-1].share >= _FAINT else _CLEAR_IF_FAINT):
+        losses = (measured(name, measures[name], rows, own) for own in (constant, predictions))
+        gain = gains[name] = Gain(next(losses), next(losses), rows.weight)
+        if gain.fall > (_CLEAR[name] if gain.share >= _FAINT else _CLEAR_IF_FAINT) * gain.error:
             return None
-    if any(found.best_share > _USEFUL.get(found.name, math.inf) for found in gaps):
-        raise Skip("the rows are too few to tell a weak model from a useless one.")
-    return gaps[0]
+    for name, gain in gains.items():
+        if gain.fall + 2 * gain.error > _USEFUL.get(name, math.inf) * gain.before.mean:
+            raise Skip("the rows are too few to tell a weak model from a useless one.")
+    return gains[names[0]]
 
 
 def run(context: Context) -> Iterator[Finding]:
@@ -64,12 +65,11 @@ def run(context: Context) -> Iterator[Finding]:
         "medium" if found.share > 0 else "high",
         (),
         found.share,
-        f"On held-out rows the model does no better than a constant: its {found.name} is "
-        f"{found.first:.4g}, against {found.second:.4g}.",
+        f"On held-out rows the model does {'hardly' if found.share > 0 else 'no'} better than a "
+        f"constant: its {found.after.name} is {found.after.mean:.4g}, against "
+        f"{found.before.mean:.4g}.",
         "Do not rely on its predictions. See that y is in the same order as X; then try a "
         "simpler or penalised model, more rows, or other features.",
         breaks="predictions",
-        draw=partial(
-            pictures.bars, ["model", "constant"], found[1:3], f"held-out {found.name}", None
-        ),
+        draw=partial(found.draw, "constant", "model"),
     )

@@ -15,7 +15,7 @@ from surefit._checks import pictures
 from surefit._checks.context import Context, spread_rows
 from surefit._checks.finding import Finding, Skip, graded
 from surefit._checks.held_out import held_out
-from surefit._checks.trying import recast
+from surefit._checks.remedies import recast
 from surefit._trees.adaboost import AdaBoostFit
 from surefit._trees.boosting_classifier import GradientBoostingClassifier
 from surefit._trees.forest import RandomForestClassifier

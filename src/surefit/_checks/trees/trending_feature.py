@@ -100,6 +100,7 @@ def run(context: Context) -> Iterator[Finding]:
         is_known, response = np.isfinite(values), y[k if len(y) == len(shifts) else -1]
         x, mean, weight = (part[is_known] for part in (values, response, rows.weight))
         draw = partial(pictures.trend, x, mean, weight, names[0], "mean response")
+        draw = partial(pictures.dated, draw) if table.columns[names[0]].kind == "date" else draw
         yield _finding(model, names, leaving[names[0]], size, draw)
 
 

@@ -9,7 +9,7 @@ from surefit._checks import pictures
 from surefit._checks.context import Context
 from surefit._checks.finding import Finding, graded
 from surefit._checks.origins import distinct, origins
-from surefit._checks.trying import recast
+from surefit._checks.remedies import recast
 from surefit._runtime.messages import listed
 from surefit._unsupervised.ica import ICA
 from surefit._unsupervised.pca import PCA
