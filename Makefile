@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench lock
+.PHONY: demo test lint bench docs lock
 
 demo: .venv/.dev
 	mkdir -p build
@@ -23,18 +23,24 @@ lint: .venv/.dev
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(JOBS)
 
+# Writes the manual to build/manual.
+docs: .venv/.docs
+	$(BIN)/mkdocs build
+
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 lock:
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
 		pyproject.toml --group dev -o requirements/dev.lock
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
 		pyproject.toml --group bench -c requirements/dev.lock -o requirements/bench.lock
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
+		pyproject.toml --group docs -c requirements/dev.lock -o requirements/docs.lock
 
 .venv/.dev: pyproject.toml requirements/dev.lock
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q --no-deps -r requirements/dev.lock -e .
 	touch $@
 
-.venv/.bench: .venv/.dev requirements/bench.lock
-	$(BIN)/python -m pip install -q --no-deps -r requirements/bench.lock
+.venv/.%: .venv/.dev requirements/%.lock
+	$(BIN)/python -m pip install -q --no-deps -r requirements/$*.lock
 	touch $@
