@@ -19,7 +19,7 @@ from surefit._auto import clock, contest, streaming
 from surefit._auto.target import guess_family, guess_task
 from surefit._cli.app import app
 from surefit._data.columns import from_numpy
-from surefit.errors import DataError, SurefitError
+from surefit.errors import DataError, SurefitError, SurefitWarning
 
 RNG = np.random.default_rng
 
@@ -132,12 +132,23 @@ def test_roles_are_guessed_and_can_be_overridden():
     assert "row_id" in model.feature_names_in_ and "day" not in model.feature_names_in_
 
 
-def test_recurring_units_stay_in_one_fold():
+@pytest.mark.parametrize(
+    ("name", "first", "is_identifier"),
+    [("policy_no", 1, True), ("Claim Number", 1, True), ("pol", 100_000, True),
+     ("dose", 1, False), ("built", 1900, False), ("period", 100_000, False)],
+)  # fmt: skip
+def test_serial_numbers_are_identifiers(name, first, is_identifier):
+    model = sf.AutoRegressor(cv=2).fit(table(60).assign(**{name: first + np.arange(60)}), "y")
+    assert (name in model.feature_names_in_) != is_identifier
+
+
+@pytest.mark.parametrize("name", ["patient_id", "subject"])
+def test_recurring_units_stay_in_one_fold(name):
     rng, unit = RNG(0), np.repeat(np.arange(100), 6)
     frame = pd.DataFrame(rng.normal(size=(100, 3))[unit], columns=["a", "b", "c"])
-    frame = frame.assign(patient_id=unit, y=rng.normal(size=100)[unit])
+    frame = frame.assign(**{name: unit}, y=rng.normal(size=100)[unit])
     model = sf.AutoRegressor().fit(frame, "y")
-    assert guessed(model) == {"patient_id": "groups"}
+    assert guessed(model) == {name: "groups"}
     assert (model.held_out_.is_test.groupby(unit).nunique() == 1).all()
     assert model.comparison_.loss.min() > 0.6 * frame.y.var()  # memorising would give 0
 
@@ -152,6 +163,60 @@ def test_a_trend_is_carried_into_the_future(time):
     assert model.held_out_.is_test.is_monotonic_increasing
     assert mean_squared_error(future.y, model.predict(future)) < 0.6  # a flat forecast gives 12
     assert "no_skill" in sf.check(model, frame[:1500]).passed
+
+
+@pytest.mark.parametrize("n_years", [2, 3, 8])
+@pytest.mark.parametrize("slope", [0, 1])
+def test_a_few_years_order_the_folds(n_years, slope):
+    frame = table(480).assign(year=2010 + np.arange(480) % n_years)
+    frame["y"] += slope * (frame.year - 2010)
+    model = sf.AutoRegressor(time="year").fit(frame, "y")
+    assert frame.year[model.held_out_.index].min() > 2010
+    assert model.score(frame) > 0.75
+
+
+@pytest.mark.parametrize("has_classes", [False, True])
+def test_rows_without_a_response_are_left_out(has_classes):
+    frame, kind = table(150), sf.AutoClassifier if has_classes else sf.AutoRegressor
+    frame["y"] = np.where(frame.y > 0, "up", "down") if has_classes else frame.y
+    frame.loc[::10, "y"], frame.loc[::7, "a"] = None, np.nan
+    model, known = kind(cv=2).fit(frame, "y"), frame.dropna(subset="y")
+    assert "15 rows without a response" in model.notes_[0]
+    pd.testing.assert_frame_equal(model.comparison_, kind(cv=2).fit(known, "y").comparison_)
+    assert model.held_out_.index.equals(known.index) and len(model.predict(frame)) == 150
+    assert model.score(frame) == model.score(known) and "no_skill" in sf.check(model, frame).passed
+
+
+def test_one_answer_spelt_several_ways_is_named():
+    labels = RNG(0).choice(["Yes", "yes", "Y", "No"], 80)
+    with pytest.warns(SurefitWarning, match="'Y', 'Yes' and 'yes' are separate classes"):
+        sf.AutoClassifier(cv=2).fit(table(80), labels)
+
+
+def test_folds_without_an_error_do_not_breed_certainty():
+    frame = table(60, 1, lambda d: d.a + d.b, noise=0)
+    frame = frame[frame.y.abs() > 0.4]
+    model = sf.AutoClassifier(explainable=True).fit(frame[["a", "b"]], frame.y > 0)
+    # By the rule of succession, some 45 rows cannot make a nearer row surer than this.
+    assert model.predict_proba({"a": [0.1], "b": [0.1]}).max() < 0.98
+
+
+def test_a_straight_model_that_the_checks_would_refuse_gives_way():
+    model = sf.AutoRegressor().fit(table(truth=lambda d: d.a + 0.3 * d.b**2), "y")
+    assert model.choice_ == "additive" and "nonlinearity" not in model.findings_
+
+
+def test_a_leak_is_in_the_verdict_and_its_remedy_is_a_flag(tmp_path):
+    table(300).assign(paid=lambda d: 2 * d.y + 0.01 * d.c).to_csv(tmp_path / "d.csv", index=False)
+    said = " ".join(run("fit", tmp_path / "d.csv", "--target", "y").stdout.split())
+    assert "Do not rely on it yet" in said and "with --drop paid" in said
+
+
+def test_three_events_do_not_pin_down_the_auc():
+    frame = pd.DataFrame({"x": np.arange(1000.0), "y": np.isin(np.arange(1000), [380, 390, 400])})
+    model = sf.LogisticRegression().fit(frame.assign(y=frame.x % 7 < frame.x / 200), "y")
+    score = sf.evaluate(model, frame).loc["roc_auc"]
+    assert score.lower < 0.25 and score.upper > 0.6  # the error of a mean of 3 uniforms is 0.17
 
 
 def test_a_series_with_only_its_dates():
@@ -213,6 +278,7 @@ def test_intervals_cover_small_and_large_amounts_alike():
     model = sf.AutoRegressor(level=0.8).fit(frame, "y")
     low, high = model.predict_interval(new).T
     assert model.family_ == "gamma"
+    close(sf.evaluate(model, new).estimate["coverage"], ((low <= new.y) & (new.y <= high)).mean())
     close(((low <= new.y) & (new.y <= high)).groupby(new.a > 0).mean(), [0.8, 0.8], atol=0.04)
 
 
@@ -275,7 +341,7 @@ def test_a_formula_and_given_folds_are_used():
     assert sf.evaluate(model, table(50, 1).assign(y=1.0)).index[0] == "rmse"
 
 
-@pytest.mark.parametrize("budget", [20, 60])
+@pytest.mark.parametrize("budget", [2.5, 20, 60])
 def test_the_time_budget_is_kept(monkeypatch, budget):
     """On a clock by which each fit takes a second for a thousand rows."""
     now, fit = [0.0], contest.fit_predictor

@@ -18,17 +18,20 @@ from surefit._auto.folds import plan_folds
 from surefit._auto.judging import Judge
 from surefit._auto.story import AutoFit, Guess, KeptFindings, Score, Standing, as_frame
 from surefit._auto.streaming import in_memory, with_all_rows
+from surefit._auto.target import spelling_doubt
 from surefit._base.docstrings import documenting
 from surefit._base.estimator import Estimator
 from surefit._base.inputs import Inputs, Training
 from surefit._base.roles import Arguments
 from surefit._checks.findings import Findings
+from surefit._data.categories import Level
 from surefit._data.table import Table
 from surefit._decisions.models import require_predictor, without
 from surefit._decisions.rows import Rows, indexable, read_rows
-from surefit._runtime.messages import require_choice, require_number
+from surefit._runtime.messages import counted, require_choice, require_number, warn
 from surefit._runtime.threads import Jobs
 from surefit._types import Floats
+from surefit.errors import SurefitWarning
 from surefit.families import Family
 
 document_auto = documenting(
@@ -50,6 +53,7 @@ document_auto = documenting(
         The folds that choose the model. By default five, or fewer on a large table.
     missing : {"keep", "drop", "error"}, default="keep"
         Null numbers are kept by routing them through trees, and imputing them for other models.
+        Rows without a response are left out.
     unseen : {"mean", "error"}, default="mean"
     verbose : bool, default=False
         Print each step on standard error.
@@ -164,7 +168,7 @@ class AutoModel(Estimator):
         if selection.readable not in (None, *selection.members):
             with warnings.catch_warnings(action="ignore"):
                 readable = finisher.final(str(selection.readable), 0.5).members[0]
-        findings = finisher.findings(name, chosen.members[0], brief.seed)
+        findings = finisher.findings(name, chosen, brief)
         for member in chosen.members if self.unseen == "error" else ():
             member.model.set_params(unseen="error")
         classes = () if rows.classes is None else tuple(rows.classes.tolist())
@@ -173,10 +177,13 @@ class AutoModel(Estimator):
             finisher.regions(np.concatenate(predicted), np.concatenate(positions)),
             tuple(brief.layout.guesses), selection, scores, len(tested),
             held_out_rows(predicted, positions, rows.training.sample.table.origin),
-            KeptFindings.of(findings), finisher.notes(chosen),
+            KeptFindings.of(findings), (*_about_rows(inputs, classes), *finisher.notes(chosen)),
         ), findings  # fmt: skip
 
     def _as_checked(self, given: Arguments) -> tuple[Any, Arguments]:
+        if self.missing != "error":  # the chosen model would refuse the rows that this drops
+            rows = read_rows([self], given, is_fitted=True)
+            given = rows.given if rows.training.sample.n_dropped else given
         return self.model_, self._fitted.chosen.members[0].arguments(given)
 
     def _predicted(self, given: Arguments) -> Floats:
@@ -282,6 +289,17 @@ class Summary(str):
 
     __slots__ = ()
     __repr__ = str.__str__
+
+
+def _about_rows(inputs: Inputs, classes: tuple[Level, ...]) -> list[str]:
+    notes = []
+    if inputs.n_dropped:
+        lack = "with nulls" if inputs.drops_nulls else "without a response"
+        notes.append(f"It leaves out {counted(inputs.n_dropped, 'row')} {lack}.")
+    if classes and (doubt := spelling_doubt(classes)):
+        warn(doubt, SurefitWarning)
+        notes.append(doubt)
+    return notes
 
 
 def _loss_name(family: Family | None) -> str:

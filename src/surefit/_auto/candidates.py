@@ -12,7 +12,7 @@ from surefit._auto.terms import Pair, Terms, quoted
 from surefit._data.columns import as_categories
 from surefit._decisions.rows import Rows
 
-BASELINE, BOOSTING = "baseline", "boosting"
+BASELINE, ADDITIVE, BOOSTING = "baseline", "additive", "boosting"
 
 SMALL = 1_000  # rows
 _MOST_KERNEL_ROWS = 5_000
@@ -159,7 +159,7 @@ def candidates_for(brief: Brief, rows: Rows) -> list[Candidate]:
     may_curve = brief.formula is None and not brief.is_sparse
     if may_curve and 0 < n_columns <= min(len(rows) / 10, _MOST_CURVED_COLUMNS):
         said = "a penalised GLM with splines and interactions"
-        found.append(Candidate("additive", said, True, shop.additive))
+        found.append(Candidate(ADDITIVE, said, True, shop.additive))
     if layout.text:
         found += _text_candidates(shop, rows)
     elif (is_small or is_wide) and len(rows) <= _MOST_KERNEL_ROWS:

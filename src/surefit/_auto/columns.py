@@ -7,6 +7,7 @@ import numpy as np
 import scipy.stats
 
 from surefit._auto.story import Guess
+from surefit._checks.keys import names_a_group, time_rank
 from surefit._data.categories import Categories
 from surefit._data.columns import Column
 from surefit._data.sources import Source
@@ -16,10 +17,14 @@ _IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key)$|^id[\W_]|^(index|row(.?(n\w*))?|no\.?|unnamed: \d+)$)"
     r"|[a-z](Id|ID)$|^ID[a-z]|^id[A-Z]"
 )
+_NUMBERED = re.compile(
+    r"(?i:(^|[\W_])(no\.?|nr|num|number|ref|serial)$)|[a-z](No|Nr|Num|Number)$|#"
+)
 _CODE = re.compile(r"(?i)(^|[\W_])(zip|fips)$|(zip|post|postal|^|[\W_])code$")
 _EXPOSURE = re.compile(r"(?i)^(exposure|expo|person.?years|policy.?years)$")
 _LEAST_ROWS = 20  # below this, values are all different by chance
 _DISTINCT = 0.95
+_LEAST_SERIAL, _WIDEST_STEP = 10_000, 10  # no year is so large; the mean gap between serial numbers
 _LEAST_WORDS = 3
 _LEAST_GROUPS, _LARGEST_GROUP = 20, 30
 _SAMPLED = 20_000
@@ -80,9 +85,22 @@ def _is_blank(column: Column) -> str | None:
     return "it has one value" if is_constant else None
 
 
-def _place_labels(layout: Layout, name: str, column: Column) -> bool:
+def _is_serial(name: str, column: Column) -> bool:
+    """Whole numbers that were handed out in turn. New rows would lie far beyond them."""
+    known = np.asarray(column.values)[~column.nulls()]
+    is_named = bool(_NUMBERED.search(name)) or names_a_group(name)
+    if not (is_named or known.min() >= _LEAST_SERIAL) or time_rank(name) is not None:
+        return False
+    count = len(_counts(column))
+    is_dense = count >= _LEAST_ROWS and np.ptp(known) < _WIDEST_STEP * count
+    is_large_and_named = is_named and known.min() >= _LEAST_SERIAL
+    return is_dense and (count == len(known) or names_a_group(name) or is_large_and_named)
+
+
+def _place_labels(layout: Layout, name: str, column: Column, is_serial: bool) -> bool:
     """Text, or whole numbers. False if it is no feature."""
-    counts, is_named = _counts(column), bool(_IDENTIFIER.search(name))
+    counts = _counts(column)
+    is_named = is_serial or bool(_IDENTIFIER.search(name)) or names_a_group(name)
     n_rows, values = int(counts.sum()), column.values
     is_wordy = isinstance(values, Categories) and _words_a_value(values) >= _LEAST_WORDS
     if is_wordy and len(counts) >= _LEAST_ROWS and (len(counts) > min(0.2 * n_rows, 1000)):
@@ -123,15 +141,18 @@ def _place_date(layout: Layout, name: str, column: Column, y: Floats | None) -> 
 def place(layout: Layout, name: str, column: Column, y: Floats | None, has_exposure: bool) -> None:
     """Decide what one column is for. `y` is the response, if it has an order."""
     values, is_feature = column.values, True
+    is_integer = column.kind == "number" and not np.any(np.asarray(values) % 1 > 0)
     if reason := _is_blank(column):
         layout.note(name, "unused", reason)
         is_feature = False
     elif column.kind == "date":
         is_feature = _place_date(layout, name, column, y)
     elif isinstance(values, Categories) or (
-        (_IDENTIFIER.search(name) or _CODE.search(name)) and not np.any(values % 1 > 0)
+        is_integer and (_IDENTIFIER.search(name) or _CODE.search(name))
     ):
-        is_feature = _place_labels(layout, name, column)
+        is_feature = _place_labels(layout, name, column, False)
+    elif is_integer and _is_serial(name, column):
+        is_feature = _place_labels(layout, name, column, True)
     elif _EXPOSURE.search(name) and not has_exposure and np.all(values > 0):
         reason = "its name suggests an exposure, but the response may not be proportional to it"
         layout.note(name, "feature", reason, "exposure")

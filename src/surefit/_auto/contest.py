@@ -4,17 +4,18 @@ import re
 import warnings
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from surefit._auto.candidates import BASELINE, BOOSTING, Candidate
+from surefit._auto.candidates import ADDITIVE, BASELINE, BOOSTING, Candidate
 from surefit._auto.clock import Clock
-from surefit._auto.folds import thinned
+from surefit._auto.folds import has_one_time, thinned
 from surefit._auto.predictor import Predictor, fit_predictor
 from surefit._auto.terms import Pair, pair_of
 from surefit._base.splits import Split
+from surefit._decisions.models import without
 from surefit._decisions.rows import Rows
 from surefit._types import Floats, Integers
 from surefit.errors import SurefitError
@@ -23,8 +24,13 @@ _MOST_PAIRS = 10
 _ROWS_A_PAIR = 300  # for each output
 _MOST_CELLS_TO_RETUNE = 30_000  # with more, the first fold's penalty serves the later fits
 _MOST_ROWS_FOR_FIVE_FOLDS, _MOST_TUNING_ROWS = 2_000, 25_000
+# Rows times alpha, for a prior with a standard deviation near 6 on a standardised log-odds.
+_LEAST_RIDGE, _LEAST_LASSO = 0.03, 0.2
 _PILOT_ROWS, _PILOT_GROWTH = 1_000, 4
 _FOLD_SHARE, _CHOOSING_SHARE = 0.25, 0.55  # of a budget: for one fold, and for all
+_LATE_SHARE = 0.6  # past this, no further candidate is started
+_SHAPES = ("nonlinearity", "interaction")
+_ALWAYS = (BASELINE, "linear")
 
 
 def rescaled_alpha(model: Any, n_rows: int, n_new_rows: int) -> float:
@@ -35,6 +41,20 @@ def rescaled_alpha(model: Any, n_rows: int, n_new_rows: int) -> float:
 
 def _tunes_itself(model: Any) -> bool:
     return hasattr(model, "l1_ratio") and model.alpha == "cv"
+
+
+def _least_alpha(model: Any, rows: Rows) -> float:
+    """Folds of nearly separable classes may hold no error, and so cannot punish confidence."""
+    if rows.classes is None or model.text:  # TF-IDF is not standardised
+        return 0.0
+    return float(np.interp(model.l1_ratio, [0, 1], [_LEAST_RIDGE, _LEAST_LASSO])) / len(rows)
+
+
+def _without_time(rows: Rows, model: Any) -> tuple[Rows, Any]:
+    """Rows of a single time cannot be split by it, so a model tunes itself on random folds."""
+    model = model.set_params(time=None) if "time" in model.get_params() else model
+    X = rows.given.X if model.formula else without(rows.given.X, [str(rows.time)])
+    return replace(rows, time=None, given=rows.given._replace(X=X)), model
 
 
 @dataclass
@@ -70,12 +90,17 @@ class Contest:
 
     def _fit(self, entry: Entry, rows: Rows, pairs: list[Pair]) -> Predictor:
         start, model = self._clock.spent, entry.candidate.build(rows, pairs)
+        if has_one_time(rows):
+            rows, model = _without_time(rows, model)
         model = self._penalised(entry, model, rows) if _tunes_itself(model) else model
         fitted = fit_predictor(rows, model, entry.candidate.trend)
-        entry.seconds_a_row = (self._clock.spent - start) / len(rows)
         own = fitted.model
-        if _tunes_itself(own) and len(rows) * own.coef_.size > _MOST_CELLS_TO_RETUNE:
+        if _tunes_itself(own) and own.alpha_ < (least := _least_alpha(own, rows)):
+            fitted = fit_predictor(rows, model.set_params(alpha=least, cv=None))
+            entry.tuned = fitted.model, len(rows)
+        elif _tunes_itself(own) and len(rows) * own.coef_.size > _MOST_CELLS_TO_RETUNE:
             entry.tuned = own, len(rows)
+        entry.seconds_a_row = (self._clock.spent - start) / len(rows)
         return fitted
 
     def refit(self, name: str, positions: Integers) -> Predictor:
@@ -83,7 +108,18 @@ class Contest:
         votes = Counter(pair for pairs in self._pairs for pair in pairs)
         pairs = [pair for pair, _ in votes.most_common(max(map(len, self._pairs)))]
         rows = self.rows if len(positions) == len(self.rows) else self.rows.take(positions)
-        return self._fit(self.entries[name], rows, pairs)
+        entry = self.entries[name]
+        if entry.tuned and len(rows) * entry.tuned[0].coef_.size <= _MOST_CELLS_TO_RETUNE:
+            entry.tuned = None  # the least penalty served the folds, but more rows may want more
+        return self._fit(entry, rows, pairs)
+
+    def misses_a_shape(self, name: str) -> bool:
+        """Whether its first fold's checks find a curve or an interaction that matters."""
+        if (first := self.entries[name].first) is None or self._is_late():
+            return False
+        with warnings.catch_warnings(action="ignore"):
+            found = first.check(self.rows.take(self.splits[0].training), 0)
+        return any(own.code in _SHAPES and own.severity != "low" for own in found)
 
     def _find_pairs(self, model: Any, rows: Rows) -> list[Pair]:
         n_outputs = 1 if rows.classes is None or len(rows.classes) == 2 else len(rows.classes)
@@ -91,17 +127,22 @@ class Contest:
         terms = (term for term in model.interactions(count) if not re.search(r"[^:]`[^:]", term))
         return list(filter(None, map(pair_of, terms)))  # no formula can quote a back-quote
 
-    def _run_fold(self, split: Split) -> None:
-        """Boosting goes first, as the additive model takes this fold's interactions from it."""
+    def _is_late(self) -> bool:
+        return self._clock.spent > _LATE_SHARE * self._clock.budget
+
+    def _run_fold(self, split: Split, is_first: bool = False) -> None:
+        """Boosting goes early, as the additive model takes this fold's interactions from it."""
         training, held = self.rows.take(split.training), self.rows.take(split.held_out)
         pairs: list[Pair] = []
-        for name in sorted(self.entries, key=lambda name: name != BOOSTING):
+        for name in sorted(self.entries, key=lambda name: name not in (*_ALWAYS, BOOSTING)):
             entry = self.entries[name]
             try:
+                if is_first and name not in _ALWAYS and self._is_late():
+                    raise SurefitError("The time budget left no room for it.")
                 with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
                     fitted = self._fit(entry, training, pairs)
                     entry.predicted.append(fitted.predict(held.given))
-                    if name == BOOSTING and "additive" in self.entries:
+                    if name == BOOSTING and ADDITIVE in self.entries:
                         pairs = self._find_pairs(fitted.model, training)
             except SurefitError as error:
                 self.failures[name] = error
@@ -119,11 +160,11 @@ class Contest:
         """Under a budget, on more and more rows while there is time. Gives its seconds."""
         clock, whole = self._clock, len(split.training)
         size = whole if np.isinf(clock.budget) or whole < 2 * _PILOT_ROWS else _PILOT_ROWS
-        before = dict(self.entries)
+        before, least = dict(self.entries), size
         while True:
             start = clock.spent
             held = thinned(split.held_out, max(size, 5 * _PILOT_ROWS), self.rows)
-            self._run_fold(Split(thinned(split.training, size, self.rows), held))
+            self._run_fold(Split(thinned(split.training, size, self.rows), held), size == least)
             seconds = clock.spent - start
             allowed = min(_FOLD_SHARE * clock.budget, _CHOOSING_SHARE * clock.budget - clock.spent)
             larger = min(whole, size * _PILOT_GROWTH, size * allowed / max(seconds, 1e-9))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from surefit._auto.candidates import Brief
 from surefit._auto.clock import Clock
 from surefit._auto.contest import Contest
 from surefit._auto.folds import Folds, thinned
@@ -14,7 +15,7 @@ from surefit._auto.predictor import Blend, Predictor
 from surefit._auto.regions import Regions, learn_intervals, learn_sets
 from surefit._auto.story import HeldOutRows, Score
 from surefit._auto.target import is_whole
-from surefit._checks.check import check
+from surefit._checks.finding import Finding, spelled
 from surefit._checks.findings import Findings
 from surefit._decisions.evaluation import estimate_with_limits
 from surefit._decisions.measures import COVERAGE, Predictions, measures_for, no_skill
@@ -102,8 +103,8 @@ class Finisher:
         model = self._blend(name, None).members[0].model  # which says what metrics suit
         if not len(test):
             self._notes.append(
-                "There were too few rows to keep any back, so the final score comes from the folds "
-                "that chose the model, and may flatter it."
+                "There were too few rows, groups or times to keep any back, so the final score "
+                "comes from the folds that chose the model, and may flatter it."
             )
             scores = self._scores(model, contest.rows.take(contest.held), chosen_on, None)
             return scores, chosen_on[:0]
@@ -133,24 +134,33 @@ class Finisher:
             self._notes.append(f"The time budget held {name} to {size:,} of the {n_rows:,} rows.")
         return fitted
 
-    def findings(self, name: str, fitted: Predictor, seed: int) -> Findings:
-        rows = self.contest.rows
+    def findings(self, name: str, chosen: Blend, brief: Brief) -> Findings:
+        rows, (fitted, *lighter) = self.contest.rows, chosen.members
         if self._affordable_rows(name, 1) < min(_CHECKED_ROWS, 3 * len(rows)):
             self._notes.append("The time budget left no room for the checks. Run surefit.check.")
             return Findings(type(fitted.model).__name__, (), (), {})
         self.clock.say("Checking its assumptions")
-        X, y, weight, exposure, offset = fitted.arguments(rows.given)
-        found = check(
-            fitted.model, X, y, weight, exposure=exposure, offset=offset, random_state=seed
+        own = fitted.check(rows, brief.seed)
+        found, skipped = list(own), own.skipped
+        if fitted.correction is not None and _MENDED in own.codes:
+            found = [finding for finding in found if finding.code != _MENDED]
+            skipped |= {_MENDED: "predictions are already corrected for what it found."}
+        # The blend is there to mend what the lighter member misses, but a leak spoils it all.
+        for other in lighter if self._affordable_rows(name, 1) >= len(rows) else ():
+            leaks = (f for f in other.check(rows, brief.seed) if f.code.endswith("_leakage"))
+            found += [leak for leak in leaks if leak.code not in own.codes]
+        codes = {finding.code for finding in found}
+        return Findings(
+            own.subject,
+            map(_with_drop, found) if brief.formula is None else found,
+            (code for code in own.passed if code not in codes),
+            {code: why for code, why in skipped.items() if code not in codes},
         )
-        if fitted.correction is None or _MENDED not in found.codes:
-            return found
-        skipped = found.skipped | {_MENDED: "predictions are already corrected for what it found."}
-        rest = (finding for finding in found if finding.code != _MENDED)
-        return Findings(found.subject, rest, found.passed, skipped)
 
     def notes(self, chosen: Blend) -> tuple[str, ...]:
         notes, correction = [], chosen.members[0].correction if len(chosen.members) == 1 else None
+        if len(chosen.members) > 1:
+            notes.append("The checks are of the heavier member, and of leaks in either.")
         if correction is not None and correction.map is not None:
             notes.append(
                 f"Its probabilities are calibrated ({correction.map.method}), which helped."
@@ -165,6 +175,15 @@ class Finisher:
         if (size := len(self.contest.splits[0].training)) < len(self.folds.choosing[0].training):
             notes.append(f"To keep to the time budget, models were compared on {size:,} rows.")
         return (*notes, *self._notes)
+
+
+def _with_drop(finding: Finding) -> Finding:
+    """The remedy's formula is one candidate's, and would bind all the others."""
+    if finding.code != "target_leakage" or "formula" not in finding.arguments:
+        return finding
+    names = finding.columns
+    how = f"drop={names[0]!r}" if len(names) == 1 else "drop="
+    return replace(finding, remedy=finding.remedy.replace(spelled(finding.arguments), how))
 
 
 def held_out_rows(

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from surefit._base.splits import Split
+from surefit._data.categories import Categories
+from surefit._data.sources import open_table
 from surefit._decisions.rows import Rows
 from surefit._types import Integers
 from surefit.errors import DataError
@@ -50,10 +52,12 @@ def _share(n_rows: int) -> float:
 
 def plan_folds(rows: Rows, reread: Any, cv: Any, n_columns: int, seed: int) -> Folds:
     """`reread` gives some of the rows as a table of their own, which can be split again."""
-    final = Split(np.arange(len(rows)), np.arange(0))
+    final = whole = Split(np.arange(len(rows)), np.arange(0))
     has_groups = rows.clusters is None or rows.clusters.max() >= _LEAST_GROUPS_TO_TEST - 1
     if len(rows) >= _LEAST_ROWS_TO_TEST and has_groups:
         final = _with_every_class(rows.splits(_share(len(rows)), seed)[0], rows)
+    if rows.time and has_one_time(rows.take(final.training)):  # which could give no folds
+        final = whole
     kept = final.training
     if cv is None or isinstance(cv, Integral | float):
         own = reread(rows.take(kept)) if len(final.held_out) else rows
@@ -67,8 +71,20 @@ def plan_folds(rows: Rows, reread: Any, cv: Any, n_columns: int, seed: int) -> F
             f"With {len(rows):,} samples, no rows can be held out to compare models on. Use more "
             "rows, or name a model."
         )
+    # One time shows no trend, so such a fold would judge models that the final fit is not like.
+    splits = [
+        s for s in splits if not (rows.time and has_one_time(rows.take(s.training)))
+    ] or splits
     splits = [Split(thinned(own, _MOST_COMPARED_ROWS, rows), held) for own, held in splits]
     return Folds(final, splits)
+
+
+def has_one_time(rows: Rows) -> bool:
+    if rows.time is None:
+        return False
+    times = open_table(rows.given.X).column(rows.time).values
+    times = times.codes if isinstance(times, Categories) else times
+    return bool(np.all(times == times[0]))
 
 
 def thinned(positions: Integers, size: int, rows: Rows) -> Integers:

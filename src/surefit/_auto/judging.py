@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg
 import scipy.special
 
-from surefit._auto.candidates import BASELINE
+from surefit._auto.candidates import ADDITIVE, BASELINE
 from surefit._auto.contest import Contest
 from surefit._auto.predictor import Correction, blended
 from surefit._auto.story import Gap, Selection, Standing
@@ -21,6 +21,7 @@ from surefit.metrics._amounts import unit_deviances
 _LEVEL = 0.95
 _AFFORDABLE = 0.01  # a share of the loss that is given up for readability, unless it is proven
 _LEAST_ROWS_TO_CORRECT = 50
+_LEAST_ERRORS = 5  # with fewer, more confidence would look better than it is
 _CORRECTION_FOLDS = 3
 _LEAST_IMBALANCE = 0.01
 _LEAST_ROWS_TO_BLEND, _MOST_BLENDED_CELLS = 500, 100_000
@@ -105,6 +106,8 @@ class Judge:
     def _correct(self, result: Result) -> None:
         """Kept if it lowers the loss on other rows than its own, or mends a biased total."""
         y, weight, predicted = self._y, self._weight, result.predicted
+        if self._family is None and np.count_nonzero(predicted.argmax(axis=1) != y) < _LEAST_ERRORS:
+            return
         if self._family is not None:
             if self._family.link.name != "log":
                 return
@@ -127,7 +130,10 @@ class Judge:
     def _blend(self) -> None:
         """The best model averaged with one other, if that is clearly better than it alone."""
         best = min(self.results, key=self._loss)
-        if best == BASELINE or not (others := self.results.keys() - {best, BASELINE}):
+        others = self.results.keys() - {best, BASELINE}
+        if self.results[best].is_readable:  # two readable models are not worth an unreadable one
+            others = {name for name in others if not self.results[name].is_readable}
+        if best == BASELINE or not others:
             return
 
         def predicted(shares: dict[str, float], rows: slice = slice(None)) -> Floats:
@@ -157,7 +163,12 @@ class Judge:
         return gap.lower <= 0 and gap.mean <= max(gap.error, _AFFORDABLE * self._loss(best))
 
     def _simplest(self, readable: list[str], best: str) -> str | None:
-        return next((name for name in readable if self._is_within_noise(name, best)), None)
+        """A straight model that the checks would send back for curves gives way to them."""
+        near = [name for name in readable if self._is_within_noise(name, best)]
+        is_outdone = ADDITIVE in near[1:] and self._loss(ADDITIVE) < self._loss(near[0])
+        if is_outdone and self._contest.misses_a_shape(near[0]):
+            return ADDITIVE
+        return next(iter(near), None)
 
     def _standing(self, name: str, best: str) -> Standing:
         gap, own = self._gap(name, best), self.results[name]
@@ -224,4 +235,4 @@ def worse_by(difference: float, lower: float, upper: float, base: float) -> str:
         return f"{abs(difference):.3g} {side} (95% interval {lower:+.3g} to {upper:+.3g})"
     size, low, high = (max(value / base, -1) for value in (difference, lower, upper))
     spec = ",.0%" if high - low > 0.2 or abs(size) > 1 else ".1%" if high - low > 0.004 else ".2%"
-    return f"{abs(size):{spec}} {side} (95% interval {low:+{spec}} to {high:+{spec}})"
+    return f"{abs(size):{spec}} {side} (95% interval {low:+z{spec}} to {high:+z{spec}})"

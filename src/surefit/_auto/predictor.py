@@ -9,6 +9,8 @@ import scipy.special
 from sklearn.base import BaseEstimator, is_classifier
 
 from surefit._base.roles import Arguments
+from surefit._checks.check import check
+from surefit._checks.findings import Findings
 from surefit._decisions.calibrated import CalibrationMap, fit_map
 from surefit._decisions.models import call, family_of
 from surefit._decisions.rows import Rows
@@ -65,6 +67,10 @@ class Predictor:
         method = "predict_proba" if is_classifier(self.model) else "predict"
         found = np.asarray(call(self.model, method, given.X, given.exposure, given.offset), float)
         return found if self.correction is None else self.correction.apply(found)
+
+    def check(self, rows: Rows, seed: int) -> Findings:
+        X, y, weight, exposure, offset = self.arguments(rows.given)
+        return check(self.model, X, y, weight, exposure=exposure, offset=offset, random_state=seed)
 
 
 def blended(parts: Sequence[Floats], shares: Sequence[float]) -> Floats:

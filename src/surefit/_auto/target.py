@@ -1,5 +1,9 @@
 """What the response is: classes, counts, positive amounts, zeros and a tail, or plain numbers."""
 
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from surefit._auto.story import Guess
@@ -12,6 +16,8 @@ from surefit.errors import DataError
 _MOST_CLASSES = 100
 _MOST_NUMBERED_CLASSES = 12
 _LONG_TAIL = 1.0  # skewness
+_ANSWERS = dict.fromkeys(("yes", "y", "true", "t", "1"), "yes")
+_ANSWERS |= dict.fromkeys(("no", "n", "false", "f", "0"), "no")
 _MANY_ZEROS = 0.05
 _LARGEST_TYPICAL_COUNT = 100
 
@@ -46,6 +52,21 @@ def refuse_many_labels(response: Column) -> None:
         )
 
 
+def spelling_doubt(classes: Sequence[Any]) -> str | None:
+    """Labels such as 'Yes', 'yes' and 'Y', which would each be a class."""
+    words = [str(label).strip().casefold() for label in classes]
+    if len(words) > 2 and set(words) <= _ANSWERS.keys():
+        words = [_ANSWERS[word] for word in words]
+    word, count = Counter(words).most_common(1)[0]
+    if count == 1:
+        return None
+    alike = [label for label, own in zip(classes, words, strict=True) if own == word]
+    return (
+        f"The labels {listed(alike)} are separate classes. If they mean the same, spell each class "
+        "one way and fit again."
+    )
+
+
 def _classes_or_why_not(response: Column) -> tuple[bool, str]:
     values = response.values
     if isinstance(values, Categories):
@@ -66,9 +87,13 @@ def _classes_or_why_not(response: Column) -> tuple[bool, str]:
 
 def guess_task(response: Column) -> Guess:
     has_classes, reason = _classes_or_why_not(response)
+    if isinstance(response.values, Categories):  # nothing else could be meant
+        return Guess("task", None, "classification", reason, "", "")
     if has_classes:
         return Guess("task", None, "classification", reason, "AutoRegressor", "--family gaussian")
-    return Guess("task", None, "regression", reason, "AutoClassifier", "--family multinomial")
+    may_be_classes = len(as_categories(response).levels) <= _MOST_CLASSES
+    override = ("AutoClassifier", "--family multinomial") if may_be_classes else ("", "")
+    return Guess("task", None, "regression", reason, *override)
 
 
 def _family(y: Floats, has_exposure: bool) -> tuple[str, str]:
@@ -92,4 +117,4 @@ def guess_family(y: Floats, has_exposure: bool, has_offset: bool) -> Guess:
     family, reason = _family(y, has_exposure)
     if has_offset and family != "gaussian":
         reason += ", so the offset is taken to be a logarithm"
-    return Guess("family", None, family, reason, "family=", "--family")
+    return Guess("family", None, family, reason, "family=", "--family NAME")

@@ -1,9 +1,12 @@
 """An automatic fit's story, in plain words."""
 
 import textwrap
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from surefit._auto.judging import worse_by
 from surefit._auto.story import AutoFit, Guess
+from surefit._checks.findings import Findings
 from surefit._runtime.messages import counted, printable
 
 _WIDTH = 100
@@ -19,6 +22,8 @@ _USES = {
     "trend": "is also a feature",
     "feature": "is an ordinary feature",
 }
+_METRICS = {"roc_auc": "AUC", "log_loss": "log loss", "average_precision": "average precision"}
+_BASELINES = {"mae": "  (the median; models aim at the mean)", "coverage": "  (the aim)"}
 
 
 def _paragraph(text: str, indent: str = "") -> str:
@@ -32,19 +37,28 @@ def _guess(guess: Guess, with_flags: bool) -> str:
     said = f"The {guess.subject} is {guess.choice}"
     if guess.column is not None:
         said = f"{guess.column!r} {_USES.get(guess.choice, guess.choice)}"
-    return f"{said}: {guess.reason}. Override: {guess.flag if with_flags else guess.parameter}"
+    override = guess.flag if with_flags else guess.parameter
+    return f"{said}: {guess.reason}." + f" Override: {override}" * bool(override)
 
 
 def verdict(fit: AutoFit) -> str:
     selection, score = fit.selection, fit.scores[0]
     own = next(standing for standing in selection.standings if standing.model == selection.choice)
     where = f"{counted(fit.n_test_rows, 'row')} that had no part in the choice"
+    serious = dict.fromkeys(own.code for own in fit.findings.found if own.severity == "high")
+    caution = f" Do not rely on it yet: the checks found {', '.join(serious)}." * bool(serious)
+    metric = _METRICS.get(score.metric, score.metric)
     return (
         f"The model is {own.description}. {selection.reason} On "
-        f"{where if fit.n_test_rows else 'the folds'}, its {score.metric} is {score.estimate:.4g} "
+        f"{where if fit.n_test_rows else 'the folds'}, its {metric} is {score.estimate:.4g} "
         f"(95% interval {score.lower:.4g} to {score.upper:.4g}), against {score.baseline:.4g} for "
-        "a constant."
+        f"a constant{' rate' * fit.inputs.has_exposure}.{caution}"
     )
+
+
+def price(gap: Mapping[str, Any]) -> str:
+    cost = worse_by(gap["difference"], gap["lower"], gap["upper"], gap["ceiling_loss"])
+    return f"Against {gap['ceiling']}, the loss of the {gap['readable']} model is {cost}."
 
 
 def _comparison(fit: AutoFit) -> list[str]:
@@ -53,20 +67,16 @@ def _comparison(fit: AutoFit) -> list[str]:
     lines = [f"Comparison: {selection.metric} on {folds}, {rows}"]
     lowest = selection.standings[0]
     for own in selection.standings:
-        gap = worse_by(own.difference, own.lower, own.upper, lowest.loss)
+        more = worse_by(own.difference, own.lower, own.upper, lowest.loss)
         mark = "*" if own.model == selection.choice else " "
         lines.append(
-            f"{mark} {own.model:<12}{own.loss:>11.4g}  {'lowest' if own is lowest else gap}"
+            f"{mark} {own.model:<12}{own.loss:>11.4g}  {'lowest' if own is lowest else more}"
         )
     lines += [
         _paragraph(f"{name} was skipped. {why}", "  ") for name, why in selection.skipped.items()
     ]
-    if (price := selection.gap) is not None:
-        cost = worse_by(price.difference, price.lower, price.upper, price.ceiling_loss)
-        said = (
-            f"The price of a readable model: against {price.ceiling}, {price.readable} is {cost}."
-        )
-        lines.append(_paragraph(said, "  "))
+    if (gap := selection.gap) is not None:
+        lines.append(_paragraph(f"The price of a readable model. {price(vars(gap))}", "  "))
     return lines
 
 
@@ -74,16 +84,20 @@ def _scores(fit: AutoFit) -> list[str]:
     title = f"{counted(fit.n_test_rows, 'row')} kept back" if fit.n_test_rows else "the folds"
     header = "".join(f"{word:>11}" for word in ("estimate", "lower", "upper", "baseline"))
     return [f"Final score: on {title}", f"{'':19}{header}"] + [
-        f"  {score.metric:<17}" + "".join(f"{v:>11.4g}" for v in list(vars(score).values())[1:])
+        f"  {score.metric:<17}"
+        + "".join(f"{v:>11.4g}" for v in list(vars(score).values())[1:])
+        + _BASELINES.get(score.metric, "")
         for score in fit.scores
     ]
 
 
-def summary(fit: AutoFit, with_flags: bool = False) -> str:
+def summary(fit: AutoFit, in_flags: Callable[[Findings], Findings] | None = None) -> str:
+    """`in_flags` rewords the remedies for the command line."""
+    with_flags, findings = in_flags is not None, fit.findings.restored()
+    findings = in_flags(findings) if in_flags else findings
     guesses = [_paragraph(_guess(g, with_flags), "  ") for g in fit.guesses[:_MOST_GUESSES]]
     if (more := len(fit.guesses) - _MOST_GUESSES) > 0:
         guesses.append(f"  And {more:,} more, in guesses_.")
-    findings = fit.findings.restored()
     parts = [
         [_paragraph(verdict(fit)), *map(_paragraph, fit.notes)],
         ["Guesses", *guesses] if guesses else [],

@@ -204,7 +204,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             source, formula.responses, given.y, has_formula, isinstance(self, ClassifierMixin)
         )
         roles, drop = self._roles(formula), self.missing == "drop"
-        return read_sample(source, table, responses, roles, given, drop), response_names
+        sample = read_sample(source, table, responses, roles, given, drop, self.missing == "keep")
+        return sample, response_names
 
     def _roles(self, formula: Formula) -> Roles:
         return Roles(formula.responses, self.weights, self.offset, self.exposure)
@@ -331,7 +332,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         order = self._target_names() if self.__sklearn_is_fitted__() else ()
         if labels and len(labels) > 1 and sorted(labels) == sorted(order):
             responses = [responses[labels.index(name)] for name in order]
-        return read_sample(source, table, responses, inputs.roles, given, inputs.drops_nulls)
+        dropping = inputs.drops_nulls, self.missing == "keep"
+        return read_sample(source, table, responses, inputs.roles, given, *dropping)
 
 
 def _takes_rows(method: Any) -> bool:

@@ -68,8 +68,12 @@ def read_sample(
     roles: Roles,
     given: Arguments,
     drop: bool,
+    drop_unanswered: bool = False,
 ) -> Sample:
-    """Nulls may remain among the table's numbers, unless `drop`."""
+    """Nulls may remain among the table's numbers, unless `drop`.
+
+    `drop_unanswered` leaves out only the rows whose response is null.
+    """
     if not table.n_rows:
         raise NoRows(f"X has 0 sample(s) (shape=(0, {len(source.names)})): there are no rows.")
     weight = read_role(source, "weights", roles.weights, given.sample_weight)
@@ -77,8 +81,12 @@ def read_sample(
     exposure = read_role(source, "exposure", roles.exposure, given.exposure)
     vectors = [*responses, *filter(None, (weight, offset, exposure))]
     scan, n_dropped, n_responses = _scan(table, vectors), 0, len(responses)
-    if drop or (weight is not None and not (scan.all_finite and scan.found[LOW, n_responses] > 0)):
+    blank = _unanswered(responses) if drop_unanswered else None
+    has_gaps = weight is not None and not (scan.all_finite and scan.found[LOW, n_responses] > 0)
+    if drop or has_gaps or blank is not None:
         rows, n_dropped = _usable_rows(table, vectors, weight, drop)
+        if blank is not None:
+            rows, n_dropped = rows[~blank[rows]], n_dropped + int(blank[rows].sum())
         if len(rows) < table.n_rows:
             table = table.take(rows)
             vectors = [Vector(vector.label, vector.column.take(rows)) for vector in vectors]
@@ -99,6 +107,16 @@ def read_sample(
     return Sample(table, vectors[:n_responses], arrays[0], arrays[1], arrays[2], n_dropped, scan)
 
 
+def _nulls(vector: Vector) -> Array:
+    return vector.column.nulls() if vector.nulls is None else vector.nulls
+
+
+def _unanswered(responses: list[Vector]) -> Array | None:
+    """None if every row has its response; or if none has, which is an error."""
+    blank = np.any([_nulls(response) for response in responses], axis=0)
+    return np.asarray(blank) if blank.any() and not blank.all() else None
+
+
 def _usable_rows(
     table: Table, vectors: list[Vector], weight: Vector | None, drop: bool
 ) -> tuple[Array, int]:
@@ -117,7 +135,7 @@ def _usable_rows(
         for column in table.categories.values():
             nulls |= column.nulls()
         for vector in vectors:
-            nulls |= vector.column.nulls() if vector.nulls is None else vector.nulls
+            nulls |= _nulls(vector)
         n_dropped = int(np.count_nonzero(nulls & keep))
         keep &= ~nulls
         if not keep.any():

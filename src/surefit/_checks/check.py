@@ -20,6 +20,7 @@ from surefit._checks.nesting import inner_of, innermost, seen_from_outside
 from surefit._checks.registry import run_checks
 from surefit._data.sources import open_table
 from surefit._decisions.evaluation import has_been_fitted
+from surefit._decisions.models import is_automatic
 from surefit._decisions.rows import indexable, read_rows
 from surefit._linear.base import LinearEstimator
 from surefit._runtime.blas import single_threaded_blas
@@ -86,7 +87,7 @@ def check(
     given = Arguments(*map(indexable, given))
     if not has_been_fitted(model):
         model = _fit(model, given, groups, time)
-    if hasattr(model, "_as_checked"):  # the assumptions of an automatic choice are its model's
+    if is_automatic(model):  # the assumptions of an automatic choice are its model's
         model, given = model._as_checked(given)
     context = Context(model, given, groups, time, seed_of(random_state))
     _require_usable(context)

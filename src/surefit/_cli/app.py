@@ -1,5 +1,6 @@
 """The `surefit` command. Heavy imports wait until a command runs, so that `--help` is quick."""
 
+import gc
 import io
 import sys
 from enum import StrEnum
@@ -127,6 +128,9 @@ def fit(
     weight_type: Annotated[
         str | None, typer.Option(help="precision (the default), frequency or sampling.")
     ] = None,
+    class_weight: Annotated[
+        str | None, typer.Option(help="balanced: predict rare classes as readily as common ones.")
+    ] = None,
     groups: Annotated[str | None, typer.Option(help="A column whose rows stay together.")] = None,
     time: Annotated[str | None, typer.Option(help="A column that orders the rows.")] = None,
     alpha: Annotated[
@@ -246,6 +250,7 @@ def fit(
         "shrinkage": _number_or_word(shrinkage), "standardize": standardize, "text": text,
         "n_neighbors": _count_or_other(n_neighbors), "calibrate": calibrate, "level": level,
         "explainable": explainable, "time_budget": time_budget, "as_is": as_is,
+        "class_weight": class_weight,
     }  # fmt: skip
     with reporting():
         from surefit._cli import commands, large
@@ -341,4 +346,9 @@ def check(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a level may not exist in the locale's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
-    app(prog_name="surefit")
+    # The imports make many objects and no garbage: collecting them costs a tenth of a short run.
+    gc.set_threshold(200_000)
+    try:
+        app(prog_name="surefit")
+    finally:
+        gc.freeze()

@@ -1,11 +1,14 @@
 """`surefit fit` without `--model`."""
 
+from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import surefit
 from surefit._auto import telling
 from surefit._auto.story import Guess
 from surefit._auto.target import guess_task, holds_labels
+from surefit._cli.remedies import in_flags
 from surefit._cli.warming import compiling_ahead
 from surefit._data.columns import Column
 from surefit._data.sources import open_table
@@ -58,5 +61,5 @@ def fit(
     return model.set_params(verbose=False)
 
 
-def describe(model: Any) -> str:
-    return telling.summary(model._fitted, with_flags=True)
+def describe(model: Any, flags: Collection[str]) -> str:
+    return telling.summary(model._fitted, partial(in_flags, flags=flags))

@@ -1,47 +1,23 @@
 """The `check` command: drift, and where the response is at hand the model's assumptions too."""
 
-import re
-import shlex
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sklearn.base import is_classifier, is_regressor
 
 import surefit
-from surefit._checks.finding import SEVERITIES, Finding
+from surefit._checks.finding import SEVERITIES
 from surefit._checks.findings import Findings
 from surefit._checks.keys import names_a_group, time_rank
 from surefit._checks.linear.exposure_as_feature import names_an_exposure
 from surefit._cli.commands import open_data, read_for, responses_of, scoring_columns
+from surefit._cli.remedies import in_flags
 from surefit._decisions.models import core, setting
 from surefit._files.cells import Expected
 from surefit._files.reading import Reading
 from surefit._linear.inference.covariances import cluster_parts
 from surefit.errors import DataError, SurefitError
-
-_ARGUMENT = re.compile(r"""(?:, )?\b(\w+)=('[^']*'|"[^"]*"|[\w.+-]*\w)""")
-
-
-def _with_flags(finding: Finding, flags: Collection[str]) -> Finding:
-    """Its remedy in the words of `surefit fit`, where that has them."""
-
-    def as_flag(match: re.Match[str]) -> str:
-        name, value = match[1], match[2]
-        if name not in flags or value in ("None", "False"):
-            return match[0]
-        value = shlex.quote(value[1:-1] if value[0] in "'\"" else value)
-        flag = f"--{name.replace('_', '-')}" + f" {value}" * (value != "True")
-        return " " * match[0].startswith(",") + flag
-
-    remedy = _ARGUMENT.sub(as_flag, finding.remedy).replace("Calibrated(model)", "--calibrate")
-    return replace(finding, remedy=remedy)
-
-
-def in_flags(found: Findings, flags: Collection[str]) -> Findings:
-    worded = (_with_flags(finding, flags) for finding in found)
-    return Findings(found.subject, worded, found.passed, found.skipped)
 
 
 def _findings(model: Any, path: Path, reading: Reading, target: str | None) -> Findings:

@@ -103,7 +103,9 @@ def fit(
         options = {"level": level, "calibrate": calibrate}
         parameters |= {name: value for name, value in options.items() if value not in (None, False)}
         model = automatic.fit(X, table, responses[0], target, family, parameters)
-        return _deliver(model, automatic.describe(model), outputs, X, target, reading)
+        return _deliver(
+            model, automatic.describe(model, outputs.flags), outputs, X, target, reading
+        )
     used = [] if files else [name for name in available if name in expected]
     if empty := [name for name in used if table[name].null_count == len(table)]:
         raise DataError(f"Column {empty[0]!r} is empty. Leave it out with --drop.")

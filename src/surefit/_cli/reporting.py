@@ -9,8 +9,8 @@ from surefit._base.roles import Arguments
 from surefit._checks.context import Context
 from surefit._chunks.files import Files
 from surefit._cli import large
-from surefit._cli.checking import in_flags
 from surefit._cli.outputs import Outputs
+from surefit._cli.remedies import in_flags
 from surefit._files.reading import Reading
 from surefit._report.document import Origin, compose
 from surefit._report.evidence import gather

@@ -14,13 +14,21 @@ from sklearn.utils.validation import check_is_fitted
 from surefit._base.roles import Arguments
 from surefit._base.splits import Split
 from surefit._decisions.measures import Measure, Predictions, measures_for, no_skill, predictions_of
-from surefit._decisions.models import core, require_predictor, warn_of_seen_rows, was_fitted_to
+from surefit._decisions.models import (
+    core,
+    is_automatic,
+    require_predictor,
+    warn_of_seen_rows,
+    was_fitted_to,
+)
 from surefit._decisions.rows import Rows, read_rows
 from surefit._decisions.scheduling import expecting_new_levels, map_folds
 from surefit._runtime.messages import require_choice, require_number, warn
 from surefit._runtime.seeds import seed_of
 from surefit._types import Floats
 from surefit.errors import DataError, SurefitError, SurefitWarning
+
+_FEW_TRIALS = 20  # so few can agree by chance, and then their variance is far too small
 
 
 def has_been_fitted(model: Any) -> bool:
@@ -79,10 +87,13 @@ def estimate_with_limits(
     if not measure.is_share:
         factor = np.exp(min(reach * variance**0.5 / value, 700)) if value > 0 else 1.0
         return value, value / factor, value * factor
+    trials = max(measure.trials(rows.y, predictions[measure.needs]), 1) if measure.trials else count
     if variance > 0 and 0 < value < 1:
         count = value * (1 - value) / variance
-    elif measure.trials is not None:
-        count = min(count, max(measure.trials(rows.y, predictions[measure.needs]), 1))
+        if measure.trials and trials < _FEW_TRIALS:
+            count = min(count, 3 * trials)  # what they are worth to an AUC of one half
+    else:
+        count = min(count, trials)
     pull = reach**2 / count
     half = np.sqrt(pull * value * (1 - value) + pull**2 / 4)
     low, high = ((value + pull / 2 + side) / (1 + pull) for side in (-half, half))
@@ -126,7 +137,7 @@ def evaluate(
     require_number("level", level, 0, 1, "()")
     given = Arguments(X, y, sample_weight, exposure, offset)
     rows, predictions = held_out_predictions(model, given, cv, groups, time, random_state)
-    if cv is None and was_fitted_to(core(model), given):
+    if cv is None and was_fitted_to(model if is_automatic(model) else core(model), given):
         warn(
             "These are the model's training rows, so new rows will score worse. Score rows that it "
             "has not seen, or in Python pass cv=5.",

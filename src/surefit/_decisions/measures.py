@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from surefit._decisions.conformal import Conformal
-from surefit._decisions.models import family_of, layers, predictor
+from surefit._decisions.models import family_of, is_automatic, layers, predictor
 from surefit._decisions.rows import Rows
 from surefit._decisions.thresholded import Thresholded
 from surefit._types import Array, Floats
@@ -151,13 +151,17 @@ def measures_for(models: Sequence[Any], rows: Rows) -> dict[str, Measure]:
     """Those that all the models can answer, the most telling first."""
     classes = rows.classes
     found = _amount_measures(models) if classes is None else _class_measures(models, rows, classes)
-    if all(isinstance(model, Conformal) for model in models):
+    if all(map(_has_regions, models)):
         found["coverage"] = COVERAGE
         found["width"] = Measure("width", _mean_of(lambda y, width: width))
     return found
 
 
-def _regions(model: Conformal, rows: Rows) -> Predictions:
+def _has_regions(model: Any) -> bool:
+    return isinstance(model, Conformal) or is_automatic(model)
+
+
+def _regions(model: Any, rows: Rows) -> Predictions:
     if rows.classes is not None:
         sets = rows.call(model, "predict_set")
         return {"covered": sets[np.arange(len(rows)), rows.y], "width": sets.sum(axis=1)}
@@ -187,7 +191,7 @@ def predictions_of(model: Any, rows: Rows) -> Predictions:
             found["score"] = np.asarray(rows.call(model, "decision_function"), np.float64)
         found["best"] = _best(model, rows, found)
         found["flagged"] = found["best"] == 1  # the second class
-    if isinstance(model, Conformal):
+    if _has_regions(model):
         found |= _regions(model, rows)
     if any(np.isnan(values).any() for values in found.values()):
         raise DataError(f"{type(model).__name__} gave no prediction (NaN) for some rows.")
@@ -202,7 +206,7 @@ def no_skill(model: Any, rows: Rows, own: Predictions | None = None) -> Predicti
     found = _constants(model, rows)
     if own is not None and "flagged" in own:
         found["flagged"] = np.full(len(rows), np.average(own["flagged"], weights=rows.weight))
-    if isinstance(model, Conformal):
+    if _has_regions(model):
         ends = [(1 - model.level) / 2, (1 + model.level) / 2]
         low, high = np.quantile(rows.y, ends, weights=rows.weight, method="inverted_cdf")
         width = high - low if rows.classes is None else model.level * len(rows.classes)

@@ -33,6 +33,10 @@ def layers(model: Any) -> list[Any]:
     return [model]
 
 
+def is_automatic(model: Any) -> bool:
+    return hasattr(model, "_as_checked")
+
+
 def core(model: Any) -> Any:
     return layers(model)[-1]
 

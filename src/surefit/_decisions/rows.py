@@ -32,6 +32,7 @@ from surefit._decisions.models import (
     columns_in,
     core,
     family_of,
+    is_automatic,
     layers,
     setting,
     with_steps,
@@ -97,6 +98,8 @@ def _has_response(model: Any) -> bool:
 class _Reader(Estimator):
     """Reads the response and roles as these models would, and leaves the features to them."""
 
+    _missing_choices = ("error", "drop", "keep")
+
     def __init__(self, models: Sequence[Any], groups: str | None, time: str | None) -> None:
         for name in ("formula", "weights", "offset", "exposure"):
             setattr(self, name, setting(models, name))
@@ -104,11 +107,10 @@ class _Reader(Estimator):
         self.groups = groups or setting(models, "groups")
         self.time = time or setting(models, "time")
         # An automatic choice drops rows itself, and hands the rest to a model that would not.
-        readers = (
-            next((m for m in layers(own) if hasattr(m, "_as_checked")), core(own)) for own in models
-        )
+        readers = [next(filter(is_automatic, layers(own)), core(own)) for own in models]
         self._dropping = [m for m in readers if setting([m], "missing") == "drop"]
-        self.missing = "drop" if self._dropping else "error"
+        is_keeping = any(is_automatic(own) and own.missing == "keep" for own in readers)
+        self.missing = "drop" if self._dropping else "keep" if is_keeping else "error"
         self.fitted_features: tuple[str, ...] = ()
         self.unseen, self._name = "mean", type(models[0]).__name__
 

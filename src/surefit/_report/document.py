@@ -15,6 +15,7 @@ import jinja2
 import numpy as np
 
 import surefit
+from surefit._auto.telling import price
 from surefit._base.chunked_input import whole
 from surefit._base.roles import Arguments
 from surefit._checks.context import Context
@@ -29,7 +30,7 @@ from surefit._report.effects import effects
 from surefit._report.evidence import Evidence, gather
 from surefit._report.figures import picture
 from surefit._report.script import script
-from surefit._report.verdict import entries, gap_charts, price, verdict
+from surefit._report.verdict import entries, gap_charts, verdict
 from surefit._runtime.files import replacing
 from surefit._runtime.messages import counted, printable
 from surefit._runtime.seeds import seed_of

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from surefit._auto.judging import worse_by
 from surefit._checks.finding import BREAKS
 from surefit._checks.nesting import inner_of, innermost
 from surefit._decisions.measures import positive_class
@@ -128,11 +127,6 @@ def entries(evidence: Evidence) -> list[Entry]:
         is_chosen = own.Index == automatic.choice_
         found.append(Entry(own.Index, own.description, own.loss, shares, is_chosen, own.readable))
     return found
-
-
-def price(gap: dict[str, Any]) -> str:
-    cost = worse_by(gap["difference"], gap["lower"], gap["upper"], gap["ceiling_loss"])
-    return f"Against {gap['ceiling']}, the loss of the {gap['readable']} model is {cost}."
 
 
 def gap_charts(compared: list[Entry]) -> list[Chart]:

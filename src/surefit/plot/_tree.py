@@ -1,15 +1,16 @@
 """A picture of a decision tree."""
 
 import textwrap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import matplotlib
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
 from surefit._trees.rules import outcomes, sizes
 from surefit.errors import SurefitError
+
+if TYPE_CHECKING:  # the checks import this package, and most runs draw nothing
+    from matplotlib.axes import Axes
 
 _MOST_TIPS = 128
 _LINE_WIDTH, _MOST_LINES = 26, 4
@@ -17,7 +18,7 @@ _POINTS = 9.0  # the size of text, where there is room
 _WIDTH_A_CHARACTER, _HEIGHT_A_LINE = 0.62 * _POINTS / 72, 1.45 * _POINTS / 72  # in inches
 
 
-def tree(model: Any, max_depth: int | None = 3, ax: Axes | None = None) -> Axes:
+def tree(model: Any, max_depth: int | None = 3, ax: "Axes | None" = None) -> "Axes":
     """Draw a fitted decision tree from left to right, down to `max_depth`.
 
     Each box has the condition that leads to it, the prediction there, and the training weight. Its
@@ -55,7 +56,7 @@ def tree(model: Any, max_depth: int | None = 3, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _new_axes(inches: tuple[float, float]) -> Axes:
+def _new_axes(inches: tuple[float, float]) -> "Axes":
     import matplotlib.pyplot as plt  # it picks a backend, which a caller with axes may not want
 
     return plt.figure(figsize=inches).add_axes((0, 0, 1, 1))
@@ -80,6 +81,8 @@ def _wrapped(text: str) -> str:
 
 def _colours(nodes: pd.DataFrame) -> Any:
     """Pale enough for black text: a hue for each class, deeper as it is surer; or else blues."""
+    import matplotlib
+
     if "probability" in nodes:
         codes = pd.factorize(nodes["prediction"], sort=True)[0]
         full, depth = (
