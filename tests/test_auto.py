@@ -1,6 +1,7 @@
 """The automatic choice, on tables whose truth is known by construction."""
 
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -228,7 +229,11 @@ def test_a_series_with_only_its_dates():
 def test_the_day_of_the_week_is_found():
     days = pd.Series(pd.date_range("2021", periods=400))
     frame = table(400, truth=lambda d: 5.0 * (days.dt.day_of_week == 2)).assign(day=days)
-    assert sf.AutoRegressor().fit(frame, "y").final_score_.estimate["rmse"] < 1.25
+    model = sf.AutoRegressor(explainable=True).fit(frame, "y")
+    assert model.final_score_.estimate["rmse"] < 1.25
+    page = re.sub("<[^>]*>", " ", sf.report(model, frame, "y").html)
+    assert 3.5 < float(re.search(r"day: Wednesday\s+([\d.]+)", page)[1]) < 5.5
+    assert re.search(r" 2021-\d\d ", page)  # an axis is marked in months
 
 
 def messages(n=300):
@@ -305,6 +310,8 @@ def test_sets_cover_a_rare_class_and_probabilities_are_near_the_truth():
     assert model.predict_set(new)[truth, 1].mean() > 0.86
     assert log_loss(truth, model.predict_proba(new)) < 1.02 * log_loss(truth, chance)
     assert model.predict(new)[truth].mean() > 0.7
+    close(model.final_score_.estimate["accuracy"], model.score(new, truth), atol=0.06)
+    close(sf.evaluate(model, new, truth).estimate["recall"], model.predict(new)[truth].mean())
 
 
 def test_zero_weights_delete_rows_and_threads_change_nothing(linear):

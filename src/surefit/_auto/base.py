@@ -157,10 +157,8 @@ class AutoModel(Estimator):
         contest.run(folds.choosing)
         judge = Judge(contest, family)
         selection = judge.select(_loss_name(family), self.explainable)
-        name, finisher = (
-            selection.choice,
-            Finisher(contest, judge, folds, clock, family, self.level),
-        )
+        name = selection.choice
+        finisher = Finisher(contest, judge, folds, clock, family, self.level, inputs.class_factors)
         scores, tested = finisher.test(name)
         predicted = judge.results[name].predicted, tested
         positions = contest.held, folds.final.held_out

@@ -85,6 +85,10 @@ def _is_blank(column: Column) -> str | None:
     return "it has one value" if is_constant else None
 
 
+def _has_fractions(values: Floats) -> bool:
+    return bool(np.any(np.floor(values) < values))
+
+
 def _is_serial(name: str, column: Column) -> bool:
     """Whole numbers that were handed out in turn. New rows would lie far beyond them."""
     known = np.asarray(column.values)[~column.nulls()]
@@ -141,7 +145,7 @@ def _place_date(layout: Layout, name: str, column: Column, y: Floats | None) -> 
 def place(layout: Layout, name: str, column: Column, y: Floats | None, has_exposure: bool) -> None:
     """Decide what one column is for. `y` is the response, if it has an order."""
     values, is_feature = column.values, True
-    is_integer = column.kind == "number" and not np.any(np.asarray(values) % 1 > 0)
+    is_integer = column.kind == "number" and not _has_fractions(np.asarray(values))
     if reason := _is_blank(column):
         layout.note(name, "unused", reason)
         is_feature = False

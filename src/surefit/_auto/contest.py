@@ -11,7 +11,7 @@ import numpy as np
 
 from surefit._auto.candidates import ADDITIVE, BASELINE, BOOSTING, Candidate
 from surefit._auto.clock import Clock
-from surefit._auto.folds import has_one_time, thinned
+from surefit._auto.folds import has_one_time, n_outputs, thinned
 from surefit._auto.predictor import Predictor, fit_predictor
 from surefit._auto.terms import Pair, pair_of
 from surefit._base.splits import Split
@@ -86,7 +86,9 @@ class Contest:
                 entry.tuned = some.fit(model.set_params(cv=3)), len(some)
         if entry.tuned is not None:
             return model.set_params(alpha=rescaled_alpha(*entry.tuned, len(rows)), cv=None)
-        return model.set_params(cv=5 if len(rows) <= _MOST_ROWS_FOR_FIVE_FOLDS else 3)
+        return model.set_params(
+            cv=5 if len(rows) * n_outputs(rows) <= _MOST_ROWS_FOR_FIVE_FOLDS else 3
+        )
 
     def _fit(self, entry: Entry, rows: Rows, pairs: list[Pair]) -> Predictor:
         start, model = self._clock.spent, entry.candidate.build(rows, pairs)
@@ -122,8 +124,7 @@ class Contest:
         return any(own.code in _SHAPES and own.severity != "low" for own in found)
 
     def _find_pairs(self, model: Any, rows: Rows) -> list[Pair]:
-        n_outputs = 1 if rows.classes is None or len(rows.classes) == 2 else len(rows.classes)
-        count = int(np.clip(len(rows) // (_ROWS_A_PAIR * n_outputs**1.5), 1, _MOST_PAIRS))
+        count = int(np.clip(len(rows) // (_ROWS_A_PAIR * n_outputs(rows) ** 1.5), 1, _MOST_PAIRS))
         terms = (term for term in model.interactions(count) if not re.search(r"[^:]`[^:]", term))
         return list(filter(None, map(pair_of, terms)))  # no formula can quote a back-quote
 

@@ -40,6 +40,7 @@ class Finisher:
     clock: Clock
     family: Family | None
     level: float
+    class_factors: Floats | None  # from class_weight
     _notes: list[str] = field(default_factory=list)
 
     def _affordable_rows(self, name: str, share: float) -> float:
@@ -71,7 +72,8 @@ class Finisher:
         if self.family is not None:
             found = dict.fromkeys(("mean", "median", "quantile"), predicted)
         else:
-            best = predicted.argmax(axis=1)
+            factors = 1.0 if self.class_factors is None else self.class_factors
+            best = (predicted * factors).argmax(axis=1)
             found = {"best": best, "chances": predicted, "score": predicted[:, -1]}
         if regions is None:
             return found

@@ -38,9 +38,12 @@ def _with_every_class(split: Split, rows: Rows) -> Split:
     return Split(np.sort(training), split.held_out[stays])
 
 
+def n_outputs(rows: Rows) -> int:
+    return len(rows.classes) if rows.classes is not None and len(rows.classes) > 2 else 1
+
+
 def _count(rows: Rows, n_columns: int) -> int | float:
-    n_outputs = len(rows.classes) if rows.classes is not None and len(rows.classes) > 2 else 1
-    cells = len(rows) * min(n_columns + 8, 200) * n_outputs
+    cells = len(rows) * min(n_columns + 8, 200) * n_outputs(rows)
     if cells <= _FIVE_FOLDS or len(rows) < 2_000:
         return min(5, len(rows))
     return 3 if cells <= _THREE_FOLDS or len(rows) < 10_000 else _share(len(rows))

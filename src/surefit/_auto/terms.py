@@ -17,6 +17,7 @@ from surefit._formula.variables import variable
 Pair = tuple[str, str]
 
 _YEAR = 365.2425
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _SAMPLED = 20_000
 _LONG_TAIL = 8.0  # the distance of the farthest value, in typical ones
 _MOST_LEVELS_IN_A_PAIR, _MOST_CELLS = 30, 200
@@ -26,6 +27,17 @@ _CURVE_COLUMNS = 1_200  # over all curves and classes; the cost of a fit goes wi
 def quoted(name: str) -> str:
     is_plain = re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and not keyword.iskeyword(name)
     return name if is_plain else f"`{name}`"
+
+
+def in_calendar_words(term: str) -> str:
+    """A coefficient's label, with any of the cycles that `Terms` writes by its name."""
+    term = re.sub(
+        r"C\(\((.+) \+ 3\) // 1 % 7\)\[([0-6])(\.0)?\]",
+        lambda match: f"{match[1]}: {_WEEKDAYS[int(match[2])]}",
+        term,
+    )
+    term = re.sub(rf"s\((.+) % {_YEAR}, df=\d+\)", r"\1: season ", term)
+    return re.sub(r"s\((.+) % 1, df=\d+\)", r"\1: time of day ", term)
 
 
 def pair_of(term: str) -> Pair | None:

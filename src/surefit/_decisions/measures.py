@@ -82,7 +82,8 @@ def _share_of_hits(positive: int, among: int) -> Measure:
 
 
 def _moves_its_cut(model: Any) -> bool:
-    is_weighted = getattr(predictor(model), "class_weight", None) is not None
+    deciders = predictor(model), *filter(is_automatic, layers(model))
+    is_weighted = any(getattr(own, "class_weight", None) is not None for own in deciders)
     return is_weighted or any(isinstance(layer, Thresholded) for layer in layers(model))
 
 

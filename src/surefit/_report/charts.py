@@ -16,6 +16,7 @@ from surefit._types import Floats
 _MARGIN = 0.04
 _STEPS = (1, 2, 2.5, 5, 10)
 _MOST_STEPS = 5
+_MOST_DATES = 4
 _LONGEST_LABEL = 18
 
 Style = Literal["number", "share", "date"]
@@ -53,6 +54,15 @@ def _tick_labels(ticks: Floats, style: Style) -> list[str]:
     return [words.short(tick / size, 10) + unit * bool(tick) for tick in ticks]
 
 
+def _calendar_ticks(low: float, high: float) -> dict[float, str]:
+    """The first days of years or months."""
+    unit = "Y" if high - low > 2 * 366 else "M"
+    first, last = np.array([low, high]).astype("M8[D]").astype(f"M8[{unit}]")
+    starts = np.arange(first + 1, last + 1)
+    starts = starts[:: -(-len(starts) // _MOST_DATES) or 1]
+    return dict(zip(starts.astype("M8[D]").astype(float).tolist(), map(str, starts), strict=True))
+
+
 def scale(title: str, *values: Any, style: Style = "number", is_whole: bool = False) -> Axis:
     """It spans all the finite `values`, with round ticks."""
     known = np.concatenate([np.ravel(part) for part in values]).astype(float)
@@ -65,6 +75,8 @@ def scale(title: str, *values: Any, style: Style = "number", is_whole: bool = Fa
     unit = 10 ** math.floor(math.log10(least))
     step = next(k * unit for k in _STEPS if k * unit >= least and not (is_whole and k == 2.5))
     low, high = low - _MARGIN * (high - low), high + _MARGIN * (high - low)
+    if style == "date" and len(starts := _calendar_ticks(low, high)) > 1:
+        return Axis(title, low, high, starts)
     ticks = np.arange(math.ceil(low / step), math.floor(high / step) + 1) * float(step)
     labels = _tick_labels(ticks, style) if len(ticks) else []
     return Axis(title, low, high, dict(zip(ticks.tolist(), labels, strict=True)))

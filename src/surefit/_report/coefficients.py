@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from surefit._auto.terms import in_calendar_words
 from surefit._checks.nesting import innermost
 from surefit._linear.base import LinearEstimator
 from surefit._linear.tables import Report
@@ -48,6 +49,9 @@ def coefficients(evidence: Evidence) -> Coefficients | None:
     if len(kept) > _MOST_ROWS:
         notes.append(f"These are the {_LARGEST} largest of {len(kept):,}, each in its own units.")
         kept = np.argsort(-sizes, kind="stable")[:_LARGEST]
-    table = table._replace(blocks=[header, [rows[k] for k in kept]], notes=notes)
+    rows = [rows[k] for k in kept]
+    if automatic is not None and automatic.formula is None:
+        rows = [list(map(in_calendar_words, row)) for row in rows]
+    table = table._replace(blocks=[header, rows], notes=notes)
     is_folded = automatic is not None and (len(kept) > _LARGEST or model is not own)
     return Coefficients(table, model is not own, is_folded)

@@ -145,12 +145,20 @@ def _reliance(probe: _Probe, names: Sequence[str]) -> dict[str, float]:
     }
 
 
+def _on_one_weekday(days: Floats, rows: Integers) -> Integers:
+    """Over many weeks, a few dates would show a weekly pattern as kinks in the trend."""
+    weekdays = (days[rows] // 1 % 7).astype(np.intp)
+    alike = rows[weekdays == np.bincount(weekdays, minlength=1).argmax()]
+    return alike if len(np.unique(days[alike] // 1)) > len(_QUANTILES) else rows
+
+
 def _grid(column: Column) -> Integers:
     """Rows that hold the commonest levels, or values that span the bulk of a column."""
     if isinstance(values := column.values, Categories):
         common = commonest_levels(values)
         return np.asarray(np.unique(values.codes, return_index=True)[1][common])
-    (known,) = np.nonzero(np.isfinite(values))
+    known: Integers = np.flatnonzero(np.isfinite(values))
+    known = _on_one_weekday(values, known) if column.kind == "date" else known
     distinct, first = np.unique(values[known].astype(float), return_index=True)
     if len(distinct) <= len(_QUANTILES):
         return np.asarray(known[first])

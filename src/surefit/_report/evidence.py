@@ -96,7 +96,7 @@ def _remembered(model: Any, rows: Rows) -> Trial:
         best = model._decide(values, are_shares=True)
         predictions = {"best": best, "chances": values, "score": values[:, -1]}
     source = f"{counted(len(held), 'row')} that were held out from the fits that predicted them"
-    kept_back = f"{counted(scores.attrs['n_rows'], 'row')} that had no part in its choice or fit"
+    kept_back = f"{counted(scores.attrs['n_rows'], 'row')} that had no part in its choice"
     scored_on = kept_back if scores.attrs["n_rows"] else "the folds that chose it"
     return Trial(held, predictions, source, scores, scored_on)
 
