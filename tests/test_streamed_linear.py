@@ -99,6 +99,18 @@ def test_a_rare_level_in_a_long_table_keeps_its_error_to_nine_digits(monkeypatch
     assert_same_summary(chunked.summary(), whole.summary())
 
 
+def test_rare_and_skewed_columns_of_a_long_table_keep_their_errors_to_nine_digits():
+    random = np.random.default_rng(3)
+    for shape in ((400_000, 3), (200_000, 20)):
+        X = random.normal(size=shape)
+        X[:, 0], X[:, 1] = X[:, 0] > 2.3, np.exp(X[:, 1] / 2)
+        y = random.poisson(np.exp(X @ random.normal(size=shape[1]) * 0.5 / shape[1] ** 0.5 - 1))
+        for given in ((X, y), ([(X[:90_000], y[:90_000]), (X[90_000:], y[90_000:])],)):
+            model, design = sf.GLM("poisson").fit(*given), np.column_stack([np.ones(len(X)), X])
+            exact = np.linalg.inv(design.T * model.predict(X) @ design).diagonal() ** 0.5
+            np.testing.assert_allclose(model.summary().coefficients.std_error, exact, rtol=5e-10)
+
+
 def test_random_folds_of_a_long_table_are_the_same_rows():
     frame = policies(60_000)
     whole, chunked = fit_both(sf.Lasso(**COSTS), frame)

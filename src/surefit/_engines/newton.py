@@ -25,6 +25,7 @@ _FINE_TOLERANCE = 2e-11
 _MOST_FINE_WORK = 10_000_000
 # What is left of a level's step moves all its rows' weights one way, and so its error by as much.
 _FACTOR_TOLERANCE = 2.5e-10
+_MOST_ERROR_DRIFT = 2e-10  # relative, of a standard error
 
 _ROUNDING_STEP = 1e-14
 _NOISY_ERROR = 3e-7  # below this, steps that stop shrinking have met rounding error
@@ -164,6 +165,28 @@ def minimise(
             history.append((found.coef - point.coef, point.descent - found.descent))
         point = found
     return Solution(point.coef, point, "exhausted", course.decrement, max_iter)
+
+
+def settle_errors(objective: Objective, start: Point, solution: Solution, tolerance: float) -> None:
+    """Find the Hessian again, if the last step seems to have moved a standard error.
+
+    That is judged from how far they moved since `start`. It takes a rare or skewed column.
+    """
+    last, first, final = solution.point, start.curvature, solution.point.curvature
+    if tolerance <= _FINE_TOLERANCE or not _is_definite(first):
+        return
+    assert isinstance(first, Factored)
+    assert isinstance(final, Factored)
+    change = np.abs(_variances(first) / _variances(final) - 1).max() / 2
+    step = np.abs(solution.coef - last.coef).max()
+    if change * step > _MOST_ERROR_DRIFT * np.abs(last.coef - start.coef).max():
+        point = objective.evaluate(solution.coef, "expected")
+        solution.point = point if _is_definite(point.curvature) else last
+
+
+def _variances(curvature: Factored) -> Floats:
+    root, own = curvature.root.root, curvature.root.own
+    return np.asarray(np.einsum("ij,ij->j", root, root) + (0 if own is None else own))
 
 
 def descend(

@@ -14,7 +14,7 @@ import scipy.sparse
 
 from surefit._chunks.lazy import each, gathered
 from surefit._engines.losses import Loss
-from surefit._engines.newton import Solution, minimise, tolerance_for
+from surefit._engines.newton import Solution, minimise, settle_errors, tolerance_for
 from surefit._engines.objective import Factored, Objective, Point
 from surefit._linalg.bordered import Bordered, Symmetric
 from surefit._linalg.cholesky import InverseRoot, factorise
@@ -72,6 +72,8 @@ class Limit:
             ):
                 if may_separate and solution.status == "stalled":
                     self._accept_if_flat(solution)
+                elif may_separate and solution.status == "converged" and self.null_space is None:
+                    settle_errors(self.objective, point, solution, self.tolerance)
                 return solution
             point = self.objective.evaluate(solution.coef, "expected")
 
