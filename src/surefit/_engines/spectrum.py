@@ -15,12 +15,13 @@ from surefit._engines.fitting import Request, spreads_of
 from surefit._engines.losses import SquaredLoss
 from surefit._engines.row_space import row_space
 from surefit._runtime.blas import blas_for_order, single_threaded_blas
+from surefit._runtime.compiling import kernel
 from surefit._runtime.threads import ordered_sum
 from surefit._types import Floats, Mask
 
 MOST_ORDER = 4000  # of the matrix that is decomposed
 _MOST_WORK = 4e11  # multiplications that form it, for a wide design
-_TILE_CELLS = 2**19
+_TILE_CELLS, _CACHED_CELLS = 2**19, 2**15
 _LEAST_PENALTY = 1e-6  # as a share of the smallest eigenvalue
 
 
@@ -126,19 +127,57 @@ class Spectrum:
         left_out = weight if repeats is None else np.ones(design.n_rows)
         y = np.atleast_2d(loss.values)
         size = max(_TILE_CELLS // max(design.n_columns, inverses.shape[1]), 64)
+        # Products of the coordinates are found for fewer rows at once, which stay in cache.
+        step = max(_CACHED_CELLS // (inverses.shape[1] * len(y)), 64)
+        slopes = np.hstack([products[:, None] * inverses for products in self.products])
+        centre, factor = np.array(loss.centre), np.array(loss.factor)
+        least = design.has_intercept / self.weight
 
         def sums(start: int) -> Floats:
-            rows = slice(start, min(start + size, design.n_rows))
+            rows = np.arange(start, min(start + size, design.n_rows))
+            targets = np.ascontiguousarray((y[:, rows].T - centre) * factor - self._levels)
+            weights = np.column_stack([weight[rows], left_out[rows]]).astype(np.float64)
+            found = np.zeros((3, inverses.shape[1]))
             with single_threaded_blas():
-                z = self._coordinates(design.take(np.arange(rows.start, rows.stop)))
-                leverage = left_out[rows, None] * (
-                    z * z @ inverses + design.has_intercept / self.weight
-                )
-                stretch, squares = 1 / np.maximum(1 - leverage, 1e-12), np.zeros(leverage.shape)
-                for t, products in enumerate(self.products):
-                    target = (y[t, rows] - loss.centre[t]) * loss.factor[t] - self._levels[t]
-                    residual = (target[:, None] - z @ (products[:, None] * inverses)) * stretch
-                    squares += (residual / loss.factor[t]) ** 2 / len(y)
-                return np.array([weight[rows] @ squares, weight[rows] @ (squares * squares)])
+                coordinates = self._coordinates(design.take(rows))
+                for own in (slice(first, first + step) for first in range(0, len(rows), step)):
+                    z = np.ascontiguousarray(coordinates[own])
+                    _add_left_out(
+                        targets[own],
+                        z @ slopes,
+                        z * z @ inverses,
+                        least,
+                        weights[own],
+                        factor,
+                        found,
+                    )
+            return found[:2]
 
         return np.asarray(ordered_sum(sums, range(0, design.n_rows, size)))
+
+
+@kernel
+def _add_left_out(
+    targets: Floats,
+    fitted: Floats,
+    leverages: Floats,
+    least_leverage: float,
+    weights: Floats,
+    factors: Floats,
+    sums: Floats,
+) -> None:
+    """`weights` has each row's, and the part of it that is left out. `sums[2]` is scratch."""
+    total, total_square, errors = sums[0], sums[1], sums[2]
+    for row in range(len(targets)):
+        for k in range(len(errors)):
+            errors[k] = 0.0
+        for t in range(len(factors)):
+            target, unit, own = targets[row, t], 1 / factors[t], fitted[row, t * len(errors) :]
+            for k in range(len(errors)):
+                errors[k] += ((target - own[k]) * unit) ** 2
+        weight, left_out, leverage = weights[row, 0], weights[row, 1], leverages[row]
+        for k in range(len(errors)):
+            room = max(1 - left_out * (leverage[k] + least_leverage), 1e-12)
+            error = errors[k] / (room * room * len(factors))
+            total[k] += weight * error
+            total_square[k] += weight * error * error
