@@ -172,10 +172,12 @@ class _Cells:
                 )
             return self._labels()
         numbers = self._numbers(conventions, likely_mark)
-        merges = self.expected == "factor" and pc.count_distinct(numbers) != pc.count_distinct(
-            self.cells
-        )
-        return self._labels() if merges else numbers
+        return self._labels() if self.expected == "factor" and self._merges(numbers) else numbers
+
+    def _merges(self, numbers: Any) -> bool:
+        """Whether codes such as 1.1 and 1.10 would become one. Writers differ on 1 and 1.0."""
+        spellings = pc.replace_substring_regex(pc.unique(self.cells), r"[.,]0$", "")
+        return bool(pc.count_distinct(numbers) != pc.count_distinct(spellings))
 
     def _numbers(self, conventions: Conventions, likely_mark: str | None) -> Any:
         mark = conventions.decimal or (min(self.marks) if len(self.marks) == 1 else likely_mark)
