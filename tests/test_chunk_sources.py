@@ -17,6 +17,7 @@ from chunking import (
     policies,
     small_sample,  # noqa: F401
 )
+from sklearn.base import clone
 
 import surefit as sf
 from surefit.errors import DataError, SurefitWarning
@@ -176,6 +177,76 @@ def test_sources_that_cannot_be_read_again(tmp_path):
     with pytest.raises(DataError, match="y cannot come apart"):
         sf.LinearRegression().fit(chunks, np.zeros(3000))
     assert len(MODEL.fit(chunks).predict(chunk for chunk in chunks)) == 3000
+
+
+@pytest.mark.parametrize(
+    "form", [lambda own: own, pl.from_pandas, lambda own: own.to_numpy()], ids=["pd", "pl", "np"]
+)
+def test_rows_that_come_in_another_order_are_refused(form):
+    frame, random = policies()[["age", "power"]], np.random.default_rng(0)
+
+    def shuffled():
+        rows = frame.sample(frac=1, random_state=random)
+        return form(rows[:1500]), form(rows[1500:])
+
+    with pytest.raises(DataError, match="changed since the first pass"):
+        sf.PCA().fit(shuffled)
+
+
+def test_a_file_that_is_rewritten_in_mid_fit_is_named(tmp_path, monkeypatch):
+    chunks = pieces(policies())
+    pattern, last = written(chunks, tmp_path), chunks[-1].copy()
+    last.loc[last.index[1], "claims"] += 100
+
+    def rewrite(*_):
+        written([*chunks[:-1], last], tmp_path)
+
+    monkeypatch.setattr("surefit._chunks.stream.report", rewrite)
+    with pytest.raises(DataError, match=r"part-0\.parquet has changed while it was being read"):
+        MODEL.fit(pattern)
+
+
+def test_csv_files_may_be_empty_or_spell_whole_numbers_as_decimals(tmp_path):
+    frame = policies()
+    chunks = [frame[:0], frame[:1500], frame[:0], frame[1500:].astype({"doors": float})]
+    model = sf.GLM("poisson", formula="claims ~ age + C(doors)")
+    whole, chunked = fit_both(model, frame, chunks=written(chunks, tmp_path, "csv"))
+    assert_close(chunked.coef_, whole.coef_)
+    with pytest.raises(DataError, match=r"part-0\.csv has a header but no rows"):
+        model.fit(tmp_path / "part-0.csv")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        MODEL,
+        sf.GLM("negative_binomial", formula="claims ~ age", exposure="years", weights="count"),
+        sf.GLM("binomial", formula="lapsed ~ age", offset="power"),
+        sf.GLM("gamma", formula="cost ~ age + zone", weights="count"),
+        sf.GLM("poisson", link="identity", formula="claims ~ age", exposure="years"),
+        sf.LinearRegression(formula="cost + claims ~ age", weights="count"),
+        sf.LinearRegression(formula="cost ~ age", offset="power"),
+        sf.GradientBoostingRegressor(formula="cost ~ age + zone", n_estimators=3),
+        sf.LogisticRegression(formula="plan ~ age + zone", weights="count"),
+        sf.GaussianNB(formula="plan ~ age + power"),
+        sf.KMeans(3, formula="~ age + power", weights="count", random_state=0),
+        sf.GaussianMixture(2, formula="~ age + power", random_state=0),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_scores_need_no_room_for_the_rows(model, monkeypatch):
+    model, frame = clone(model).fit(policies()), policies(seed=1).sort_values("claims")
+    monkeypatch.setattr("surefit._chunks.opening.available_bytes", lambda: 1000)
+    assert_close(model.score(pieces(frame)), model.score(frame), 1e-10)
+
+
+def test_scores_of_an_iterator_a_constant_and_nothing():
+    frame = policies()
+    model = sf.LinearRegression(formula="cost ~ age").fit(frame)
+    assert_close(model.score(iter(pieces(frame))), model.score(frame))
+    assert model.score(pieces(frame.assign(cost=0.1))) == 0
+    with pytest.raises(DataError, match="no rows to score"):
+        model.score([frame[:0]])
 
 
 def test_weights_must_come_with_every_chunk_or_none():

@@ -94,6 +94,14 @@ def test_a_series_as_y_is_not_also_a_feature(client):
         sf.LinearRegression().fit(lazy, lazy.cost.repartition(npartitions=2))
 
 
+def test_scores_and_one_pass(client):
+    frame = policies().sample(frac=1, random_state=0, ignore_index=True)
+    spread = dd.from_pandas(frame, 3)
+    model = sf.GLM("poisson", formula="claims ~ age + power", exposure="years").partial_fit(spread)
+    assert_close(model.score(spread), found := model.score(frame))
+    assert found == pytest.approx(model.fit(frame).score(frame), abs=0.005)
+
+
 def test_predictions_stay_lazy(client):
     frame = policies().set_index(np.arange(3000) * 2)
     model = sf.LogisticRegression(formula="plan ~ age + zone").fit(frame)

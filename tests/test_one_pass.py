@@ -342,6 +342,15 @@ def test_bad_chunks_are_refused_and_leave_the_model_alone():
     assert np.array_equal(model.predict_proba(frame), before)
 
 
+def test_a_stream_may_start_with_an_empty_chunk():
+    X = np.random.default_rng(0).normal(size=(500, 2))
+    chunks = [(X[:0], X[:0, 0]), (X, X[:, 0])]
+    found, wanted = (sf.LinearRegression().partial_fit(own) for own in (chunks, chunks[1:]))
+    assert (found.coef_ == wanted.coef_).all()
+    with pytest.raises(DataError, match="there are no rows"):
+        sf.LinearRegression().partial_fit(chunks[:1])
+
+
 def test_files_and_generators_are_read_once(tmp_path):
     frame, model = policies(), sf.GLM("poisson", formula="y ~ x + g", exposure="e")
     exact, chunks = clone(model).fit(frame).predict(frame), [frame[k::6] for k in range(6)]

@@ -6,11 +6,12 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from surefit._auto.base import AutoModel, document_auto
+from surefit._base.chunked_scores import Comparison, averaging_chunks, mean_share_explained
 from surefit._base.classifier import Classifier, document_class_weight
 from surefit._base.inputs import Training
 from surefit._base.responses import numeric_response, only_response, require_support
 from surefit._base.roles import Arguments
-from surefit._base.scores import accuracy, share_explained
+from surefit._base.scores import accuracy
 from surefit._runtime.messages import require_choice
 from surefit._types import Array, Floats, Mask
 from surefit.errors import SurefitError
@@ -87,6 +88,7 @@ class AutoClassifier(Classifier, AutoModel):
         chances = self.predict_proba(X)
         return self._fitted.regions.sets(chances)
 
+    @averaging_chunks
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy."""
         sample = self._read_scored_rows(Arguments(X, y, sample_weight))
@@ -202,9 +204,13 @@ class AutoRegressor(RegressorMixin, AutoModel):  # type: ignore[misc]
         offset: Any = None,
     ) -> float:
         """The share of the best constant's deviance that it removes: R^2, for "gaussian"."""
-        sample = self._read_scored_rows(Arguments(X, y, sample_weight, exposure, offset))
-        means, rows = self.predict(X, exposure=exposure, offset=offset), sample.table.origin
-        family = self._family(self.family_)
+        given = Arguments(X, y, sample_weight, exposure, offset)
+        return mean_share_explained(self, given, self._compare)
+
+    def _compare(self, given: Arguments) -> Comparison:
+        sample, family = self._read_scored_rows(given), self._family(self.family_)
+        means = self.predict(given.X, exposure=given.exposure, offset=given.offset)
+        means = means if sample.table.origin is None else means[sample.table.origin]
         values = numeric_response(sample.responses[0], "Use AutoClassifier.")
         require_support(sample, values, float(values.min()), float(values.max()), family)
-        return share_explained(sample, family, values, means if rows is None else means[rows])
+        return Comparison(sample, family, values[None], means[None])

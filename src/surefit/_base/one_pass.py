@@ -15,7 +15,6 @@ from surefit._base.responses import only_response, read_classes
 from surefit._base.roles import Arguments
 from surefit._base.sample import NoRows, Sample
 from surefit._base.scores import class_codes
-from surefit._chunks.cluster import is_dask
 from surefit._chunks.opening import is_chunked, place_of
 from surefit._chunks.place import fold_piece, no_chunks
 from surefit._data.categories import Level
@@ -67,33 +66,26 @@ class Lesson:
 
 def feed(model: Any, given: Arguments, learn: Callable[[Arguments], None]) -> None:
     """Have `learn` take X, or each of its chunks. Files and partitions come in random order."""
+    fault = no_chunks()
+
+    def visit(chunk: Arguments) -> None:
+        nonlocal fault
+        try:
+            learn(chunk)
+        except NoRows as error:  # it teaches nothing, which is a fault only if no other does
+            fault = error.with_traceback(None)
+
     with Jobs(model.n_jobs), Progress(type(model).__name__):
         if not is_chunked(given.X):
-            return _unless_empty(model, learn, given)
-        place = place_of(given.X, given[1:])
-        if not place.is_one_shot:
-            open_training(model, given, place)
-        pieces = place.pieces()
-        for k in np.random.default_rng(seed_of(_seed(model))).permutation(len(pieces)):
-            piece = pieces[k].compute() if is_dask(pieces[k]) else pieces[k]
-            fold_piece(
-                piece,
-                k,
-                lambda _, part: _unless_empty(model, learn, Arguments(*part.arguments)),
-                max,
-            )
+            visit(given)
+        else:
+            place = place_of(given.X, given[1:])
+            if not place.is_one_shot:
+                open_training(model, given, place)
+            for k in np.random.default_rng(seed_of(_seed(model))).permutation(len(place.pieces())):
+                fold_piece(place.here(k), k, lambda _, own: visit(Arguments(*own.arguments)), max)
     if not model.__sklearn_is_fitted__():
-        raise no_chunks()
-    return None
-
-
-def _unless_empty(model: Any, learn: Callable[[Arguments], None], given: Arguments) -> None:
-    """A chunk with no usable rows teaches nothing, which is a fault only in the first."""
-    try:
-        learn(given)
-    except NoRows:
-        if not model.__sklearn_is_fitted__():
-            raise
+        raise fault
 
 
 def first_lesson(model: Estimator, given: Arguments, hashing: Hashing, intercept: bool) -> Lesson:

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
+from surefit._base.chunked_scores import averaging_chunks
 from surefit._base.classifier import Classifier
 from surefit._base.docstrings import documenting
 from surefit._base.embedding import Embedding
@@ -178,6 +179,7 @@ class PointClassifier(Classifier, PointModel):
         with self._new_points(X) as (rows, points):
             return rows.spread(self.classes_[self._best(points)], blank=None)
 
+    @averaging_chunks
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy."""
         with Jobs(self.n_jobs):

@@ -17,16 +17,30 @@ from surefit.families._links import plain_mean
 
 def share_explained(sample: Sample, family: Family, y: Floats, mean: Floats) -> float:
     """The share of deviance that `mean` explains, beyond the best constant for these rows."""
-    with np.errstate(all="ignore"):
-        unit = family.deviance(np, y, plain_mean(np, mean, 1.0, 0.0), family.parameter)
-    deviance = float(np.sum(unit if sample.weight is None else unit * sample.weight))
-    if y.min() == y.max() and (y[0] in family.support or sample.exposure is sample.offset is None):
-        return float(deviance == 0)  # scikit-learn's convention when there is nothing to explain
+    deviance = deviance_of(family, y, mean, sample.weight)
+    if y.min() == y.max() and is_fitted_by_a_constant(sample, family, y[0]):
+        return share_removed(deviance, 0.0)
     loss = family_problem(sample, family, y[None], intercept=True).loss
     null = loss.deviance(null_point(loss, len(y), intercept=True).totals)
     if isinstance(loss, SquaredLoss):
         null /= float(loss.factor[0]) ** 2
-    return 1 - deviance / null if null > 0 else float(deviance == 0)
+    return share_removed(deviance, null)
+
+
+def deviance_of(family: Family, y: Floats, mean: Floats, weight: Floats | None) -> float:
+    with np.errstate(all="ignore"):
+        unit = family.deviance(np, y, plain_mean(np, mean, 1.0, 0.0), family.parameter)
+    return float(np.sum(unit if weight is None else unit * weight))
+
+
+def is_fitted_by_a_constant(sample: Sample, family: Family, value: float) -> bool:
+    """Whether a response that is `value` in every row would be."""
+    return value in family.support or sample.exposure is sample.offset is None
+
+
+def share_removed(loss: float, null: float) -> float:
+    """With scikit-learn's convention for when there is nothing to explain."""
+    return 1 - loss / null if null > 0 else float(loss == 0)
 
 
 def accuracy(sample: Sample, classes: tuple[Level, ...], predicted: Integers) -> float:

@@ -60,10 +60,18 @@ def read_training(model: Estimator, given: Arguments) -> Training:
     source, formula, has_formula = open_training(model, given, place)
     text, width = model._text_columns(source, formula.feature_columns), len(formula.feature_columns)
     size = min(max(_SAMPLE_CELLS // (width or 1), SAMPLE_ROWS.start), SAMPLE_ROWS.stop)
-    surveyor = Surveyor(for_workers(model), formula, has_formula, text, size, len(place.pieces()))
+    surveyor = Surveyor(
+        for_workers(model),
+        formula,
+        has_formula,
+        text,
+        size,
+        len(place.pieces()),
+        place.selection.names,
+    )
     report("checking and counting the rows")
     survey: Survey = place.fold(surveyor.of_chunk, surveyor.merged)
-    n_used, n_given = np.sum(list(survey.sizes.values()), axis=0).tolist()
+    n_used, n_given = np.sum(survey.counts, axis=0).tolist()
     if not n_used and n_given > size:
         raise DataError("No rows are left: each has a weight of zero, or a value that is missing.")
     if n_given <= size or n_used <= width:
@@ -103,7 +111,7 @@ class Streamed:
         self._chunks = Chunked(stream)
         self.samples = each(partial(_sample_of, for_workers(model), held.inputs), self._chunks)
         self.weight = None if held.sample.weight is None else self.of_samples(_weight_of)
-        self.sizes = list(survey.sizes.values())  # each chunk's used rows, and all its rows
+        self.sizes = survey.counts
         if self.weight is not None:
             self.weight.expect()
         self._fingerprint_soon()

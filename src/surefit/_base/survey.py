@@ -16,6 +16,7 @@ from surefit._base.roles import Arguments, require_same_index
 from surefit._base.sample import NoRows, Sample
 from surefit._chunks.frames import joined, taken
 from surefit._chunks.place import Key, Part
+from surefit._chunks.stream import Size
 from surefit._data.categories import Categories
 from surefit._data.columns import Column, as_categories
 from surefit._data.schema import Imputation
@@ -49,7 +50,7 @@ class Held(NamedTuple):
 
 @dataclass
 class Survey:
-    sizes: dict[Key, tuple[int, int]]  # each chunk's used rows, and all its rows
+    sizes: dict[Key, Size]
     n_dropped: int = 0
     held: tuple[Held, ...] = ()
     n_witnesses: int = 0
@@ -59,6 +60,11 @@ class Survey:
     terms: Tallies = field(default_factory=dict)  # by text column: the rows that have each term
     known: Tallies = field(default_factory=dict)  # by numeric column: the "sum" and its "weight"
     total_weight: float = 0.0
+
+    @property
+    def counts(self) -> list[tuple[int, int]]:
+        """Each chunk's used rows, and all its rows."""
+        return [(used, signature[0]) for used, signature in self.sizes.values()]
 
     def means(self) -> dict[str, float]:
         return {k: own["sum"] / (own["weight"] or 1) for k, own in self.known.items()}
@@ -72,6 +78,7 @@ class Surveyor:
     text: dict[str, dict[str, Any]]
     sample_rows: int
     n_pieces: int
+    names: tuple[str, ...] | None  # of the columns that are read
 
     def _read(self, arguments: tuple[Any, ...]) -> tuple[Source, Sample]:
         given = Arguments(*arguments)
@@ -83,12 +90,13 @@ class Surveyor:
         return source, self.model._read_sample(source, given, self.formula, self.has_formula)[0]
 
     def of_chunk(self, key: Key, part: Part) -> Survey:
+        signature = part.signature(self.names)
         try:
             source, sample = self._read(part.arguments)
         except NoRows as error:
-            return Survey({key: (0, part.n_rows)}, error.n_dropped)
+            return Survey({key: (0, signature)}, error.n_dropped)
         table, weight = sample.table, sample.weight
-        survey = Survey({key: (table.n_rows, part.n_rows)}, sample.n_dropped)
+        survey = Survey({key: (table.n_rows, signature)}, sample.n_dropped)
         survey.total_weight = table.n_rows if weight is None else float(weight.sum())
         survey.blanks = dict.fromkeys(_blank_columns(table), part.label)
         for label, holding in self._holdings(source, sample, survey.blanks):

@@ -14,6 +14,7 @@ from surefit._chunks.frames import has_rows, standard
 from surefit._chunks.lazy import Merge
 from surefit._chunks.place import (
     Part,
+    Piece,
     Place,
     Selection,
     Task,
@@ -151,6 +152,12 @@ class Partitions(Place):
                 [(_Partition(selection, k).read, *row) for k, row in rows],
             )
         return self._planned[1]
+
+    def here(self, number: int) -> Piece:
+        import dask
+
+        read, *arguments = self.pieces()[number]
+        return functools.partial(read, *dask.compute(*arguments, traverse=False))
 
     def fold(self, task: Task, merge: Merge) -> Any:
         return fold_on_dask(self.pieces(), task, merge)

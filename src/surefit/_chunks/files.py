@@ -59,6 +59,9 @@ class Files:
     def readings(self) -> list[Reading]:
         return [replace(self.reading, path=path) for path in self.paths]
 
+    def states(self) -> list[tuple[int, int]]:
+        return [(own.st_size, own.st_mtime_ns) for own in map(Path.stat, self.paths)]
+
     def constants(self, path: Path) -> dict[str, str | None]:
         folders = () if self.folder is None else path.parent.relative_to(self.folder).parts
         pairs = (urllib.parse.unquote(name).split("=", 1) for name in folders if "=" in name)
@@ -128,20 +131,27 @@ def _matches(pattern: str) -> list[Path]:
 class FilePlace(Place):
     def __init__(self, files: Files, others: tuple[Any, ...]) -> None:
         super().__init__(others)
-        self._files = files
+        self._files, self._states = files, files.states()
         self._planned: tuple[Selection, list[Piece]] | None = None
 
     def head(self) -> Part:
-        reading = self._files.readings()[0]
-        with self._in_own_words(), reading.naming_faults():
-            if self._files.is_parquet:
-                file = from_parquet(pyarrow.parquet.read_schema(reading.path).empty_table())
-            else:
-                file = next(reading.blocks())
+        with self._in_own_words():
+            reading, file = self._first_file()
         names = [name for name in file.table.column_names if name not in file.row_labels]
         names += [name for name in self._files.constants(reading.path) if name not in names]
         reading.require_columns(DataFile(_empty(names), None, ()), self._files.columns or ())
         return Part((_empty(self._files.visible(names)), *self.others), str(reading.path))
+
+    def _first_file(self) -> tuple[Reading, DataFile]:
+        for reading in self._files.readings():
+            with reading.naming_faults():
+                if self._files.is_parquet:
+                    schema = pyarrow.parquet.read_schema(reading.path)
+                    return reading, from_parquet(schema.empty_table())
+                for file in reading.blocks():
+                    return reading, file
+        others = ", and so do the other files" * (len(self._files.paths) > 1)
+        raise DataError(f"{self._files.paths[0]} has a header but no rows{others}.")
 
     def pieces(self) -> Sequence[Piece]:
         if self._planned is None or self._planned[0] != self.selection:
@@ -151,9 +161,19 @@ class FilePlace(Place):
         return self._planned[1]
 
     def fold(self, task: Task, merge: Merge) -> Any:
-        if self._files.client is None:
-            return super().fold(task, merge)
-        return fold_on_dask([(piece,) for piece in self.pieces()], task, merge, self._files.client)
+        try:
+            if (client := self._files.client) is None:
+                return super().fold(task, merge)
+            return fold_on_dask([(piece,) for piece in self.pieces()], task, merge, client)
+        finally:  # a change would be the cause of any other error
+            if self._files.is_parquet:  # text is read from its converted copy
+                self._require_unchanged()
+
+    def _require_unchanged(self) -> None:
+        files = self._files
+        for path, before, now in zip(files.paths, self._states, files.states(), strict=True):
+            if now != before:
+                raise DataError(f"{path} has changed while it was being read. Start again.")
 
     @contextmanager
     def _in_own_words(self) -> Iterator[None]:
@@ -203,8 +223,7 @@ class FilePlace(Place):
         known = {**self.selection.expected, **self._files.expected}
         names = self.selection.names or self.head().arguments[0].column_names
         expected: dict[str, Expected] = {name: known.get(name, "any") for name in names}
-        states = [(own.st_size, own.st_mtime_ns) for own in map(Path.stat, self._files.paths)]
-        origin = states, self.selection.keeps_blank_rows
+        origin = self._files.states(), self.selection.keeps_blank_rows
         kept = self._files.converted
         if not (kept and kept[0].origin == origin and expected.items() <= kept[0].expected.items()):
             kept[:] = [_Converted(origin, expected)]

@@ -1,5 +1,6 @@
 """Taking and joining rows in the user's own library, so that types and levels stay as they were."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from surefit._types import Integers
 
 _PANDAS = (pd.DataFrame, pd.Series)
 _ARROW = (pa.Table, pa.ChunkedArray)
+_DIGESTED_ROWS = _DIGESTED_COLUMNS = 12
 
 
 def has_rows(argument: Any) -> bool:
@@ -114,6 +116,29 @@ def _joined_tables(tables: Sequence[Any]) -> Any:
         own = [pa.table([part], [name]) for part in parts]
         columns.append(pa.concat_tables(own, promote_options="permissive")[name])
     return pa.table(columns, names)
+
+
+def digest(values: Any) -> int:
+    """Of a grid of cells, to seven digits. It shows other rows, or another order, at no cost."""
+    if not has_rows(values):
+        return 0
+    if scipy.sparse.issparse(values):
+        return digest(values.data) ^ digest(values.indices)
+    if isinstance(values, pa.ChunkedArray):
+        values = pa.table([values], [""])
+    rows = _spaced(values.shape[0], _DIGESTED_ROWS)
+    columns = _spaced(values.shape[1], _DIGESTED_COLUMNS) if len(values.shape) == 2 else None
+    if isinstance(values, pa.Table):
+        cells = [own[row].as_py() for own in values.select(columns).columns for row in rows]
+    else:
+        part = np.asarray(taken(values, np.array(rows, np.intp)))
+        cells = (part if columns is None else part[:, columns]).ravel().tolist()
+    text = " ".join(f"{cell:.7g}" if isinstance(cell, float) else str(cell) for cell in cells)
+    return zlib.crc32(text.encode(errors="replace"))
+
+
+def _spaced(length: int, count: int) -> list[int]:
+    return list(range(0, length, max(-(-length // count), 1)))
 
 
 def n_bytes(values: Any) -> int:

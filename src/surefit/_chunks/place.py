@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-from surefit._chunks.frames import has_rows, names_of, standard, with_columns
+from surefit._chunks.frames import digest, has_rows, names_of, standard, with_columns
 from surefit._chunks.lazy import Merge
 from surefit._files.cells import Expected
 from surefit._runtime.messages import listed
@@ -30,6 +30,11 @@ class Part(NamedTuple):
     @property
     def n_rows(self) -> int:
         return int(self.arguments[0].shape[0])
+
+    def signature(self, names: Sequence[str] | None) -> tuple[int, ...]:
+        """The number of rows, and then digests of these columns and of the other arguments."""
+        X, *others = self.arguments
+        return self.n_rows, *map(digest, (with_columns(X, names), *others))
 
 
 Piece = Callable[[], Iterable[Part]]  # chunks that one thread or worker reads in turn
@@ -79,6 +84,10 @@ class Place:
 
     def pieces(self) -> Sequence[Piece]:
         raise NotImplementedError
+
+    def here(self, number: int) -> Piece:
+        """A piece, to be read by this process."""
+        return self.pieces()[number]
 
     def head(self) -> Part:
         """The first rows, with every column. Only its names, and a `y` beside it, may be used."""

@@ -16,20 +16,22 @@ from surefit._runtime.blas import single_threaded_blas
 from surefit._runtime.progress import report
 from surefit.errors import DataError
 
-Extent = tuple[int, int, int]  # a chunk's first used row among all, its used rows, and all its rows
+Size = tuple[int, tuple[int, ...]]  # a chunk's used rows, and its `Part.signature`
+Extent = tuple[int, int, tuple[int, ...]]  # its first used row among all, and then the same
 
 _CHANGED = (
     "The chunks have changed since the first pass over them. A fit reads them several times, and "
-    "needs the same rows in the same order each time."
+    "needs the same rows in the same order each time. Give a query an ORDER BY, a shuffle a seed, "
+    "and call persist() on a Dask collection."
 )
 
 
 class Stream:
     """A place whose chunks have been counted, with a `sample` of its rows in memory."""
 
-    def __init__(self, place: Place, sizes: dict[Key, tuple[int, int]], sample: Chunk) -> None:
-        """`sizes` are each chunk's used rows, and all its rows."""
+    def __init__(self, place: Place, sizes: dict[Key, Size], sample: Chunk) -> None:
         self.place, self.sample = place, sample
+        self._signed = place.selection.names  # later passes may read more
         starts = [0, *itertools.accumulate(used for used, _ in sizes.values())]
         self.n_rows = starts.pop()
         self._extents = {
@@ -68,7 +70,7 @@ class Stream:
         values, merges, keepers = zip(*self._waiting, strict=True)
         self._n_passes += 1
         report("pass {} over {:,} rows", self._n_passes, self.n_rows)
-        task = partial(_evaluate, values, self._extents)
+        task = partial(_evaluate, values, self._extents, self._signed)
         n_chunks, *results = self.place.fold(task, partial(_merge_each, (operator.add, *merges)))
         if n_chunks != len(self._extents):
             raise DataError(_CHANGED)
@@ -94,10 +96,14 @@ class Stream:
 
 
 def _evaluate(
-    values: Sequence[Chunked], extents: dict[Key, Extent], key: Key, part: Part
+    values: Sequence[Chunked],
+    extents: dict[Key, Extent],
+    signed: Sequence[str] | None,
+    key: Key,
+    part: Part,
 ) -> list[Any]:
-    start, n_used, n_given = extents.get(key, (0, 0, -1))
-    if n_given != part.n_rows:
+    start, n_used, signature = extents.get(key, (0, 0, ()))
+    if signature != part.signature(signed):
         raise DataError(_CHANGED)
     chunk = Chunk(part.arguments, start, n_used)
     # The code that asked for these values may have been ignoring such errors at the time.

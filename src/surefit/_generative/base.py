@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
+from surefit._base.chunked_scores import averaging_chunks
 from surefit._base.classifier import Classifier, class_factors
 from surefit._base.matrix_model import Lesson, MatrixFit, MatrixModel, given_shares
 from surefit._base.responses import read_classes
@@ -130,6 +131,7 @@ class GenerativeClassifier(Classifier, MatrixModel):
         rows, joint = self._scores(X)
         return np.asarray(rows.spread(self.classes_[self._decide(joint)], blank=None))
 
+    @averaging_chunks
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy."""
         with self._working():

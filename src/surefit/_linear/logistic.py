@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.special
 
+from surefit._base.chunked_scores import averaging_chunks
 from surefit._base.classifier import Classifier, document_class_weight
 from surefit._base.device_rows import staying
 from surefit._base.inputs import NewRows, Training
@@ -220,6 +221,7 @@ class LogisticRegression(Classifier, OnePass, Penalised):
             return self.classes_[to_host(best)]
         return device.xp.take(device.put(self.classes_), best)
 
+    @averaging_chunks
     def score(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
     ) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 
 from surefit._base.inputs import Training
 from surefit._base.responses import Problem, only_response
-from surefit._base.sample import Sample
+from surefit._base.roles import Arguments
 from surefit._design.design import Design
 from surefit._engines import sparsity
 from surefit._engines.covariance import Sandwich
@@ -22,9 +22,8 @@ from surefit._linear.least_squares import LeastSquares, refuse_exposure
 from surefit._linear.results import Covariance, LinearFit
 from surefit._linear.study import Solver, Study
 from surefit._runtime.messages import require_number
-from surefit._types import Floats
+from surefit._runtime.threads import Jobs
 from surefit.errors import SurefitError
-from surefit.families import Family
 
 _LEAST_PIVOT = 1e-12
 _LEAST_DENSITY = 1e-3  # as a share of the mean
@@ -146,7 +145,9 @@ class QuantileRegression(LeastSquares):
         optimum = dataclasses.replace(fit.optimum, root=root)
         return [Sandwich(optimum, scores[None] * fit.loss.target_units[0], meats)]
 
-    def _share_explained(self, sample: Sample, family: Family, y: Floats, fitted: Floats) -> float:
+    def _score(self, given: Arguments) -> float:
+        with Jobs(self.n_jobs):
+            sample, _, (y,), (fitted,) = self._compare(given)
         quantile, base = (
             self._fitted.response.parameter,
             y if sample.offset is None else y - sample.offset,

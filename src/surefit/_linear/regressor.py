@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 
+from surefit._base.chunked_scores import Comparison, mean_share_explained
 from surefit._base.device_rows import staying
 from surefit._base.inputs import NewRows
 from surefit._base.responses import with_exposure
 from surefit._base.roles import Arguments, read_role
 from surefit._base.sample import Sample
-from surefit._base.scores import share_explained
 from surefit._data.device import to_host
 from surefit._data.sources import open_table
 from surefit._linear.inference.predictions import Predictors, mean_limits, response_limits
@@ -118,9 +118,6 @@ class LinearRegressor(RegressorMixin, LinearModel):  # type: ignore[misc]
     def _scored_responses(self, sample: Sample) -> tuple[Family, Floats]:
         raise NotImplementedError
 
-    def _share_explained(self, sample: Sample, family: Family, y: Floats, fitted: Floats) -> float:
-        return share_explained(sample, family, y, fitted)
-
     def score(
         self,
         X: Any,
@@ -134,17 +131,14 @@ class LinearRegressor(RegressorMixin, LinearModel):  # type: ignore[misc]
 
         The baseline is the best constant for these rows, given their exposure and offset.
         """
-        with Jobs(self.n_jobs):
-            sample = self._read_scored_rows(
-                Arguments(staying(self, X), y, sample_weight, exposure, offset)
-            )
-            (family, observed), means = self._scored_responses(sample), self._means(sample)
-            if len(observed) != len(means):
-                raise DataError(
-                    f"y has {len(observed)} columns, but the model predicts {len(means)}."
-                )
-            shares = [
-                self._share_explained(sample, family, target, mean)
-                for target, mean in zip(observed, means, strict=True)
-            ]
-        return float(np.mean(shares))
+        return self._score(Arguments(X, y, sample_weight, exposure, offset))
+
+    def _score(self, given: Arguments) -> float:
+        return mean_share_explained(self, given, self._compare)
+
+    def _compare(self, given: Arguments) -> Comparison:
+        sample = self._read_scored_rows(given._replace(X=staying(self, given.X)))
+        (family, observed), means = self._scored_responses(sample), self._means(sample)
+        if len(observed) != len(means):
+            raise DataError(f"y has {len(observed)} columns, but the model predicts {len(means)}.")
+        return Comparison(sample, family, observed, means)

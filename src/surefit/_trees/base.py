@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 
+from surefit._base.chunked_scores import averaging_chunks
 from surefit._base.classifier import Classifier
 from surefit._base.docstrings import documenting
 from surefit._base.estimator import Estimator
@@ -235,6 +236,7 @@ class TreeClassifier(Classifier, TreeModel):
         rows, totals = self._totals(Arguments(X))
         return rows.spread(self.classes_[self._best_class(totals)], blank=None)
 
+    @averaging_chunks
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Accuracy."""
         with Jobs(self.n_jobs):

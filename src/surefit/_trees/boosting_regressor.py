@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
+from surefit._base.chunked_scores import Comparison, mean_share_explained
 from surefit._base.inputs import NewRows
 from surefit._base.responses import (
     exposure_is_offset,
@@ -18,7 +19,7 @@ from surefit._base.responses import (
 )
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
-from surefit._base.scores import share_explained
+from surefit._base.scores import share_removed
 from surefit._engines.boosting.losses import Objective
 from surefit._engines.boosting.quantiles import weighted_quantile
 from surefit._engines.theta import best_theta
@@ -244,16 +245,19 @@ class GradientBoostingRegressor(RegressorMixin, Boosting):  # type: ignore[misc]
 
         For "gaussian" and "huber", that is R^2.
         """
+        given, fit = Arguments(X, y, sample_weight, exposure, offset), self._require_fitted()
+        if fit.family not in ("absolute", "quantile"):
+            return mean_share_explained(self, given, self._compare)
         with Jobs(self.n_jobs):
-            sample = self._read_scored_rows(Arguments(X, y, sample_weight, exposure, offset))
-            means = self._means(sample, self._predictor.totals(self._features(sample.table)))
-            fit = self._fitted
-            if fit.family in ("absolute", "quantile"):
-                return _pinball_share(sample, _response_values(sample, None), means, fit.parameter)
-            family = self._family() or FAMILIES["gaussian"]
-            if family.name == "negative_binomial":
-                family = family_named(family, theta=fit.parameter)
-            return share_explained(sample, family, _response_values(sample, family), means)
+            sample, _, (observed,), (means,) = self._compare(given)
+        return _pinball_share(sample, observed, means, fit.parameter)
+
+    def _compare(self, given: Arguments) -> Comparison:
+        sample, family = self._read_scored_rows(given), self._family() or FAMILIES["gaussian"]
+        means = self._means(sample, self._predictor.totals(self._features(sample.table)))
+        if family.name == "negative_binomial":
+            family = family_named(family, theta=self._fitted.parameter)
+        return Comparison(sample, family, _response_values(sample, family)[None], means[None])
 
 
 def _response_values(sample: Sample, family: Family | None) -> Floats:
@@ -271,4 +275,4 @@ def _pinball_share(sample: Sample, y: Floats, predicted: Floats, level: float) -
         float(np.average(residual * (level - (residual < 0)), weights=sample.weight))
         for residual in (y - predicted, net - weighted_quantile(net, sample.weight, level))
     )
-    return 1 - loss / null if null > 0 else float(loss == 0)
+    return share_removed(loss, null)

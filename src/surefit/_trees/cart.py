@@ -9,12 +9,12 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from sklearn.base import RegressorMixin
 
+from surefit._base.chunked_scores import Comparison, mean_share_explained
 from surefit._base.classifier import Classifier
 from surefit._base.docstrings import documenting
 from surefit._base.inputs import Training
 from surefit._base.responses import numeric_response, only_response
 from surefit._base.roles import Arguments
-from surefit._base.scores import share_explained
 from surefit._base.splits import Splitter
 from surefit._data.categories import Level
 from surefit._engines.cart.grower import Grower, Task
@@ -188,13 +188,15 @@ class CartRegressor(RegressorMixin, TreeModel):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R^2."""
-        with Jobs(self.n_jobs):
-            sample = self._read_scored_rows(Arguments(X, y, sample_weight))
-            if len(sample.responses) != 1:
-                raise DataError(f"y has {len(sample.responses)} columns, but the model predicts 1.")
-            observed = numeric_response(sample.responses[0], "This model is a regressor.")
-            means = self._means(self._predictor.totals(self._features(sample.table)))
-            return share_explained(sample, FAMILIES["gaussian"], observed, means)
+        return mean_share_explained(self, Arguments(X, y, sample_weight), self._compare)
+
+    def _compare(self, given: Arguments) -> Comparison:
+        sample = self._read_scored_rows(given)
+        if len(sample.responses) != 1:
+            raise DataError(f"y has {len(sample.responses)} columns, but the model predicts 1.")
+        observed = numeric_response(sample.responses[0], "This model is a regressor.")
+        means = self._means(self._predictor.totals(self._features(sample.table)))
+        return Comparison(sample, FAMILIES["gaussian"], observed[None], means[None])
 
 
 def count_or_share(name: str, value: Any, least: int, total: int) -> int:

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from surefit._base.chunked_scores import averaging_chunks
 from surefit._base.embedding import full_columns
 from surefit._base.matrix_model import Lesson, MatrixModel
 from surefit._base.roles import Arguments
@@ -85,6 +86,7 @@ class Density(Unsupervised):
             )
         return float(mean), float(total)
 
+    @averaging_chunks
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The rows' mean log density."""
         return self._likelihood(X, sample_weight)[0]

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
+from surefit._base.chunked_scores import adding_chunks
 from surefit._base.matrix_model import (
     Lesson,
     MatrixFit,
@@ -230,6 +231,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
     def _transform_on_device(self, rows: Any) -> Any:
         return self._by_centres(rows, distances_to, self._fitted.centres.size) / self._fitted.unit
 
+    @adding_chunks
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the sum of the rows' squared distances to their nearest centres."""
         with self._working():
