@@ -343,6 +343,16 @@ def check(
         raise typer.Exit(3)
 
 
+@app.command()
+def warmup() -> None:
+    """Compile ahead, for images and servers. It takes a few minutes, once."""
+    with reporting():
+        from surefit._cli.warmup import warm_up
+
+        for line in warm_up():
+            print(line, flush=True)
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a level may not exist in the locale's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
