@@ -13,7 +13,7 @@ import numpy as np
 
 from surefit._data.memory import SPAN, is_row_major, prefetch_share, read_column
 from surefit._design.dense_tile import load_columns, load_rows
-from surefit._design.sweep import Batch, Rows
+from surefit._design.sweep import Batch, Rows, _load_roles
 from surefit._design.tile import Tile, add_gradient, add_predictor
 from surefit._runtime.compiling import helper, inline, kernel
 from surefit._runtime.intrinsics import (
@@ -314,12 +314,7 @@ def _load_batch(
         )
     if len(work.values):
         _load_entries(chunk, first, count, work)
-    weight, offset = rows.weight[first:], rows.offset[first:]
-    for row in range(count):
-        batch.weight[row] = weight[row] if len(weight) else 1.0
-    for k in range(len(batch.eta)):
-        for row in range(count):
-            batch.eta[k, row] = offset[row] if len(offset) else 0.0
+    _load_roles(rows, first, count, batch)
 
 
 @kernel
