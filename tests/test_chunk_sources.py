@@ -206,6 +206,26 @@ def test_a_file_that_is_rewritten_in_mid_fit_is_named(tmp_path, monkeypatch):
         MODEL.fit(pattern)
 
 
+@pytest.mark.parametrize("as_files", [False, True])
+def test_chunks_that_were_each_made_categorical(as_files, tmp_path):
+    frame, kinds = policies(), {"doors": "category", "zone": "category"}
+    frame.loc[2900:, ["doors", "zone"]] = 1, "central"
+    chunks = [chunk.astype(kinds) for chunk in pieces(frame)]
+    model = sf.LinearRegression(formula="cost ~ doors + zone + band")
+    chunks = written(chunks, tmp_path) if as_files else chunks
+    whole, chunked = fit_both(model, frame.astype(kinds), chunks=chunks)
+    assert_same_summary(chunked.summary(), whole.summary())
+
+
+def test_files_may_store_flags_and_dates_in_two_ways(tmp_path):
+    frame = policies()
+    frame["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(frame.day, "D")
+    chunks = [frame[:999], frame[999:].assign(day=frame.day.dt.date, lapsed=frame.lapsed * 1)]
+    model = sf.LinearRegression(formula="cost ~ day + lapsed")
+    whole, chunked = fit_both(model, frame, chunks=written(chunks, tmp_path))
+    assert_close(chunked.predict(frame), whole.predict(frame))
+
+
 def test_csv_files_may_be_empty_or_spell_whole_numbers_as_decimals(tmp_path):
     frame = policies()
     chunks = [frame[:0], frame[:1500], frame[:0], frame[1500:].astype({"doors": float})]

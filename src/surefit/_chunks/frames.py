@@ -1,5 +1,6 @@
 """Taking and joining rows in the user's own library, so that types and levels stay as they were."""
 
+import contextlib
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import scipy.sparse
 
 from surefit._types import Integers
@@ -86,7 +88,7 @@ def joined(parts: Sequence[Any]) -> Any:
     if any(isinstance(part, _PANDAS) for part in parts):
         frames = [part.to_pandas() if isinstance(part, _ARROW) else part for part in parts]
         frames = [part if isinstance(part, _PANDAS) else pd.Series(part) for part in frames]
-        return pd.concat(frames, ignore_index=True)
+        return _joined_frames(frames)
     if isinstance(first, pa.Table):
         return _joined_tables(parts)
     if any(map(scipy.sparse.issparse, parts)):
@@ -100,20 +102,82 @@ def _plain(column: Any) -> Any:
     return column.cast(pa.large_string() if pa.types.is_string_view(kind) else kind)
 
 
+def _common_levels(lists: Sequence[Any]) -> Any:
+    """Of chunks that were each made categorical. Sorted if they all are, or else as declared."""
+    longest = max(lists, key=len)
+    levels = longest.append([own for own in lists if not own.equals(longest)]).unique()
+    with contextlib.suppress(TypeError):
+        if all(own.is_monotonic_increasing for own in lists):
+            return levels.sort_values()
+    return levels
+
+
+def _is_categorical(series: Any) -> bool:
+    return isinstance(series.dtype, pd.CategoricalDtype)
+
+
+def _joined_series(parts: Sequence[Any]) -> Any:
+    """Left to pandas, levels that disagree would become values, and so codes a number."""
+    coded = [part for part in parts if _is_categorical(part)]
+    if coded and all(_is_categorical(part) or part.isna().all() for part in parts):
+        levels = _common_levels([part.cat.categories for part in coded])
+        kind = pd.CategoricalDtype(levels, coded[0].cat.ordered)
+        parts = [part.astype("category").cat.set_categories(levels).astype(kind) for part in parts]
+    return pd.concat(parts, ignore_index=True)
+
+
+def _joined_frames(frames: Sequence[Any]) -> Any:
+    if all(isinstance(frame, pd.Series) for frame in frames):
+        return _joined_series(frames)
+    whole = pd.concat(frames, ignore_index=True)
+    coded = {name for frame in frames for name in pd.DataFrame(frame).select_dtypes("category")}
+    for name in coded if whole.columns.is_unique else ():
+        if not _is_categorical(whole[name]) and all(name in frame for frame in frames):
+            whole[name] = _joined_series([frame[name] for frame in frames])
+    return whole
+
+
+def _is_declared(kind: Any) -> bool:
+    """Whether it is categorical, with an order of its levels."""
+    return bool(pa.types.is_dictionary(kind) and kind.ordered)
+
+
+def _with_common_levels(parts: Sequence[Any]) -> list[Any]:
+    chunks = [chunk for part in parts for chunk in part.chunks if chunk.type != pa.null()]
+    if all(own.type == chunks[0].type and own.dictionary == chunks[0].dictionary for own in chunks):
+        return list(parts)
+    levels = pa.array(_common_levels([pd.Index(own.dictionary.to_pandas()) for own in chunks]))
+
+    def recoded(chunk: Any) -> Any:
+        codes = pc.index_in(chunk.dictionary.cast(levels.type), levels).take(chunk.indices)
+        return pa.DictionaryArray.from_arrays(codes, levels, ordered=True)
+
+    return [p if p.type == pa.null() else pa.chunked_array(map(recoded, p.chunks)) for p in parts]
+
+
+def _of_one_type(parts: Sequence[Any]) -> Sequence[Any]:
+    """Or of types that Arrow will promote. A part with no value takes the others' type."""
+    parts = [p if p.null_count < len(p) else pa.chunked_array([pa.nulls(len(p))]) for p in parts]
+    kinds = {part.type for part in parts} - {pa.null()}
+    if all(map(_is_declared, kinds)):
+        return _with_common_levels(parts)
+    if len(kinds) == 1:
+        return parts
+    parts = [_plain(part) for part in parts]
+    if any(pa.types.is_floating(part.type) for part in parts):
+        return [part.cast(pa.float64(), safe=False) for part in parts]
+    wider = {pa.bool_(): pa.int8(), pa.date32(): pa.timestamp("ms")}
+    return [part.cast(wider.get(part.type, part.type)) for part in parts]
+
+
 def _joined_tables(tables: Sequence[Any]) -> Any:
-    """A column with no value takes the others' type, and levels that disagree become values."""
-    names = tables[0].column_names
-    if all(table.schema == tables[0].schema for table in tables) or not names:
+    names, schema = tables[0].column_names, tables[0].schema
+    is_alike = all(table.schema == schema for table in tables)
+    if not names or (is_alike and not any(map(_is_declared, schema.types))):
         return pa.concat_tables(tables)
     columns = []
     for name in names:
-        parts = [table[name] for table in tables]
-        parts = [p if p.null_count < len(p) else pa.nulls(len(p)) for p in parts]
-        if len({part.type for part in parts} - {pa.null()}) > 1:
-            parts = [_plain(part) for part in parts]
-            if any(pa.types.is_floating(part.type) for part in parts):
-                parts = [part.cast(pa.float64(), safe=False) for part in parts]
-        own = [pa.table([part], [name]) for part in parts]
+        own = [pa.table([part], [name]) for part in _of_one_type([table[name] for table in tables])]
         columns.append(pa.concat_tables(own, promote_options="permissive")[name])
     return pa.table(columns, names)
 

@@ -150,7 +150,7 @@ def _from_text(text: TextFile, table: Any) -> DataFile:
 def _as_categorical(column: Any) -> Any:
     """Saved levels keep their declared order, as they do in pandas."""
     if not pa.types.is_dictionary(kind := column.type):
-        return pc.dictionary_encode(column)
+        return column if pa.types.is_null(kind) else pc.dictionary_encode(column)
     parts = [
         pa.DictionaryArray.from_arrays(own.indices, own.dictionary, ordered=True, safe=False)
         for own in column.chunks
