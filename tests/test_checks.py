@@ -425,3 +425,23 @@ def test_adaboosts_miscalibration_is_that_of_its_chances_against_the_true_ones()
     misses = (said - truth[20_000:]).groupby(pd.qcut(said, 12, duplicates="drop")).transform("mean")
     finding = sf.check(model, X[:20_000], y[:20_000])["miscalibration"]
     assert finding.statistic == pytest.approx(np.sqrt(np.mean(misses**2)) / y.std(), rel=0.3)
+
+
+def test_a_linear_model_is_flattered_by_a_trend_and_by_groups_that_its_columns_tell_apart():
+    rng = np.random.default_rng(0)
+    patients, days = np.arange(1200) // 20, rng.permutation(1200)
+    data = pd.DataFrame(rng.normal(size=(60, 15))[patients]).add_prefix("x")
+    data["y"] = data.x0 + rng.normal(size=60)[patients] + rng.normal(0, 0.3, 1200)
+    model = sf.LinearRegression(formula="y ~ . - key_id")
+    assert sf.check(model, data.assign(key_id=patients))["group_leakage"].columns == ("key_id",)
+    data = data.assign(date=np.datetime64("2020-01-01") + days, y=data.y + days / 200)
+    assert "time_leakage" in sf.check(model.set_params(formula="y ~ x0"), data)
+
+
+def test_an_unnamed_identifier_is_recognised_where_a_sample_seldom_meets_a_group_twice():
+    rng = np.random.default_rng(0)
+    refs = rng.integers(130_000, size=400_000)
+    data = pd.DataFrame(rng.normal(size=(130_000, 3))[refs], columns=["a", "b", "y"])
+    data = (data + rng.normal(0, 0.001, data.shape)).assign(ref=refs)
+    found = sf.check(sf.KNeighborsRegressor(1, formula="y ~ a + b"), data)
+    assert found["group_leakage"].columns == ("ref",)

@@ -12,8 +12,14 @@ from surefit._base.splits import Split
 from surefit._checks.capacity import is_lean
 from surefit._checks.context import Context, spread_rows
 from surefit._checks.finding import Skip
-from surefit._checks.linear._fitted import Fitted
-from surefit._checks.linear._working import MOST_CLASSES, left_out_predictors, sampled
+from surefit._checks.linear._fitted import Fitted, is_likelihood_fit
+from surefit._checks.linear._working import (
+    MOST_CLASSES,
+    Working,
+    left_out_predictors,
+    outputs,
+    sampled,
+)
 from surefit._decisions.measures import Predictions, predictions_of
 from surefit._decisions.rows import Rows, take
 from surefit._linear.base import LinearEstimator
@@ -107,6 +113,14 @@ def require_quick_refits(context: Context) -> None:
         and (width := model._fitted.coef.size) > _MOST_REFITTED
     ):
         raise Skip(f"it would refit {width:,} coefficients to parts of the rows.")
+
+
+def plain_step(context: Context) -> Working | None:
+    """Of an unpenalised linear model: it tells what a refit would do, at a fraction of the cost."""
+    if isinstance(context.model, LinearEstimator) and is_likelihood_fit(context):
+        with contextlib.suppress(Skip):
+            return context.shared(outputs)[0] if context.model._fitted.kind == "regular" else None
+    return None
 
 
 def refitted(context: Context) -> HeldOut:

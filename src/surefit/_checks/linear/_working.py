@@ -100,6 +100,13 @@ class Working:
         """The sum of squares that the model explains."""
         return float(self.weight @ (self.eta - np.average(self.eta, weights=self.weight)) ** 2)
 
+    def loss_ratio(self, is_held: Mask) -> float:
+        """How far these rows' squared residuals grow, one Newton step after leaving them out."""
+        root = factorise(self.design.gram(self.weight * ~is_held), _LEAST_PIVOT)
+        step = root.solve(self.design.rmatvec((self.score * ~is_held)[None]))
+        after = (self.residuals - self.design.matvec(step)[0] * self.root_weight)[is_held]
+        return float(after @ after / (self.residuals[is_held] @ self.residuals[is_held]))
+
     def sensitivities(self, encoder: Encoder) -> tuple[list[str], Floats]:
         """Some slopes' names, and how far each moves for a unit Pearson residual in each row."""
         kept = np.flatnonzero(self.root.kept)

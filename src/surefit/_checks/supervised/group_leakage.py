@@ -11,7 +11,14 @@ from surefit._checks import pictures
 from surefit._checks.bins import binned
 from surefit._checks.context import MOST_ROWS, Context
 from surefit._checks.finding import Finding, Skip, graded
-from surefit._checks.held_out import folds, out_of_fold, refitted, require_quick_refits, to_refit
+from surefit._checks.held_out import (
+    folds,
+    out_of_fold,
+    plain_step,
+    refitted,
+    require_quick_refits,
+    to_refit,
+)
 from surefit._checks.keys import labels_in, names_a_group, other_columns, role_remedy
 from surefit._checks.supervised._optimism import optimism
 from surefit._checks.trying import Gain
@@ -189,32 +196,36 @@ def _may_identify(context: Context, name: str, column: Column) -> bool:
         values.codes if isinstance(values, Categories) else values,
     )
     features = [x for other, x in zip(bins.names[:5], bins.numbers, strict=False) if other != name]
-    labels, distinct = pd.factorize(labels[:_BAND_ROWS])
+    # A sample of a large table seldom meets a small group twice, so it is then needed whole.
+    some = slice(_BAND_ROWS if len(context.sampled) == context.n_rows else None)
+    labels, distinct = pd.factorize(labels[some])
     if len(distinct) < 2 * _LEAST_GROUPS or len(labels) - len(distinct) < 30 or not features:
         return False
-    return bool(np.mean([_likeness(labels, x[:_BAND_ROWS]) > 0.4 for x in features]) > 0.6)
+    return bool(np.mean([_likeness(labels, x[some]) > 0.4 for x in features]) > 0.6)
 
 
-def _n_values(column: Column) -> int:
-    values = column.values
-    return len(values.levels if isinstance(values, Categories) else pd.unique(values))
-
-
-def _may_learn(context: Context, name: str, n_groups: int) -> bool:
-    """Whether the model could tell that many groups apart, without being meant to."""
+def _may_learn(context: Context, name: str, column: Column) -> bool:
+    """Whether the model could tell these groups apart, without being meant to."""
     if not isinstance(context.model, LinearEstimator):
         return True
-    fit = context.model._fitted
-    # A coefficient for each of some large groups is a fixed effect: they are what is studied.
-    is_fixed = name in context.table.categories and len(context.sampled) >= _LEAST_GROUPS * n_groups
-    return not is_fixed and n_groups < _GROUPS_FOR_NO_OPTIMISM * fit.coef.size
+    values = column.values
+    labels, distinct = pd.factorize(values.codes if isinstance(values, Categories) else values)
+    n_groups, width = len(distinct), context.model._fitted.coef.size
+    if name in context.table.categories:
+        # A coefficient for each of some large groups is a fixed effect: they are what is studied.
+        return len(labels) < _LEAST_GROUPS * n_groups
+    if n_groups >= _GROUPS_FOR_NO_OPTIMISM * width:
+        return False
+    # Few coefficients cannot absorb what the groups share, so it would show in the residuals.
+    step = plain_step(context) if n_groups >= 3 * width else None
+    return step is None or _likeness(labels, step.residuals) > 0
 
 
 def _identifiers(context: Context) -> Iterator[Finding]:
     columns = context.shared(other_columns)
     names = [name for name, column in columns.items() if _may_identify(context, name, column)]
     for name in sorted(names, key=lambda name: not names_a_group(name))[:_MOST_TRIED]:
-        if not _may_learn(context, name, _n_values(columns[name])):
+        if not _may_learn(context, name, columns[name]):
             continue
         if (labels := labels_in(context, name)) is None:
             continue

@@ -8,11 +8,19 @@ import numpy as np
 from surefit._base.splits import Split
 from surefit._checks.context import Context
 from surefit._checks.finding import Finding, graded
-from surefit._checks.held_out import out_of_fold, refitted, require_quick_refits, scored, to_refit
+from surefit._checks.held_out import (
+    out_of_fold,
+    plain_step,
+    refitted,
+    require_quick_refits,
+    scored,
+    to_refit,
+)
 from surefit._checks.keys import likely_clock, role_remedy
 from surefit._checks.supervised._optimism import optimism
 
 _LEAST_OPTIMISM = 0.1
+_LEAST_PROMISED = 1.05
 
 
 def applies(context: Context) -> bool:
@@ -26,6 +34,8 @@ def run(context: Context) -> Iterator[Finding]:
     name, times, is_text = clock
     is_late = times > np.quantile(times, 2 / 3, method="lower")
     if not 0.1 < is_late.mean() < 0.5:
+        return
+    if (step := plain_step(context)) and step.loss_ratio(is_late) < _LEAST_PROMISED:
         return
     # The last third, learnt from as many rows either way: random ones, or the earlier ones.
     split = scored(context, Split(np.flatnonzero(~is_late), np.flatnonzero(is_late)))
