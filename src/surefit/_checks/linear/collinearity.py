@@ -147,6 +147,7 @@ def _inflated(context: Context) -> Iterator[Finding]:
     columns = dict.fromkeys([*(k for k in ranked if k in partners or first[k] >= least), *partners])
     largest, others = first[dropped[0]], [k for k in partners if k != dropped[0]]
     remedy, arguments = _dropping(context, dropped)
+    remedy += " Keep a column whose effect you need, or that confounds one: its wide error is true."
     yield Finding(
         "collinearity",
         graded((largest / n) ** 0.5, 0.1, 1),
