@@ -21,7 +21,11 @@ def run(ax):
     }
     ax.plot([0, 1], [0, 1], color="0.7")
     for name, score in scores.items():
-        ax.plot(*calibration_curve(y[4000:], score, n_bins=15)[::-1], "o-", label=name)
+        ax.plot(
+            *calibration_curve(y[4000:], score, n_bins=15, strategy="uniform")[::-1],
+            "o-",
+            label=name,
+        )
     ax.set(xlabel="predicted probability", ylabel="share that are positive")
     before, after = (sf.metrics.expected_calibration_error(y[4000:], s) for s in scores.values())
     return {"calibration error": (before, 0.164), "times that Platt cuts it": (before / after, 4.5)}

@@ -9,19 +9,22 @@ import numpy as np
 import surefit as sf
 
 
-def run(ax):
-    rng = np.random.default_rng(0)
+def correct_digits(rng, power):
     left, right = (np.linalg.qr(rng.normal(size=(rows, 30)))[0] for rows in (400, 30))
-    truth, powers = rng.normal(size=30), range(2, 11)
+    X, truth = left * np.logspace(0, -power, 30) @ right.T, rng.normal(size=30)
+    y = X @ truth
+    ours = sf.LinearRegression(fit_intercept=False).fit(X, y).coef_
+    normal = np.linalg.lstsq(X.T @ X, X.T @ y, rcond=1e-300)[0]  # solve may find it singular
+    errors = np.linalg.norm([ours - truth, normal - truth], axis=1) / np.linalg.norm(truth)
+    return np.maximum(-np.log10(errors), 0)
+
+
+def run(ax):
+    rng, powers = np.random.default_rng(0), range(2, 11)
     digits = {"surefit": {}, "normal equations": {}}
     for power in powers:
-        X = left * np.logspace(0, -power, 30) @ right.T
-        y = X @ truth
-        ours = sf.LinearRegression(fit_intercept=False).fit(X, y).coef_
-        for found, coef in zip(
-            digits.values(), (ours, np.linalg.solve(X.T @ X, X.T @ y)), strict=True
-        ):
-            found[power] = max(-np.log10(np.linalg.norm(coef - truth) / np.linalg.norm(truth)), 0)
+        medians = np.median([correct_digits(rng, power) for _ in range(9)], axis=0)
+        digits["surefit"][power], digits["normal equations"][power] = medians
     for name, found in digits.items():
         ax.semilogx(np.power(10.0, powers), list(found.values()), "o-", label=name)
     ax.set(xlabel="condition number", ylabel="correct digits")

@@ -35,6 +35,7 @@ def test_counts_lie_beside_the_other_columns():
     assert model.top_terms(1).term.tolist()[1] == "body[prize]"
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")  # older peers have nothing else
 def test_logistic_regression_on_tfidf():
     frame, options = mail(), {"ngram_range": (1, 2), "min_df": 2}
     model = sf.LogisticRegression(alpha=0.01, formula="spam ~ body", text={"body": options})

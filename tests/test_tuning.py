@@ -252,6 +252,17 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_rounding_does_not_choose_among_perfect_fits(seed):
+    rng = np.random.default_rng(seed)
+    X, folds = rng.normal(size=(40, 4)), [(np.arange(30), np.arange(30, 40))]
+    y, order = X @ rng.normal(size=4), np.r_[rng.permutation(30), 30:40]
+    alphas = np.geomspace(1, 1e-12, 60)
+    model = sf.Ridge(alphas=alphas, cv=folds).fit(X, y)
+    assert (model.tuning_.score > 0).all()
+    assert model.alpha_ == sf.Ridge(alphas=alphas, cv=folds).fit(X[order], y[order]).alpha_
+
+
 def test_format_1_files_still_open():
     """The expected values are scikit-learn's, for the same models."""
     rows = sf.load_example("penguins").dropna()[:2]

@@ -21,6 +21,8 @@ from surefit._runtime.threads import parallel_map
 from surefit._types import Floats, Integers
 
 _FOLD_TOL = 1e-2  # it changes a held-out deviance by far less than its standard error
+# As a share of the first. From Gram matrices, lower scores are mostly rounding, and would choose.
+_LEAST_SCORE = 1e-12
 _CLEAR_RISE = 3.0  # in standard errors of the folds' differences from their best
 
 
@@ -125,6 +127,8 @@ def cross_validate(
         if _has_turned(means, weights):
             break
     scores, errors = (part / factors.min() ** 2 for part in _mean_and_error(means, weights))
+    if targets[0].has_squares:
+        scores = np.maximum(scores, _LEAST_SCORE * max(scores[0], 0))
     return Curve(np.concatenate(batches)[: len(scores)], scores, errors)
 
 
