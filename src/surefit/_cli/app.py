@@ -54,6 +54,10 @@ class Severity(StrEnum):
 
 
 Data = Annotated[Path, typer.Argument(help="A CSV, Parquet or xlsx file, a glob, a folder, or -.")]
+SavedModel = Annotated[Path, typer.Argument(help="A file saved by `surefit fit` or `save`.")]
+ScoredTarget = Annotated[
+    str | None, typer.Option(help="The response column. [default: the model's]")
+]
 Encoding = Annotated[str, typer.Option(help="Of a CSV file.")]
 SkipRows = Annotated[int, typer.Option(min=0, help="Lines above the header.")]
 Sheet = Annotated[str | None, typer.Option(help="Of a workbook. [default: the first]")]
@@ -269,7 +273,7 @@ def fit(
 
 @app.command()
 def predict(
-    model: Annotated[Path, typer.Argument(help="A file saved by `surefit fit` or `save`.")],
+    model: SavedModel,
     data: Data,
     out: Annotated[
         Path | None, typer.Option(help="A CSV or Parquet file. [default: standard output]")
@@ -293,11 +297,9 @@ def predict(
 
 @app.command()
 def evaluate(
-    model: Annotated[Path, typer.Argument(help="A file saved by `surefit fit` or `save`.")],
+    model: SavedModel,
     data: Data,
-    target: Annotated[
-        str | None, typer.Option(help="The response column. [default: the model's]")
-    ] = None,
+    target: ScoredTarget = None,
     level: Annotated[float, typer.Option(help="Of the confidence limits.")] = 0.95,
     encoding: Encoding = "utf-8",
     skip_rows: SkipRows = 0,
@@ -316,11 +318,9 @@ def evaluate(
 
 @app.command()
 def check(
-    model: Annotated[Path, typer.Argument(help="A file saved by `surefit fit` or `save`.")],
+    model: SavedModel,
     data: Data,
-    target: Annotated[
-        str | None, typer.Option(help="The response column. [default: the model's]")
-    ] = None,
+    target: ScoredTarget = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
     fail_on: Annotated[
         Severity | None, typer.Option(help="Exit with 3 if a finding is at least this severe.")
