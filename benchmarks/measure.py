@@ -30,7 +30,7 @@ def _resident_bytes(field: str) -> int:
     return 1024 * int(re.search(rf"{field}:\s+(\d+)", _STATUS.read_text())[1])
 
 
-def _extra_bytes(work: Callable[[], Any]) -> float:
+def extra_bytes(work: Callable[[], Any]) -> float:
     """How far the resident memory rises during `work`. Linux only."""
     if not _STATUS.exists():
         return float("nan")
@@ -49,9 +49,9 @@ def measure(job: Job, contender: str, repeats: int) -> dict[str, float]:
     warnings.simplefilter("ignore")
     data, run = job.make_data(), job.contenders[contender]
     quality = job.quality(data, run(data)())  # this run also imports and compiles
-    extra_bytes, times = _extra_bytes(lambda: run(data)), []
+    extra, times = extra_bytes(lambda: run(data)), []
     while sum(times) < _LEAST_SECONDS or (len(times) < repeats and sum(times) < _MOST_SECONDS):
         start = time.perf_counter()
         run(data)
         times.append(time.perf_counter() - start)
-    return {"seconds": min(times), "quality": quality, "extra_bytes": extra_bytes}
+    return {"seconds": min(times), "quality": quality, "extra_bytes": extra}
