@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.base import clone
 
-from surefit._base import streamed
+from surefit._base.chunked import streamed
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from surefit._auto.base import AutoModel, document_auto
-from surefit._base.chunked_scores import Comparison, averaging_chunks, mean_share_explained
+from surefit._base.chunked.scores import Comparison, averaging_chunks, mean_share_explained
 from surefit._base.classifier import Classifier, document_class_weight
 from surefit._base.inputs import Training
 from surefit._base.responses import numeric_response, only_response, require_support

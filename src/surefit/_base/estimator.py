@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
-from surefit._base.chunked_input import ROW_METHODS, taking_chunks, whole_scored, whole_training
+from surefit._base.chunked.opening import ROW_METHODS, taking_chunks, whole_scored, whole_training
 from surefit._base.inputs import Inputs, NewRows, Training, without_nulls
 from surefit._base.model_file import save_model
 from surefit._base.roles import (

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from surefit._base.chunked.streamed import read_training
 from surefit._base.docstrings import documenting
 from surefit._base.embedding import Embedding
 from surefit._base.estimator import Estimator
 from surefit._base.inputs import Inputs, NewRows, Training
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
-from surefit._base.streamed import read_training
 from surefit._data.table import Table
 from surefit._engines.matrices.chunked import ChunkedMatrix
 from surefit._engines.matrices.matrix import Matrix

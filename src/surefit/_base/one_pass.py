@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from surefit._base.chunked_input import open_training
+from surefit._base.chunked.opening import open_training
 from surefit._base.classifier import class_factors
 from surefit._base.docstrings import documenting
 from surefit._base.estimator import Estimator
@@ -22,7 +22,7 @@ from surefit._data.columns import as_categories, from_numpy
 from surefit._engines.descent.losses import response_moments
 from surefit._engines.descent.passing import Pass, Shrinkage, begin, count_coded
 from surefit._engines.descent.state import Descent, Moments
-from surefit._engines.losses import Loss
+from surefit._engines.losses.single import Loss
 from surefit._formula.encoder import Encoder
 from surefit._formula.growing import columns_kept, first_encoder, with_levels_of
 from surefit._formula.hashing import MOST_BUCKETS

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
-from surefit._base.chunked_scores import averaging_chunks
+from surefit._base.chunked.scores import averaging_chunks
 from surefit._base.classifier import Classifier
 from surefit._base.docstrings import documenting
 from surefit._base.embedding import Embedding

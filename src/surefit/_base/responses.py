@@ -15,7 +15,7 @@ from surefit._data.categories import Categories, Level, categories_from_codes
 from surefit._data.columns import as_categories
 from surefit._data.numbers import Numbers
 from surefit._design.scaling import centre_and_factor
-from surefit._engines.losses import FamilyLoss, Loss, SquaredLoss
+from surefit._engines.losses.single import FamilyLoss, Loss, SquaredLoss
 from surefit._runtime.messages import listed, warn
 from surefit._types import Floats
 from surefit.errors import DataError, SurefitError

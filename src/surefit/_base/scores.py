@@ -6,8 +6,8 @@ from surefit._base.responses import family_problem
 from surefit._base.sample import Sample
 from surefit._data.categories import Level
 from surefit._data.columns import as_categories
-from surefit._engines.losses import SquaredLoss
-from surefit._engines.starting import null_point
+from surefit._engines.glm.starting import null_point
+from surefit._engines.losses.single import SquaredLoss
 from surefit._runtime.messages import listed
 from surefit._types import Floats, Integers
 from surefit.errors import DataError

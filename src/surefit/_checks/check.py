@@ -9,7 +9,7 @@ import scipy.sparse
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 
-from surefit._base.chunked_input import whole
+from surefit._base.chunked.opening import whole
 from surefit._base.estimator import Estimator
 from surefit._base.roles import Arguments
 from surefit._checks.context import Context

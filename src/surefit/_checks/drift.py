@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from surefit._base.chunked_input import whole
+from surefit._base.chunked.opening import whole
 from surefit._base.roles import Arguments
 from surefit._checks.findings import Findings
 from surefit._checks.registry import run_checks

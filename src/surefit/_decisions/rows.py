@@ -16,7 +16,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 
-from surefit._base.chunked_input import whole
+from surefit._base.chunked.opening import whole
 from surefit._base.estimator import Estimator
 from surefit._base.inputs import Training
 from surefit._base.responses import numeric_response, only_response, read_classes

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
-from surefit._base.chunked_scores import averaging_chunks
+from surefit._base.chunked.scores import averaging_chunks
 from surefit._base.classifier import Classifier, class_factors
 from surefit._base.matrix_model import Lesson, MatrixFit, MatrixModel, given_shares
 from surefit._base.responses import read_classes

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
-from surefit._base.chunked_splits import cross_validation
+from surefit._base.chunked.splits import cross_validation
 from surefit._base.classifier import document_class_weight
 from surefit._base.docstrings import documenting
 from surefit._base.matrix_model import Lesson, document_parameters

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from surefit._base.chunked_input import whole
+from surefit._base.chunked.opening import whole
 from surefit._base.classifier import class_factors, document_class_weight
 from surefit._base.matrix_model import Lesson, document_parameters
 from surefit._base.responses import only_response

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 
+from surefit._base.chunked.streamed import read_training
 from surefit._base.estimator import Estimator
 from surefit._base.inputs import NewRows, Training
 from surefit._base.responses import (
@@ -21,13 +22,12 @@ from surefit._base.responses import (
 )
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
-from surefit._base.streamed import read_training
 from surefit._chunks.lazy import each
 from surefit._data.sources import Source
 from surefit._data.table import Table
 from surefit._design.design import Design
-from surefit._engines.covariance import Sandwich
-from surefit._engines.fitting import Request, Standing, fit_linear, is_solvable
+from surefit._engines.glm.fitting import Request, Standing, fit_linear, is_solvable
+from surefit._engines.uncertainty.covariance import Sandwich
 from surefit._formula.encoder import Encoder
 from surefit._linear.cautions import cautions, too_large
 from surefit._linear.inference.covariances import (

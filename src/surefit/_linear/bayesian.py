@@ -13,10 +13,10 @@ from surefit._base.inputs import NewRows, Training
 from surefit._base.responses import Problem, only_response
 from surefit._base.roles import Arguments
 from surefit._design.design import Design
-from surefit._engines.evidence import Posterior, best_variances
-from surefit._engines.fitting import Fit, Request, fit_linear
-from surefit._engines.losses import Loss, SquaredLoss
-from surefit._engines.spectrum import MOST_ORDER, Spectrum, has_spectrum
+from surefit._engines.glm.fitting import Fit, Request, fit_linear
+from surefit._engines.losses.single import Loss, SquaredLoss
+from surefit._engines.squares.evidence import Posterior, best_variances
+from surefit._engines.squares.spectrum import MOST_ORDER, Spectrum, has_spectrum
 from surefit._formula.encoder import Encoder
 from surefit._linear.least_squares import LeastSquares, refuse_exposure
 from surefit._linear.parameters import PARAMETERS

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from surefit._engines.fitting import MOST_COEFFICIENTS, Standing
-from surefit._engines.tweedie import POWERS
+from surefit._engines.glm.fitting import MOST_COEFFICIENTS, Standing
+from surefit._engines.glm.tweedie import POWERS
 from surefit._formula.encoder import Encoder, Product
 from surefit._linear.results import LinearFit
 from surefit._runtime.messages import counted, listed

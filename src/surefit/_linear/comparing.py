@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from surefit._engines.fitting import Standing
+from surefit._engines.glm.fitting import Standing
 from surefit._linear.inference.anova import between
 from surefit._linear.inference.hypotheses import Names
 from surefit._linear.model import LinearModel

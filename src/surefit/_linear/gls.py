@@ -9,9 +9,9 @@ import numpy as np
 from surefit._base.inputs import Training
 from surefit._base.responses import Problem, only_response
 from surefit._design.design import Design
-from surefit._engines.fitting import Fit, Request, fit_linear
-from surefit._engines.losses import Loss, SquaredLoss
-from surefit._engines.whitening import Series, Whitener, fit_whitened, of_covariance
+from surefit._engines.glm.fitting import Fit, Request, fit_linear
+from surefit._engines.losses.single import Loss, SquaredLoss
+from surefit._engines.squares.whitening import Series, Whitener, fit_whitened, of_covariance
 from surefit._formula.encoder import Encoder
 from surefit._linear.inference.covariances import groups_of, ranks_of, role_column
 from surefit._linear.least_squares import LeastSquares, refuse_exposure

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 import scipy.special
 
-from surefit._base.chunked_scores import averaging_chunks
+from surefit._base.chunked.device_rows import staying
+from surefit._base.chunked.scores import averaging_chunks
 from surefit._base.classifier import Classifier, document_class_weight
-from surefit._base.device_rows import staying
 from surefit._base.inputs import NewRows, Training
 from surefit._base.one_pass import (
     N_BUCKETS,
@@ -28,7 +28,7 @@ from surefit._base.scores import accuracy
 from surefit._data.device import to_host
 from surefit._engines.descent.losses import symmetric_softmax
 from surefit._engines.device.rows import log_shares
-from surefit._engines.softmax import SoftmaxLoss
+from surefit._engines.losses.softmax import SoftmaxLoss
 from surefit._linear.inference.predictions import Predictors
 from surefit._linear.one_pass import OnePass, require_one_pass
 from surefit._linear.penalised import Penalised, document_penalty

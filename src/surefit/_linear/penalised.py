@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 
-from surefit._base.chunked_splits import cross_validation
+from surefit._base.chunked.splits import cross_validation
 from surefit._base.docstrings import documenting
 from surefit._base.inputs import Training
 from surefit._base.roles import Arguments

@@ -12,9 +12,14 @@ from surefit._base.inputs import Training
 from surefit._base.responses import Problem, only_response
 from surefit._base.roles import Arguments
 from surefit._design.design import Design
-from surefit._engines import sparsity
-from surefit._engines.covariance import Sandwich
-from surefit._engines.quantile import QuantileFit, check_loss, fit_quantile, weighted_quantile
+from surefit._engines.quantiles import sparsity
+from surefit._engines.quantiles.fitting import (
+    QuantileFit,
+    check_loss,
+    fit_quantile,
+    weighted_quantile,
+)
+from surefit._engines.uncertainty.covariance import Sandwich
 from surefit._formula.encoder import Encoder
 from surefit._linalg.cholesky import factorise
 from surefit._linear.inference.covariances import Errors, meats_of, sandwich_covariance

@@ -10,8 +10,8 @@ import numpy as np
 from surefit._base.inputs import Training
 from surefit._base.responses import Problem
 from surefit._chunks.lazy import later
-from surefit._engines.fitting import Fit
-from surefit._engines.losses import FamilyLoss
+from surefit._engines.glm.fitting import Fit
+from surefit._engines.losses.single import FamilyLoss
 from surefit._linear.results import Certificate, Covariance, LinearFit, Response, Statistics
 from surefit._linear.study import Study
 from surefit._types import Array, Floats

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from surefit._base.chunked_scores import Comparison, mean_share_explained
-from surefit._base.device_rows import staying
+from surefit._base.chunked.device_rows import staying
+from surefit._base.chunked.scores import Comparison, mean_share_explained
 from surefit._base.inputs import NewRows
 from surefit._base.responses import with_exposure
 from surefit._base.roles import Arguments, read_role

@@ -6,10 +6,10 @@ import numpy as np
 
 from surefit._base.inputs import Inputs
 from surefit._data.categories import Level
-from surefit._engines.covariance import Factors
 from surefit._engines.descent.state import Descent
-from surefit._engines.evidence import Posterior
-from surefit._engines.fitting import Kind, Standing
+from surefit._engines.glm.fitting import Kind, Standing
+from surefit._engines.squares.evidence import Posterior
+from surefit._engines.uncertainty.covariance import Factors
 from surefit._formula.encoder import Encoder
 from surefit._saved import record
 from surefit._types import Array, Floats

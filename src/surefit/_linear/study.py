@@ -8,8 +8,8 @@ from surefit._base.inputs import Training
 from surefit._base.responses import Problem
 from surefit._base.roles import Arguments
 from surefit._design.design import Design
-from surefit._engines.fitting import Fit, Request
-from surefit._engines.losses import Loss
+from surefit._engines.glm.fitting import Fit, Request
+from surefit._engines.losses.single import Loss
 from surefit._formula.encoder import Encoder
 from surefit._linear.results import LinearFit
 from surefit.errors import DataError, SurefitError

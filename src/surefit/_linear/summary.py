@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from surefit._engines.fitting import Standing
+from surefit._engines.glm.fitting import Standing
 from surefit._linear.inference import hypotheses
 from surefit._linear.inference.estimates import Estimates
 from surefit._linear.inference.hypotheses import Test

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from surefit._engines.fitting import Standing
+from surefit._engines.glm.fitting import Standing
 from surefit._linear.cautions import cautions
 from surefit._linear.inference.estimates import reason_for_no_errors
 from surefit._linear.results import Covariance, LinearFit

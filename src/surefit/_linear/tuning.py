@@ -13,15 +13,15 @@ from surefit._base.splits import Split
 from surefit._chunks.lazy import each
 from surefit._design.chunked import copy_of
 from surefit._design.design import Design
-from surefit._engines.fitting import Fit, Request, fit_linear
-from surefit._engines.losses import FamilyLoss, Loss, SquaredLoss
+from surefit._engines.glm.fitting import Fit, Request, fit_linear
+from surefit._engines.glm.theta import best_theta
+from surefit._engines.losses.single import FamilyLoss, Loss, SquaredLoss
 from surefit._engines.paths.choosing import Curve, by_criterion, criterion, cross_validate
 from surefit._engines.paths.fitting import fit_at, without_strength
 from surefit._engines.paths.problem import N_ALPHAS, PathProblem
 from surefit._engines.paths.rules import Penalty
 from surefit._engines.paths.walker import Walker
-from surefit._engines.spectrum import Spectrum, has_spectrum
-from surefit._engines.theta import best_theta
+from surefit._engines.squares.spectrum import Spectrum, has_spectrum
 from surefit._linear.results import Tuning
 from surefit._runtime.messages import require_count
 from surefit._types import Floats

@@ -16,7 +16,7 @@ import numpy as np
 
 import surefit
 from surefit._auto.telling import price
-from surefit._base.chunked_input import whole
+from surefit._base.chunked.opening import whole
 from surefit._base.roles import Arguments
 from surefit._checks.context import Context
 from surefit._decisions.evaluation import has_been_fitted

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 
-from surefit._base.chunked_scores import averaging_chunks
+from surefit._base.chunked.scores import averaging_chunks
 from surefit._base.classifier import Classifier
 from surefit._base.docstrings import documenting
 from surefit._base.estimator import Estimator

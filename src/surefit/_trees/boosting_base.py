@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from surefit._base.chunked.streamed import read_training
+from surefit._base.chunked.whole_vectors import with_whole_vectors
 from surefit._base.docstrings import documenting
 from surefit._base.inputs import Training
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
 from surefit._base.splits import Split, Splitter
-from surefit._base.streamed import read_training
-from surefit._base.whole_vectors import with_whole_vectors
 from surefit._data.categories import Level
 from surefit._data.numbers import Numbers
 from surefit._engines.boosting.chunked import ChunkedNumbers

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from surefit._base.chunked_scores import Comparison, mean_share_explained
+from surefit._base.chunked.scores import Comparison, mean_share_explained
 from surefit._base.inputs import NewRows
 from surefit._base.responses import (
     exposure_is_offset,
@@ -22,7 +22,7 @@ from surefit._base.sample import Sample
 from surefit._base.scores import share_removed
 from surefit._engines.boosting.losses import Objective
 from surefit._engines.boosting.quantiles import weighted_quantile
-from surefit._engines.theta import best_theta
+from surefit._engines.glm.theta import best_theta
 from surefit._runtime.messages import require_number, suggestion
 from surefit._runtime.progress import Progress
 from surefit._runtime.threads import Jobs

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from surefit._base.chunked_scores import Comparison, mean_share_explained
+from surefit._base.chunked.scores import Comparison, mean_share_explained
 from surefit._base.classifier import Classifier
 from surefit._base.docstrings import documenting
 from surefit._base.inputs import Training

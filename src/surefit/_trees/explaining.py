@@ -9,7 +9,7 @@ import scipy.sparse
 
 from surefit._base.inputs import NewRows
 from surefit._data.table import Table
-from surefit._engines.interactions import strongest_pairs
+from surefit._engines.trees.interactions import strongest_pairs
 from surefit._engines.trees.layout import LEAF, Features, Trees
 from surefit._engines.trees.predictor import Predictor
 from surefit._engines.trees.shapley import Shapley

@@ -12,8 +12,8 @@ from surefit._engines.boosting import losses
 from surefit._engines.boosting.losses import Objective
 from surefit._engines.boosting.quantiles import weighted_quantile
 from surefit._engines.boosting.rounds import HUBER_MEDIANS
-from surefit._engines.losses import FamilyLoss, weighted_mean
-from surefit._engines.starting import null_point
+from surefit._engines.glm.starting import null_point
+from surefit._engines.losses.single import FamilyLoss, weighted_mean
 from surefit._types import Floats, Integers
 from surefit.errors import DataError, SurefitError
 from surefit.families import FAMILIES, Family

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from surefit._base.chunked_scores import averaging_chunks
+from surefit._base.chunked.scores import averaging_chunks
 from surefit._base.embedding import full_columns
 from surefit._base.matrix_model import Lesson, MatrixModel
 from surefit._base.roles import Arguments

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
-from surefit._base.chunked_scores import adding_chunks
+from surefit._base.chunked.scores import adding_chunks
 from surefit._base.matrix_model import (
     Lesson,
     MatrixFit,

@@ -2,7 +2,7 @@
 
 from surefit._checks.context import Context
 from surefit._checks.linear._fitted import fit_of
-from surefit._engines.fitting import Standing
+from surefit._engines.glm.fitting import Standing
 from surefit._formula.parsing import Name, columns_of
 from surefit._formula.terms import Term, terms_of
 from surefit._linear.results import LinearFit

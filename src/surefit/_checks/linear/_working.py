@@ -12,8 +12,8 @@ from surefit._checks.finding import Skip
 from surefit._checks.linear._fitted import Fitted, fit_of, variance_at
 from surefit._data.table import Table
 from surefit._design.design import Design, Factor
-from surefit._engines.fitting import Standing
-from surefit._engines.leverage import predictor_variances
+from surefit._engines.glm.fitting import Standing
+from surefit._engines.glm.leverage import predictor_variances
 from surefit._formula.encoder import Encoder
 from surefit._formula.factors import CategoricalVariable
 from surefit._linalg.cholesky import factorise

@@ -13,7 +13,7 @@ from surefit._checks.linear._fitted import Fitted, fit_of
 from surefit._checks.linear._terms import columns_of_term, terms_with
 from surefit._checks.linear._working import outputs
 from surefit._checks.remedies import formula_without
-from surefit._engines.fitting import Standing
+from surefit._engines.glm.fitting import Standing
 from surefit._formula.terms import terms_of
 from surefit._linalg.bordered import Bordered
 from surefit._runtime.messages import counted, listed

@@ -13,7 +13,7 @@ from surefit._checks.finding import Finding, Skip, spelled
 from surefit._checks.linear._fitted import Fitted, fit_of
 from surefit._checks.linear._terms import columns_of_term, terms_with
 from surefit._data.categories import Categories, categories_from_values
-from surefit._engines.fitting import Standing
+from surefit._engines.glm.fitting import Standing
 from surefit._linear.cautions import columns_with
 from surefit._runtime.messages import counted, listed
 from surefit._types import Floats

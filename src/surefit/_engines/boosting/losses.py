@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from surefit._engines.family_kernels import family_kernel
+from surefit._engines.losses.family_kernels import family_kernel
 from surefit._runtime import scalar
 from surefit._runtime.compiling import address_of, inline, kernel
 from surefit._types import Floats, Integers

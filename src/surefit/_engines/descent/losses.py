@@ -8,8 +8,8 @@ import numpy as np
 
 from surefit._design.sweep import Batch, RowFunction, Rows
 from surefit._engines.descent.state import Moments
-from surefit._engines.losses import FamilyLoss, Loss, SquaredLoss, weighted_mean
-from surefit._engines.softmax import SoftmaxLoss
+from surefit._engines.losses.single import FamilyLoss, Loss, SquaredLoss, weighted_mean
+from surefit._engines.losses.softmax import SoftmaxLoss
 from surefit._runtime import scalar
 from surefit._runtime.compiling import summing_kernel
 from surefit._types import Floats, Integers

@@ -15,7 +15,7 @@ from surefit._engines.descent import steps
 from surefit._engines.descent.losses import first_intercepts, has_fixed_dispersion, response_moments
 from surefit._engines.descent.state import Descent, Moments, aligned
 from surefit._engines.descent.steps import BATCH, Chunk, Learner, Round, Scratch
-from surefit._engines.losses import Loss
+from surefit._engines.losses.single import Loss
 from surefit._linalg.cholesky import factorise
 from surefit._runtime.blas import blas_for_order
 from surefit._runtime.intrinsics import LANES

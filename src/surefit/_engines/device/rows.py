@@ -7,8 +7,10 @@ import numpy as np
 from surefit._chunks.device import instead_of
 from surefit._data.device import OnDevice, to_host
 from surefit._design.device import Block, Columns, DeviceDesign, Found, affine
-from surefit._engines import losses, meat, softmax
-from surefit._engines.spectrum import Spectrum
+from surefit._engines.losses import single as losses
+from surefit._engines.losses import softmax
+from surefit._engines.squares.spectrum import Spectrum
+from surefit._engines.uncertainty import meat
 from surefit._types import Floats
 
 

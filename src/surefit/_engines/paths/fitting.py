@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 
 from surefit._design.chunked import copy_of
-from surefit._engines.fitting import Fit, Request, Standing, fit_linear
-from surefit._engines.losses import SquaredLoss
-from surefit._engines.objective import Objective
-from surefit._engines.optimum import Optimum
+from surefit._engines.glm.fitting import Fit, Request, Standing, fit_linear
+from surefit._engines.glm.objective import Objective
+from surefit._engines.glm.optimum import Optimum
+from surefit._engines.losses.single import SquaredLoss
 from surefit._engines.paths.problem import FIT_TOL, PathProblem
 from surefit._engines.paths.rules import Penalty, response_factor
 from surefit._engines.paths.walker import Walker, from_classes

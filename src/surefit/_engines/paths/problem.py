@@ -11,8 +11,8 @@ import scipy.sparse
 
 from surefit._chunks.lazy import each
 from surefit._design.design import Design
-from surefit._engines.fitting import MOST_COEFFICIENTS
-from surefit._engines.losses import Loss, SquaredLoss
+from surefit._engines.glm.fitting import MOST_COEFFICIENTS
+from surefit._engines.losses.single import Loss, SquaredLoss
 from surefit._engines.paths.columns import Columns, columns_of
 from surefit._engines.paths.penalty import GROUP, L1, L2, SPREAD, UNIT
 from surefit._engines.paths.rules import Penalty, Spread, n_outputs_of, response_factor, rules_for

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from surefit._design.scaling import Scaling
-from surefit._engines.fitting import deviations_of
-from surefit._engines.losses import Loss, SquaredLoss
+from surefit._engines.glm.fitting import deviations_of
+from surefit._engines.losses.single import Loss, SquaredLoss
+from surefit._engines.losses.softmax import SoftmaxLoss
 from surefit._engines.paths.penalty import GROUP, HIGH, L1, L2, LOW, RULE_SIZE, SPREAD, UNIT
-from surefit._engines.softmax import SoftmaxLoss
 from surefit._types import Floats, Integers, Mask
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from surefit._chunks.lazy import add_fields, summed
 from surefit._design.design import Design
 from surefit._design.sweep import Plan
-from surefit._engines.boundary import reachable_edges
-from surefit._engines.losses import FamilyLoss, Loss
-from surefit._engines.objective import Objective, join_blocks
+from surefit._engines.glm.boundary import reachable_edges
+from surefit._engines.glm.objective import Objective, join_blocks
+from surefit._engines.losses.single import FamilyLoss, Loss
 from surefit._engines.paths.gram_model import GramModel
 from surefit._engines.paths.penalty import HIGH, L2, LOW, SPREAD
 from surefit._engines.paths.rules import Spread, n_outputs_of

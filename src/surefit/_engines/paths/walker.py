@@ -10,7 +10,8 @@ from surefit._chunks.lazy import add_fields, add_up, by_chunk
 from surefit._data.numbers import Numbers
 from surefit._design.design import Design, dense_cells
 from surefit._design.sweep import Plan
-from surefit._engines.losses import Loss
+from surefit._engines.glm.starting import null_point
+from surefit._engines.losses.single import Loss
 from surefit._engines.paths.penalty import (
     GROUP,
     HIGH,
@@ -23,7 +24,6 @@ from surefit._engines.paths.penalty import (
     worst_violation,
 )
 from surefit._engines.paths.rules import Spread, n_outputs_of
-from surefit._engines.starting import null_point
 from surefit._types import Floats, Integers
 from surefit.errors import DataError
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from surefit._data.memory import aligned_zeros
-from surefit._engines.losses import Loss
+from surefit._engines.losses.single import Loss
 from surefit._engines.paths.columns import Columns, add_columns, screen
 from surefit._engines.paths.gram_model import GramModel
 from surefit._engines.paths.hessians import dense_rows, sparse_rows

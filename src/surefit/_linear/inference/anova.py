@@ -12,8 +12,8 @@ import pandas as pd
 import scipy.linalg
 
 from surefit._base.responses import exposure_is_offset
-from surefit._engines.fitting import Request, Standing, fit_linear
-from surefit._engines.losses import SquaredLoss
+from surefit._engines.glm.fitting import Request, Standing, fit_linear
+from surefit._engines.losses.single import SquaredLoss
 from surefit._formula.terms import Term, terms_of
 from surefit._linear.inference.estimates import Estimates, reason_for_no_errors
 from surefit._linear.inference.hypotheses import Test, wald_of_zeros

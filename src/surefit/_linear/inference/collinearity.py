@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import scipy.sparse.linalg
 
-from surefit._engines.covariance import inverse_information
-from surefit._engines.fitting import Request, dependent_columns, fit_linear, is_solvable
-from surefit._engines.losses import FamilyLoss, SquaredLoss
+from surefit._engines.glm.fitting import Request, dependent_columns, fit_linear, is_solvable
+from surefit._engines.losses.single import FamilyLoss, SquaredLoss
+from surefit._engines.uncertainty.covariance import inverse_information
 from surefit._formula.terms import Term, terms_of
 from surefit._linalg.bordered import Bordered
 from surefit._linear.study import Study

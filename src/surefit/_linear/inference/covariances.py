@@ -15,9 +15,9 @@ from surefit._data.categories import Categories
 from surefit._data.columns import Column
 from surefit._data.sources import read_vectors
 from surefit._design.design import Design
-from surefit._engines.covariance import Sandwich, inverse_information
-from surefit._engines.leverage import deleted_scores
-from surefit._engines.meat import Grouping
+from surefit._engines.glm.leverage import deleted_scores
+from surefit._engines.uncertainty.covariance import Sandwich, inverse_information
+from surefit._engines.uncertainty.meat import Grouping
 from surefit._formula.encoder import Encoder, Product
 from surefit._formula.factors import CategoricalVariable
 from surefit._linear.results import Covariance

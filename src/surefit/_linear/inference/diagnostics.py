@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
-from surefit._engines.leverage import Deletion, deletions
-from surefit._engines.losses import FamilyLoss, SquaredLoss
+from surefit._engines.glm.leverage import Deletion, deletions
+from surefit._engines.losses.single import FamilyLoss, SquaredLoss
 from surefit._linear.inference.collinearity import Collinearity
 from surefit._linear.inference.estimates import Estimates
 from surefit._linear.study import Study

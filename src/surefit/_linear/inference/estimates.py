@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
-from surefit._engines.covariance import Factors, Sandwich
-from surefit._engines.fitting import Standing
+from surefit._engines.glm.fitting import Standing
+from surefit._engines.uncertainty.covariance import Factors, Sandwich
 from surefit._linear.results import Covariance, LinearFit
 from surefit._linear.study import Study
 from surefit._types import Array, Floats

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
-from surefit._engines.fitting import Standing
+from surefit._engines.glm.fitting import Standing
 from surefit._formula.terms import terms_of
 from surefit._linalg.cholesky import factorise
 from surefit._linear.inference.estimates import Estimates

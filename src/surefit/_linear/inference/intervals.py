@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from surefit._engines.fitting import Standing, dependent_columns
-from surefit._engines.profile import profile_reaches
+from surefit._engines.glm.fitting import Standing, dependent_columns
+from surefit._engines.uncertainty.profile import profile_reaches
 from surefit._linear.inference.anova import reason_against_likelihood
 from surefit._linear.inference.covariances import Errors, clusters_of, periods_of
 from surefit._linear.inference.estimates import Estimates

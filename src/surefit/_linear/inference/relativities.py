@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from surefit._design.design import Factor
-from surefit._engines.fitting import Standing
+from surefit._engines.glm.fitting import Standing
 from surefit._formula.encoder import Encoder, Product
 from surefit._formula.factors import CategoricalVariable
 from surefit._formula.terms import pieces_of, terms_of

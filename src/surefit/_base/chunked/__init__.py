@@ -1,0 +1,1 @@
+"""Rows that stay in their chunks or on their device, as an estimator sees them."""

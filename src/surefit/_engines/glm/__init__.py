@@ -1,0 +1,1 @@
+"""Newton's method for a linear predictor, with its conditioning and its hard cases."""

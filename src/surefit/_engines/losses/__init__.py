@@ -1,0 +1,1 @@
+"""The losses that linear models, boosting and descent share."""

@@ -1,0 +1,1 @@
+"""Quantile regression, and the densities that its errors need."""

@@ -1,0 +1,1 @@
+"""What least squares alone allows: every ridge at once, the evidence, and whitening."""

@@ -1,0 +1,1 @@
+"""Covariances and profile likelihoods at an optimum."""

@@ -1,0 +1,34 @@
+import subprocess
+import sys
+from pathlib import Path
+
+from typer.testing import CliRunner
+
+from surefit._cli.app import app
+
+AFTER_WARMING = """
+from surefit._cli.app import app
+from surefit._runtime.kernel_cache import KernelCache
+import test_every_estimator as each
+
+app(["warmup"], standalone_mode=False)
+load, late = KernelCache.load_overload, []
+KernelCache.load_overload = lambda cache, *rest: late.append(cache._name) or load(cache, *rest)
+for name in each.NAMES:
+    each.expected_of(name)
+assert not late, late
+"""
+
+
+def test_no_estimator_needs_a_kernel_that_was_not_warmed():
+    command = [sys.executable, "-c", AFTER_WARMING]
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-1000:]
+
+
+def test_a_folder_that_cannot_be_written_is_named(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("SUREFIT_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    result = CliRunner().invoke(app, ["warmup"])
+    assert result.exit_code == 1
+    assert "SUREFIT_CACHE_DIR" in result.stderr

@@ -1,0 +1,139 @@
+"""The model file opens whole, or is refused with a reason."""
+
+import copy
+import io
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from model_files import manifest_of, places, rewritten
+from support import DATA, close, mixed_frame, quietly
+
+import surefit as sf
+from surefit.errors import ModelFileError, SurefitError
+
+FRAME = mixed_frame()
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("models") / "model.surefit"
+    sf.GLM("poisson", formula="count ~ s(x) + g:poly(z, 2) + g*h", exposure="e").fit(FRAME).save(
+        path
+    )
+    return path
+
+
+def test_format_1_still_opens():
+    """The expected values are R's, for the same models."""
+    expected = json.loads((DATA / "format_1" / "expected.json").read_text())
+    for name, case in expected.items():
+        model, table = sf.load(DATA / "format_1" / f"{name}.surefit"), sf.load_example(case["data"])
+        predict = getattr(model, "predict_proba", model.predict)
+        close(predict(table.head(3)), case["fitted"], 1e-6)
+        close(model.summary().deviance, case["deviance"], 1e-7)
+
+
+def test_cut_or_flipped_files_are_refused(saved, tmp_path):
+    whole, rng, expected = (
+        saved.read_bytes(),
+        np.random.default_rng(0),
+        sf.load(saved).predict(FRAME),
+    )
+    refused = 0
+    for position in rng.integers(0, len(whole), 150):
+        flipped = whole[:position] + bytes([whole[position] ^ 0x55]) + whole[position + 1 :]
+        for damaged in (whole[:position], flipped):
+            (tmp_path / "damaged").write_bytes(damaged)
+            try:
+                assert np.array_equal(sf.load(tmp_path / "damaged").predict(FRAME), expected)
+            except ModelFileError:
+                refused += 1
+    assert refused > 200
+
+
+def test_any_edit_of_the_manifest_gives_a_clear_error_or_a_working_model(saved, tmp_path):
+    manifest, rng = manifest_of(saved), np.random.default_rng(0)
+    values = [None, -1, 10**9, 0.5, "x", "__import__('os')", [], [7], {"array": "arrays/0.npy"}]
+    for *parents, key in places(manifest["fitted"], ("fitted",)):
+        for choice in rng.choice(len(values), 2, replace=False):
+            edited = node = copy.deepcopy(manifest)
+            for parent in parents:
+                node = node[parent]
+            node[key] = values[choice]
+            path = rewritten(saved, tmp_path / "edited", {"model.json": json.dumps(edited)})
+            try:
+                with quietly():
+                    assert sf.load(path).predict(FRAME).shape[0] == len(FRAME)
+            except SurefitError:
+                pass
+
+
+def npy(array):
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        npy(np.array([print], object)),
+        npy(np.zeros(10**6)),
+        npy(np.zeros(3)).replace(b"(3,), } ", b"(9999,)}"),
+    ],
+    ids=["pickled", "inflating", "lying header"],
+)
+def test_bad_arrays_are_refused(saved, tmp_path, content):
+    with pytest.raises(ModelFileError, match="damaged"):
+        sf.load(rewritten(saved, tmp_path / "bad", {"arrays/0.npy": content}))
+
+
+@pytest.mark.parametrize("change", [{"version": 99}, {"estimator": "load_example"}])
+def test_unknown_versions_and_classes_are_refused(saved, tmp_path, change):
+    manifest = json.dumps(manifest_of(saved) | change)
+    with pytest.raises(ModelFileError, match="Upgrade"):
+        sf.load(rewritten(saved, tmp_path / "newer", {"model.json": manifest}))
+
+
+def test_failed_save_leaves_the_old_file(saved, tmp_path, monkeypatch):
+    (tmp_path / "model").write_text("old")
+
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    model = sf.load(saved)
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        model.save(tmp_path / "model")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("model", "old")]
+
+
+@pytest.mark.parametrize("labels", [[True, False], [3, 7], [0.0, 2.0], ["é", "007"]])
+def test_labels_keep_their_type(labels, tmp_path):
+    y = np.array(labels)[FRAME.binary]
+    sf.LogisticRegression().fit(FRAME[["x"]], y).save(tmp_path / "model")
+    classes = sf.load(tmp_path / "model").classes_.tolist()
+    assert list(map(repr, classes)) == list(map(repr, sorted(labels)))
+
+
+OPEN_EACH_ALONE = """
+import os, sys, surefit
+load = surefit.load
+for path in sys.argv[1:]:
+    if not os.fork():
+        load(path)
+        os._exit(0)
+    assert os.wait()[1] == 0, path
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="a new interpreter for each file is too slow")
+def test_files_open_before_their_classes_are_imported(tmp_path):
+    wrapped = sf.Calibrated(sf.DecisionTreeClassifier(formula="binary ~ x")).fit(FRAME)
+    wrapped.save(tmp_path / "wrapped")
+    paths = [tmp_path / "wrapped", *(DATA / "format_1").glob("*.surefit")]
+    subprocess.run([sys.executable, "-c", OPEN_EACH_ALONE, *paths], check=True)
