@@ -42,18 +42,20 @@ if TYPE_CHECKING:
     from surefit._kernel_models.linear_svc import LinearSVC as LinearSVC
     from surefit._kernel_models.ridge import KernelRidge as KernelRidge
     from surefit._kernel_models.svc import SVC as SVC
-    from surefit._linear.bayesian import BayesianLinearRegression as BayesianLinearRegression
-    from surefit._linear.comparing import anova as anova
-    from surefit._linear.comparing import side_by_side as side_by_side
-    from surefit._linear.glm import GLM as GLM
-    from surefit._linear.gls import GLS as GLS
-    from surefit._linear.least_squares import LinearRegression as LinearRegression
-    from surefit._linear.logistic import LogisticRegression as LogisticRegression
-    from surefit._linear.quantile import QuantileRegression as QuantileRegression
-    from surefit._linear.shrinkage import ElasticNet as ElasticNet
-    from surefit._linear.shrinkage import Lasso as Lasso
-    from surefit._linear.shrinkage import Ridge as Ridge
-    from surefit._linear.shrinkage import regularization_path as regularization_path
+    from surefit._linear.estimators.bayesian import (
+        BayesianLinearRegression as BayesianLinearRegression,
+    )
+    from surefit._linear.estimators.glm import GLM as GLM
+    from surefit._linear.estimators.gls import GLS as GLS
+    from surefit._linear.estimators.least_squares import LinearRegression as LinearRegression
+    from surefit._linear.estimators.logistic import LogisticRegression as LogisticRegression
+    from surefit._linear.estimators.quantile import QuantileRegression as QuantileRegression
+    from surefit._linear.estimators.shrinkage import ElasticNet as ElasticNet
+    from surefit._linear.estimators.shrinkage import Lasso as Lasso
+    from surefit._linear.estimators.shrinkage import Ridge as Ridge
+    from surefit._linear.estimators.shrinkage import regularization_path as regularization_path
+    from surefit._linear.printing.comparing import anova as anova
+    from surefit._linear.printing.comparing import side_by_side as side_by_side
     from surefit._neighbors.local import LocallyWeightedRegression as LocallyWeightedRegression
     from surefit._neighbors.predictors import KNeighborsClassifier as KNeighborsClassifier
     from surefit._neighbors.predictors import KNeighborsRegressor as KNeighborsRegressor
@@ -87,16 +89,16 @@ _HOMES = {
     "AutoClassifier": "surefit._auto.estimators",
     "AutoRegressor": "surefit._auto.estimators",
     "BayesianGaussianMixture": "surefit._unsupervised.mixtures",
-    "BayesianLinearRegression": "surefit._linear.bayesian",
+    "BayesianLinearRegression": "surefit._linear.estimators.bayesian",
     "BernoulliNB": "surefit._generative.counts",
     "Calibrated": "surefit._decisions.calibrated",
     "Conformal": "surefit._decisions.conformal",
     "DecisionTreeClassifier": "surefit._trees.decision_tree",
     "DecisionTreeRegressor": "surefit._trees.decision_tree",
-    "ElasticNet": "surefit._linear.shrinkage",
+    "ElasticNet": "surefit._linear.estimators.shrinkage",
     "Finding": "surefit._checks.finding",
-    "GLM": "surefit._linear.glm",
-    "GLS": "surefit._linear.gls",
+    "GLM": "surefit._linear.estimators.glm",
+    "GLS": "surefit._linear.estimators.gls",
     "GaussianMixture": "surefit._unsupervised.mixtures",
     "GaussianNB": "surefit._generative.naive_bayes",
     "GaussianProcessRegressor": "surefit._kernel_models.gaussian_process",
@@ -107,27 +109,27 @@ _HOMES = {
     "KNeighborsClassifier": "surefit._neighbors.predictors",
     "KNeighborsRegressor": "surefit._neighbors.predictors",
     "KernelRidge": "surefit._kernel_models.ridge",
-    "Lasso": "surefit._linear.shrinkage",
+    "Lasso": "surefit._linear.estimators.shrinkage",
     "LinearDiscriminantAnalysis": "surefit._generative.discriminants",
-    "LinearRegression": "surefit._linear.least_squares",
+    "LinearRegression": "surefit._linear.estimators.least_squares",
     "LinearSVC": "surefit._kernel_models.linear_svc",
     "LocallyWeightedRegression": "surefit._neighbors.local",
-    "LogisticRegression": "surefit._linear.logistic",
+    "LogisticRegression": "surefit._linear.estimators.logistic",
     "MultinomialNB": "surefit._generative.counts",
     "NearestNeighbors": "surefit._neighbors.search",
     "Nystroem": "surefit._kernel_models.feature_maps",
     "PCA": "surefit._unsupervised.pca",
     "ProbabilisticPCA": "surefit._unsupervised.probabilistic_pca",
     "QuadraticDiscriminantAnalysis": "surefit._generative.discriminants",
-    "QuantileRegression": "surefit._linear.quantile",
+    "QuantileRegression": "surefit._linear.estimators.quantile",
     "RandomForestClassifier": "surefit._trees.forest",
     "RandomForestRegressor": "surefit._trees.forest",
     "RandomFourierFeatures": "surefit._kernel_models.feature_maps",
-    "Ridge": "surefit._linear.shrinkage",
+    "Ridge": "surefit._linear.estimators.shrinkage",
     "SVC": "surefit._kernel_models.svc",
     "TargetEncoder": "surefit._decisions.target_encoder",
     "Thresholded": "surefit._decisions.thresholded",
-    "anova": "surefit._linear.comparing",
+    "anova": "surefit._linear.printing.comparing",
     "bias_variance": "surefit._decisions.bias_variance",
     "check": "surefit._checks.check",
     "compare": "surefit._decisions.evaluation",
@@ -135,10 +137,10 @@ _HOMES = {
     "evaluate": "surefit._decisions.evaluation",
     "load": "surefit._base.model_file",
     "load_example": "surefit._examples",
-    "regularization_path": "surefit._linear.shrinkage",
+    "regularization_path": "surefit._linear.estimators.shrinkage",
     "report": "surefit._report.document",
     "scan": "surefit._chunks.files",
-    "side_by_side": "surefit._linear.comparing",
+    "side_by_side": "surefit._linear.printing.comparing",
 }
 _SUBMODULES = ("errors", "families", "kernels", "metrics", "plot")
 

@@ -12,9 +12,9 @@ from surefit._linear.inference.covariances import Errors
 from surefit._linear.inference.diagnostics import Diagnostics
 from surefit._linear.inference.estimates import Estimates, reason_for_no_errors
 from surefit._linear.inference.intervals import by_bootstrap, by_profile, positions_of
+from surefit._linear.printing.summary import Summary
 from surefit._linear.results import LinearFit
 from surefit._linear.study import Study
-from surefit._linear.summary import Summary
 from surefit._runtime.messages import require_choice, require_count
 from surefit._runtime.progress import Progress
 from surefit._runtime.threads import Jobs

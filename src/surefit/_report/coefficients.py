@@ -7,7 +7,7 @@ import numpy as np
 from surefit._auto.terms import in_calendar_words
 from surefit._checks.nesting import innermost
 from surefit._linear.base import LinearEstimator
-from surefit._linear.tables import Report
+from surefit._linear.printing.tables import Report
 from surefit._report.evidence import Evidence
 
 _MOST_ROWS, _LARGEST = 400, 40

@@ -8,7 +8,7 @@ from surefit._checks.finding import BREAKS
 from surefit._checks.nesting import inner_of, innermost
 from surefit._decisions.measures import positive_class
 from surefit._linear.base import LinearEstimator
-from surefit._linear.summary_report import describe_family
+from surefit._linear.printing.summary_report import describe_family
 from surefit._report import charts, words
 from surefit._report.charts import Chart
 from surefit._report.evidence import Evidence

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from surefit._data.categories import iso_date
-from surefit._linear import tables
+from surefit._linear.printing import tables
 
 # Each metric's name, and what it means to someone who has not met it.
 _METRICS = {

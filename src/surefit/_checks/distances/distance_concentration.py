@@ -20,8 +20,8 @@ from surefit._checks.points import cloud
 from surefit._checks.remedies import recast
 from surefit._checks.trying import changed, tried
 from surefit._engines.distances.index import Index
-from surefit._linear.logistic import LogisticRegression
-from surefit._linear.shrinkage import Ridge
+from surefit._linear.estimators.logistic import LogisticRegression
+from surefit._linear.estimators.shrinkage import Ridge
 from surefit._types import Floats
 from surefit._unsupervised.pca import PCA
 from surefit.plot._axes import label_axes

@@ -10,7 +10,7 @@ from surefit._base.responses import exposure_is_offset, with_log_exposure
 from surefit._checks.context import Context
 from surefit._checks.finding import Skip
 from surefit._data.table import Table
-from surefit._linear.glm import GLM
+from surefit._linear.estimators.glm import GLM
 from surefit._linear.results import LinearFit
 from surefit._types import Floats, Integers
 from surefit.families import FAMILIES, Family, family_named

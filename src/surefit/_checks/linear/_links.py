@@ -7,9 +7,9 @@ from typing import Any
 from surefit._checks.context import Context
 from surefit._checks.linear._fitted import fit_of
 from surefit._checks.remedies import recast
-from surefit._linear.glm import GLM
-from surefit._linear.least_squares import LinearRegression
-from surefit._linear.logistic import LogisticRegression
+from surefit._linear.estimators.glm import GLM
+from surefit._linear.estimators.least_squares import LinearRegression
+from surefit._linear.estimators.logistic import LogisticRegression
 from surefit.errors import SurefitError
 
 _BINARY_LINKS = ("logit", "probit", "cloglog")

@@ -20,7 +20,7 @@ from surefit._checks.linear._working import Working, outputs, sampled
 from surefit._checks.remedies import formula_without
 from surefit._data.categories import Categories
 from surefit._formula.terms import terms_of
-from surefit._linear.glm import GLM
+from surefit._linear.estimators.glm import GLM
 from surefit._types import Floats
 from surefit.plot._axes import label_axes
 

@@ -12,8 +12,8 @@ from surefit._checks.linear._fitted import fit_of
 from surefit._checks.linear._terms import columns_of_term
 from surefit._checks.remedies import recast
 from surefit._formula.terms import terms_of
-from surefit._linear.penalised import Penalised
-from surefit._linear.shrinkage import Ridge
+from surefit._linear.estimators.shrinkage import Ridge
+from surefit._linear.penalty.penalised import Penalised
 from surefit.plot._axes import label_axes
 
 _LEAST_AMPLIFICATION = 2.0  # from 2/3 to 3/2 as many coefficients as rows

@@ -15,7 +15,7 @@ from surefit._checks.linear._fitted import fit_of, is_likelihood_fit
 from surefit._checks.linear._search import adjusted_residuals
 from surefit._checks.linear._working import outputs
 from surefit._checks.remedies import recast
-from surefit._linear.quantile import QuantileRegression
+from surefit._linear.estimators.quantile import QuantileRegression
 from surefit._types import Floats
 
 _MOST_DF = 150

@@ -8,7 +8,7 @@ from surefit._checks.linear._fitted import fit_of
 from surefit._checks.linear._links import as_glm, has_other_links
 from surefit._checks.linear._plots import residual_trend
 from surefit._checks.linear._search import miss_in_words, steps_of, without_outliers
-from surefit._linear.glm import GLM
+from surefit._linear.estimators.glm import GLM
 
 applies = has_other_links
 

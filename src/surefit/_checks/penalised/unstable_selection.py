@@ -22,7 +22,7 @@ from surefit._checks.origins import distinct, origins
 from surefit._checks.remedies import recast
 from surefit._decisions.models import family_of
 from surefit._design.design import Design, Factor
-from surefit._linear.shrinkage import ElasticNet, Lasso
+from surefit._linear.estimators.shrinkage import ElasticNet, Lasso
 from surefit._runtime.messages import listed
 from surefit._types import Floats
 

@@ -8,9 +8,9 @@ from surefit._engines.glm.fitting import Standing
 from surefit._linear.inference.anova import between
 from surefit._linear.inference.hypotheses import Names
 from surefit._linear.model import LinearModel
-from surefit._linear.summary import Summary
-from surefit._linear.summary_report import describe_errors, describe_family
-from surefit._linear.tables import Printable, Report, number
+from surefit._linear.printing.summary import Summary
+from surefit._linear.printing.summary_report import describe_errors, describe_family
+from surefit._linear.printing.tables import Printable, Report, number
 from surefit._runtime.messages import require_choice, require_count
 from surefit._runtime.threads import Jobs
 from surefit.errors import SurefitError

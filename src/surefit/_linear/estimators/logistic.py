@@ -31,7 +31,7 @@ from surefit._engines.device.rows import log_shares
 from surefit._engines.losses.softmax import SoftmaxLoss
 from surefit._linear.inference.predictions import Predictors
 from surefit._linear.one_pass import OnePass, require_one_pass
-from surefit._linear.penalised import Penalised, document_penalty
+from surefit._linear.penalty.penalised import Penalised, document_penalty
 from surefit._linear.results import Response
 from surefit._runtime.threads import Jobs
 from surefit._types import Array, Floats, Integers

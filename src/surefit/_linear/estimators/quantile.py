@@ -22,8 +22,8 @@ from surefit._engines.quantiles.fitting import (
 from surefit._engines.uncertainty.covariance import Sandwich
 from surefit._formula.encoder import Encoder
 from surefit._linalg.cholesky import factorise
+from surefit._linear.estimators.least_squares import LeastSquares, refuse_exposure
 from surefit._linear.inference.covariances import Errors, meats_of, sandwich_covariance
-from surefit._linear.least_squares import LeastSquares, refuse_exposure
 from surefit._linear.results import Covariance, LinearFit
 from surefit._linear.study import Solver, Study
 from surefit._runtime.messages import require_number

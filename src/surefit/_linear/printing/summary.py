@@ -15,8 +15,8 @@ from surefit._linear.inference.estimates import Estimates
 from surefit._linear.inference.hypotheses import Test
 from surefit._linear.inference.margins import Margins
 from surefit._linear.inference.relativities import relativities
-from surefit._linear.summary_report import summary_report
-from surefit._linear.tables import Printable, Report
+from surefit._linear.printing.summary_report import summary_report
+from surefit._linear.printing.tables import Printable, Report
 from surefit._runtime.progress import Progress
 from surefit._runtime.threads import Jobs
 from surefit._types import Floats

@@ -11,7 +11,7 @@ from surefit._data.categories import Level
 from surefit._engines.paths.problem import N_ALPHAS, PathProblem
 from surefit._engines.paths.rules import response_factor
 from surefit._formula.encoder import Encoder
-from surefit._linear.tuning import given_alphas
+from surefit._linear.penalty.tuning import given_alphas
 from surefit._runtime.messages import counted, require_number, warn
 from surefit._types import Array, Floats, Integers
 from surefit.errors import ConvergenceWarning

@@ -13,8 +13,8 @@ from surefit._engines.glm.fitting import Fit, Request, fit_linear
 from surefit._engines.losses.single import Loss, SquaredLoss
 from surefit._engines.squares.whitening import Series, Whitener, fit_whitened, of_covariance
 from surefit._formula.encoder import Encoder
+from surefit._linear.estimators.least_squares import LeastSquares, refuse_exposure
 from surefit._linear.inference.covariances import groups_of, ranks_of, role_column
-from surefit._linear.least_squares import LeastSquares, refuse_exposure
 from surefit._linear.results import Covariance, LinearFit
 from surefit._linear.study import Solver, Study
 from surefit._runtime.messages import require_choice, require_number

@@ -18,7 +18,7 @@ from surefit._base.responses import (
 from surefit._base.sample import Sample
 from surefit._data.categories import Categories, Level, categories_from_codes
 from surefit._linear.one_pass import OnePassRegressor
-from surefit._linear.penalised import Penalised, document_penalty
+from surefit._linear.penalty.penalised import Penalised, document_penalty
 from surefit._linear.regressor import LinearRegressor
 from surefit._linear.results import Response
 from surefit._runtime.messages import listed

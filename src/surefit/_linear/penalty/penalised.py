@@ -25,11 +25,11 @@ from surefit._engines.paths.rules import Penalty
 from surefit._formula.encoder import Encoder
 from surefit._linear.model import LinearModel
 from surefit._linear.parameters import PARAMETERS
-from surefit._linear.path import Path, trace_path
-from surefit._linear.penalties import penalty_on
+from surefit._linear.penalty.path import Path, trace_path
+from surefit._linear.penalty.penalties import penalty_on
+from surefit._linear.penalty.tuning import METHODS, Tuner, given_alphas
 from surefit._linear.results import Covariance, LinearFit, Tuning
 from surefit._linear.study import Solver, Study
-from surefit._linear.tuning import METHODS, Tuner, given_alphas
 from surefit._runtime.messages import require_choice, require_count, require_number
 from surefit._runtime.seeds import generator_of
 from surefit._runtime.threads import parallel_map

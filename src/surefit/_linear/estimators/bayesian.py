@@ -18,7 +18,7 @@ from surefit._engines.losses.single import Loss, SquaredLoss
 from surefit._engines.squares.evidence import Posterior, best_variances
 from surefit._engines.squares.spectrum import MOST_ORDER, Spectrum, has_spectrum
 from surefit._formula.encoder import Encoder
-from surefit._linear.least_squares import LeastSquares, refuse_exposure
+from surefit._linear.estimators.least_squares import LeastSquares, refuse_exposure
 from surefit._linear.parameters import PARAMETERS
 from surefit._linear.results import Covariance, LinearFit
 from surefit._linear.study import Solver, Study

@@ -8,12 +8,12 @@ import numpy as np
 from surefit._engines.glm.fitting import Standing
 from surefit._linear.cautions import cautions
 from surefit._linear.inference.estimates import reason_for_no_errors
+from surefit._linear.printing.tables import Report, number, p_value
 from surefit._linear.results import Covariance, LinearFit
-from surefit._linear.tables import Report, number, p_value
 from surefit._runtime.messages import counted
 
 if TYPE_CHECKING:
-    from surefit._linear.summary import Summary
+    from surefit._linear.printing.summary import Summary
 
 _FEW_CLUSTERS = 30
 _MOST_TESTED = 500  # a Wald test of more coefficients would slow the printing

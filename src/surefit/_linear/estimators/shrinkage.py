@@ -5,11 +5,11 @@ from typing import Any
 from surefit._base.inputs import Training
 from surefit._base.responses import Problem, only_response
 from surefit._base.roles import Arguments
-from surefit._linear.glm import GLM
-from surefit._linear.least_squares import LeastSquares, refuse_exposure
-from surefit._linear.logistic import LogisticRegression
-from surefit._linear.path import Path
-from surefit._linear.penalised import Penalised, document_penalty
+from surefit._linear.estimators.glm import GLM
+from surefit._linear.estimators.least_squares import LeastSquares, refuse_exposure
+from surefit._linear.estimators.logistic import LogisticRegression
+from surefit._linear.penalty.path import Path
+from surefit._linear.penalty.penalised import Penalised, document_penalty
 from surefit._runtime.messages import suggestion
 from surefit.errors import SurefitError
 from surefit.families import Family

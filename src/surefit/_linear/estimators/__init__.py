@@ -1,0 +1,1 @@
+"""The public classes, a module for each model."""

@@ -1,0 +1,1 @@
+"""Summaries and comparisons, and the tables that they print."""
