@@ -16,6 +16,16 @@ def small_sample(monkeypatch):
     monkeypatch.setattr(streamed, "SAMPLE_ROWS", range(200, 300))
 
 
+def local_cluster(processes=True):
+    distributed = pytest.importorskip("distributed")
+    options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
+    # Even without a dashboard the scheduler serves HTTP, by default on a port that may be taken.
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+    return distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, processes=processes, protocol="tcp", **options
+    )
+
+
 def policies(n=3000, seed=0):
     """Sorted so that the level 'west' and the largest values of `age` come only at the end."""
     random = np.random.default_rng(seed)

@@ -8,6 +8,7 @@ from chunking import (
     assert_close,
     assert_same_summary,
     fit_both,
+    local_cluster,
     policies,
     small_sample,  # noqa: F401
 )
@@ -30,13 +31,7 @@ COUNTS = {"formula": "claims ~ s(age) + zone + band + C(doors)", "exposure": "ye
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
-    # Even without a dashboard the scheduler serves HTTP, by default on a port that may be taken.
-    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
-    with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
-        distributed.Client(cluster) as client,
-    ):
+    with local_cluster() as cluster, distributed.Client(cluster) as client:
         yield client
 
 

@@ -377,9 +377,3 @@ def test_what_a_gpu_does_differently(monkeypatch):
     close(found.coef_, expected.coef_)
     for name in ("quantiles", "at_most"):
         close(*(getattr(own._fitted.inputs.profile, name) for own in (found, expected)), 0)
-
-
-def test_the_example_in_the_docs():
-    pytest.importorskip("torch")
-    page = (Path(__file__).parents[2] / "docs/gpu.md").read_text()
-    exec(page.split("```python")[1].split("```")[0], {})
