@@ -92,5 +92,7 @@ def make(arguments):
 
 def pip(arguments):
     """Installing needs an index, so this checks only that the extras exist."""
-    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
     assert arguments in (["install", "."], *(["install", f".[{extra}]"] for extra in extras))

@@ -1,5 +1,6 @@
 """The times of one estimator and its peer on one table."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -57,6 +58,14 @@ def _table(name: str, kind: str, rows: int, seed: int) -> Table:
     return table
 
 
+def _dump(model: Any, path: Path) -> None:
+    """Through to the disk, as `save` is."""
+    with path.open("wb") as file:
+        joblib.dump(model, file)
+        file.flush()
+        os.fsync(file.fileno())
+
+
 def _steps(model: Any, pair: Pair, table: Table, path: Path, is_ours: bool) -> dict[str, Any]:
     """Each verb as a call without arguments, in an order in which they can run."""
     queries, row = table.head(pair.most_queries), table.head(1)
@@ -65,7 +74,7 @@ def _steps(model: Any, pair: Pair, table: Table, path: Path, is_ours: bool) -> d
         steps[verb] = lambda verb=verb: method_of(model, verb)(queries)
     if pair.verbs:
         steps["one_row"] = lambda: method_of(model, pair.verbs[0])(row)
-        steps["save"] = partial(model.save, path) if is_ours else partial(joblib.dump, model, path)
+        steps["save"] = partial(model.save, path) if is_ours else partial(_dump, model, path)
         steps["load"] = partial(sf.load if is_ours else joblib.load, path)
     return steps
 

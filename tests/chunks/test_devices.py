@@ -8,7 +8,6 @@ import pickle
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 
 import array_api_strict
 import numpy as np

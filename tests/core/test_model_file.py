@@ -1,18 +1,19 @@
 """The model file opens whole, or is refused with a reason."""
 
 import copy
-import io
 import json
 import os
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import pytest
-from model_files import manifest_of, places, rewritten
+from model_files import manifest_of, npy, places, rewritten
 from support import DATA, close, mixed_frame, quietly
 
 import surefit as sf
+from surefit._base import model_file
 from surefit.errors import ModelFileError, SurefitError
 
 FRAME = mixed_frame()
@@ -72,12 +73,6 @@ def test_any_edit_of_the_manifest_gives_a_clear_error_or_a_working_model(saved, 
                 pass
 
 
-def npy(array):
-    buffer = io.BytesIO()
-    np.save(buffer, array)
-    return buffer.getvalue()
-
-
 @pytest.mark.parametrize(
     "content",
     [
@@ -89,7 +84,31 @@ def npy(array):
 )
 def test_bad_arrays_are_refused(saved, tmp_path, content):
     with pytest.raises(ModelFileError, match="damaged"):
-        sf.load(rewritten(saved, tmp_path / "bad", {"arrays/0.npy": content}))
+        sf.load(rewritten(saved, tmp_path / "bad", {"arrays/0.npy": content}, zipfile.ZIP_DEFLATED))
+
+
+@pytest.mark.parametrize(
+    ("text", "compression", "reason"),
+    [
+        ("[" + "[]," * 3_000_000 + "[]]", zipfile.ZIP_DEFLATED, "too many values"),
+        ("[" * 100_000, zipfile.ZIP_STORED, "damaged"),
+        ("{}", zipfile.ZIP_BZIP2, "unknown method"),
+    ],
+    ids=["many values", "deep", "bzip2"],
+)
+def test_manifests_that_would_swell_are_refused(saved, tmp_path, text, compression, reason):
+    with pytest.raises(ModelFileError, match=reason):
+        sf.load(rewritten(saved, tmp_path / "bad", {"model.json": text}, compression))
+
+
+def test_a_model_too_large_to_open_is_not_saved(saved, tmp_path, monkeypatch):
+    model = sf.load(saved)
+    monkeypatch.setattr(model_file, "_MOST_MANIFEST_BYTES", 1000)
+    with pytest.raises(ModelFileError, match="larger than"):
+        sf.load(saved)
+    with pytest.raises(ModelFileError, match="Cannot save this GLM"):
+        model.save(tmp_path / "large")
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("change", [{"version": 99}, {"estimator": "load_example"}])

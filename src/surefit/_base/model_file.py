@@ -1,13 +1,12 @@
 """The model file: a zip of `model.json` and `.npy` arrays. Nothing in it is ever executed."""
 
-import io
 import json
 import math
 import os
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -21,6 +20,9 @@ FORMAT_VERSION = 1
 
 _MANIFEST = "model.json"
 _MOST_MANIFEST_BYTES = 256 * 2**20
+# Real manifests that are compressed hold about one value for each byte.
+_FREE_VALUES, _MOST_VALUES_A_BYTE = 2**20, 10
+_BLOCK_BYTES = 2**18  # stays in cache between the read, the checksum and the copy
 _DAMAGE = (
     ValueError, TypeError, KeyError, IndexError, AttributeError, OverflowError, RecursionError,
     EOFError, NotImplementedError, RuntimeError, zipfile.BadZipFile, zlib.error,
@@ -46,13 +48,24 @@ def save_model(path: Path, estimator: str, parameters: dict[str, Any], fitted: A
         "parameters": encode(parameters, keep_array),
         "fitted": encode(fitted, keep_array),
     }
+    text = json.dumps(manifest, allow_nan=False, separators=(",", ":"))
+    if len(text) > _MOST_MANIFEST_BYTES:
+        raise ModelFileError(
+            f"Cannot save this {estimator}: its names, levels and terms take {len(text) >> 20} "
+            f"MiB, and a model file holds {_MOST_MANIFEST_BYTES >> 20}. Hash the largest column."
+        )
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         # ZipInfo's fixed date gives the same model the same bytes.
-        text = json.dumps(manifest, allow_nan=False)
-        archive.writestr(zipfile.ZipInfo(_MANIFEST), text, zipfile.ZIP_DEFLATED)
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), text)
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
-                np.save(member, np.ascontiguousarray(array), allow_pickle=False)
+                _write_array(member, np.ascontiguousarray(array))
+
+
+def _write_array(member: IO[bytes], array: Array) -> None:
+    """As `np.save`, which would copy the array on its way into a zip."""
+    np.lib.format.write_array_header_1_0(member, np.lib.format.header_data_from_array_1_0(array))
+    member.write(array.reshape(-1).view(np.uint8).data)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -81,10 +94,13 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def _read_model(archive: zipfile.ZipFile, path: str, file_size: int) -> Any:
-    if archive.getinfo(_MANIFEST).file_size > _MOST_MANIFEST_BYTES:
-        raise ValueError(f"{_MANIFEST} is larger than {_MOST_MANIFEST_BYTES >> 20} MiB")
-    with archive.open(_MANIFEST) as member:
-        manifest = json.loads(member.read(_MOST_MANIFEST_BYTES))
+    # Python inflates the other kinds of compression without limit.
+    if {each.compress_type for each in archive.infolist()} - {
+        zipfile.ZIP_STORED,
+        zipfile.ZIP_DEFLATED,
+    }:
+        raise ValueError("it is compressed by an unknown method")
+    manifest = _read_manifest(archive, file_size)
     if manifest["format"] != "surefit" or not manifest["version"] >= 1:
         raise ValueError("it has no surefit header")
     if manifest["version"] > FORMAT_VERSION or str(manifest["estimator"]) not in ESTIMATORS:
@@ -101,7 +117,7 @@ def _read_model(archive: zipfile.ZipFile, path: str, file_size: int) -> Any:
         if (unread := unread - size) < 0:
             raise ValueError("its arrays are larger than the file")
         with archive.open(name) as member:
-            return _read_array(member.read(size))
+            return _read_array(member, size)
 
     estimator_class(manifest["estimator"])
     if (fitted := decode(manifest["fitted"], load_array)) is None:
@@ -111,12 +127,27 @@ def _read_model(archive: zipfile.ZipFile, path: str, file_size: int) -> Any:
     )
 
 
-def _read_array(stored: bytes) -> Array:
+def _read_manifest(archive: zipfile.ZipFile, file_size: int) -> Any:
+    if archive.getinfo(_MANIFEST).file_size > _MOST_MANIFEST_BYTES:
+        raise ValueError(f"{_MANIFEST} is larger than {_MOST_MANIFEST_BYTES >> 20} MiB")
+    with archive.open(_MANIFEST) as member:
+        text = member.read(_MOST_MANIFEST_BYTES)
+    most_values = _FREE_VALUES + _MOST_VALUES_A_BYTE * file_size
+    if len(text) > most_values and sum(map(text.count, b",[{")) > most_values:
+        raise ValueError(f"{_MANIFEST} holds too many values for a file of its size")
+    return json.loads(text)
+
+
+def _read_array(member: IO[bytes], size: int) -> Array:
     """As `np.load`, which would allocate whatever size the header claims."""
-    buffer = io.BytesIO(stored)
-    np.lib.format.read_magic(buffer)
-    shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(buffer)
+    np.lib.format.read_magic(member)
+    shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(member)
     if dtype.kind not in "fiub" or fortran_order:
         raise ValueError("an array is not plain numbers")
-    array = np.frombuffer(stored, dtype, math.prod(shape), buffer.tell()).reshape(shape)
-    return array.astype(dtype.newbyteorder("="))
+    if math.prod(shape) * dtype.itemsize != size - member.tell():
+        raise ValueError("an array is not of the size that it states")
+    array = np.empty(shape, dtype)
+    target = array.reshape(-1).view(np.uint8).data
+    for start in range(0, array.nbytes, _BLOCK_BYTES):
+        target[start : start + _BLOCK_BYTES] = member.read(_BLOCK_BYTES)
+    return array.astype(dtype.newbyteorder("="), copy=False)

@@ -3,9 +3,10 @@
 import dataclasses
 import functools
 import math
+import operator
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 import numpy as np
@@ -18,8 +19,19 @@ from surefit.errors import ModelFileError
 
 ESTIMATORS = frozenset(name for name in surefit.__all__ if name[0].isupper()) - {"Finding"}
 
+_AS_THEY_ARE = frozenset({str, int, bool, type(None)})
+
+Test = Callable[[Any], bool]
+
+
+def _are_plain(items: Iterable[Any]) -> bool:
+    """Names and vocabularies are long, and need no visit to each item."""
+    return _AS_THEY_ARE.issuperset(map(type, items))
+
 
 def encode(value: Any, keep_array: Callable[[Array], str]) -> Any:
+    if type(value) in _AS_THEY_ARE:
+        return value
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
@@ -29,7 +41,7 @@ def encode(value: Any, keep_array: Callable[[Array], str]) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
         return {"array": keep_array(value)}
     if isinstance(value, tuple | list):
-        return [encode(item, keep_array) for item in value]
+        return value if _are_plain(value) else [encode(item, keep_array) for item in value]
     if isinstance(value, dict):
         return {"dict": {key: encode(item, keep_array) for key, item in value.items()}}
     if RECORDS.get(type(value).__name__) is type(value):
@@ -51,7 +63,9 @@ def encode(value: Any, keep_array: Callable[[Array], str]) -> Any:
 def decode(stored: Any, load_array: Callable[[str], Array]) -> Any:
     """Raises ValueError, TypeError or KeyError if `stored` is not what `encode` writes."""
     if isinstance(stored, list):
-        return tuple(decode(item, load_array) for item in stored)
+        return tuple(
+            stored if _are_plain(stored) else [decode(each, load_array) for each in stored]
+        )
     if not isinstance(stored, dict):
         return stored
     if "float" in stored:
@@ -67,8 +81,8 @@ def decode(stored: Any, load_array: Callable[[str], Array]) -> Any:
         return fields
     cls = RECORDS[stored["record"]]
     built = cls(**fields)
-    for name, hint in _hints(cls).items():
-        if not _conforms(getattr(built, name), hint):
+    for name, conforms in _field_tests(cls).items():
+        if not conforms(getattr(built, name)):
             raise ValueError(f"{cls.__name__}.{name} has the wrong type")
     if hasattr(built, "is_valid") and not built.is_valid():
         raise ValueError(f"the parts of its {cls.__name__} do not agree")
@@ -94,27 +108,43 @@ def build_estimator(name: str, parameters: dict[str, Any], fitted: Any) -> Any:
 
 
 @functools.cache
-def _hints(cls: Any) -> dict[str, Any]:
+def _field_tests(cls: Any) -> dict[str, Test]:
     hints = typing.get_type_hints(cls)
-    return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
+    return {field.name: _test_of(hints[field.name]) for field in dataclasses.fields(cls)}
 
 
-def _conforms(value: Any, hint: Any) -> bool:
+def _test_of(hint: Any) -> Test:
+    """Whether a value is what an annotation says."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):
-        return any(_conforms(value, option) for option in arguments)
+        options = [_test_of(option) for option in arguments]
+        return lambda value: any(conforms(value) for conforms in options)
     if hint is BaseEstimator:
-        return isinstance(value, BaseEstimator) and "_fitted" in vars(value)
+        return lambda value: isinstance(value, BaseEstimator) and "_fitted" in vars(value)
     if hint is Any:
-        return True
+        return lambda value: True
     if origin is Literal:
-        return isinstance(value, str) and value in arguments
-    if origin is tuple and isinstance(value, tuple):
-        wanted = arguments[:1] * len(value) if arguments[-1] is Ellipsis else arguments
-        return len(wanted) == len(value) and all(map(_conforms, value, wanted))
-    if origin is dict and isinstance(value, dict):
-        return all(_conforms(item, arguments[1]) for item in value.values())
-    if isinstance(value, np.ndarray):
-        is_array = origin is np.ndarray or getattr(origin, "__name__", "") == "NDArray"
-        return is_array and ("float64" not in str(hint) or value.dtype == np.float64)
-    return type(value) is hint or (hint is float and type(value) is int)
+        return lambda value: isinstance(value, str) and value in arguments
+    if origin is tuple:
+        return _tuple_test(arguments)
+    if origin is dict:
+        conforms = _test_of(arguments[1])
+        return lambda value: isinstance(value, dict) and all(map(conforms, value.values()))
+    if origin is np.ndarray or getattr(origin, "__name__", "") == "NDArray":
+        any_type = "float64" not in str(hint)
+        return lambda value: type(value) is np.ndarray and (any_type or value.dtype == np.float64)
+    return lambda value: type(value) is hint or (hint is float and type(value) is int)
+
+
+def _tuple_test(hints: tuple[Any, ...]) -> Test:
+    if hints == (str, ...):
+        return lambda value: isinstance(value, tuple) and {str}.issuperset(map(type, value))
+    if hints[-1] is Ellipsis:
+        conforms = _test_of(hints[0])
+        return lambda value: isinstance(value, tuple) and all(map(conforms, value))
+    tests = [_test_of(hint) for hint in hints]
+    return lambda value: (
+        isinstance(value, tuple)
+        and len(value) == len(tests)
+        and all(map(operator.call, tests, value))
+    )
