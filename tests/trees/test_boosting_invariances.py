@@ -223,7 +223,7 @@ def test_tables_with_nothing_to_learn(n_rows):
         ({"monotonic_cst": {"A": 1}}, "Did you mean 'a'"),
         ({"monotonic_cst": [1]}, "each of 6 features"),
         ({"family": "huber", "exposure": "a"}, "positive|no meaning"),
-        ({"time": "few"}, "holds text"),
+        ({"time": "many"}, "holds text"),
         ({"groups": "c"}, "missing value"),
         ({"cv": [([0, 1], [999])]}, "positions among"),
         ({"cv": [1, 2]}, "pairs of positions"),
@@ -357,6 +357,15 @@ def test_a_level_that_differs_among_years_does_not_hide_the_signal(role, family)
     predicted = model.predict(X)
     assert abs(np.polyfit(X.x, predicted, 1)[0] / 0.7 - 1) < 0.25
     assert abs(predicted.mean() / y.mean() - 1) < 0.05
+
+
+@pytest.mark.parametrize("frequency", ["Y", "Q", "M", "W", "D"])
+def test_periods_order_rows_as_their_dates_do(frequency):
+    X, y = problem(300)
+    periods = pd.period_range("1999", periods=30, freq=frequency)[np.arange(300) * 7 % 30]
+    X, model = X[["a", "b"]], Regressor(time="when", n_estimators=20, early_stopping=True)
+    expected = model.fit(X.assign(when=periods.to_timestamp()), y).validation_loss_
+    assert np.array_equal(model.fit(X.assign(when=periods), y).validation_loss_, expected)
 
 
 def test_held_out_loss_starts_from_the_other_rows_alone():

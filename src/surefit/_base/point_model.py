@@ -1,11 +1,10 @@
 """What models that see rows as points share: kernel models, neighbours and local regression."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -79,18 +78,6 @@ class PointFit:
 
     def is_valid(self) -> bool:
         return self.embedding.fits(self.inputs.schema)
-
-
-# Kept apart from the models, which prediction must not change, and pickles must not hold.
-_PREPARED: WeakKeyDictionary[PointFit, dict[str, Any]] = WeakKeyDictionary()
-
-
-def prepared(fit: PointFit, prepare: Callable[[], Any], name: str = "") -> Any:
-    """What `prepare` gave the first time for this fit. It must not refer to the fit itself."""
-    found = _PREPARED.setdefault(fit, {})
-    if name not in found:
-        found[name] = prepare()
-    return found[name]
 
 
 def weights_of(sample: Sample) -> Floats:

@@ -1,5 +1,6 @@
 """The rows that an estimator holds out to tune itself, with respect for `groups=` and `time=`."""
 
+import re
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -181,10 +182,22 @@ def role_column(training: Training, role: str, name: str) -> Column:
     column: Column = training.column(name)
     nulls = np.where(column.nulls(), np.nan, 0)
     training.sample.table.require_finite(nulls, f"The {role} column {name!r}", ". Fill them in.")
-    levels = column.values.levels if isinstance(column.values, Categories) else ()
-    if role == "time" and any(isinstance(level, str) for level in levels):
-        raise DataError(f"The time column {name!r} holds text. Convert it to dates or numbers.")
+    if role == "time":
+        require_time_order(column, name)
     return column
+
+
+def require_time_order(times: Column, name: str) -> None:
+    """Text is refused unless it has an order of its own, or sorts as time does, like 2024-03."""
+    levels = times.values.levels if isinstance(times.values, Categories) else ()
+    texts = [level for level in levels if isinstance(level, str)]
+    if texts and texts == sorted(texts):
+        shape, *others = {re.sub(r"\d", "0", text) for text in texts}
+        if others or not re.match(r"\D*(0+\D*$|0000)", shape):
+            raise DataError(
+                f"The time column {name!r} holds text, such as {texts[-1]!r}, whose alphabetical "
+                "order need not be that of time. Convert it to dates or numbers."
+            )
 
 
 def role_ranks(training: Training, role: str, name: str) -> Integers:

@@ -9,7 +9,8 @@ import scipy.linalg
 from surefit._base.docstrings import documenting
 from surefit._base.embedding import Centring, Embedding
 from surefit._base.inputs import Training
-from surefit._base.point_model import PointFit, PointModel, prepared, weights_of
+from surefit._base.point_model import PointFit, PointModel, weights_of
+from surefit._base.prepared import prepared
 from surefit._engines.distances.points import Points, is_sparse
 from surefit._engines.distances.scales import moments
 from surefit._engines.kernels.features import Expansion

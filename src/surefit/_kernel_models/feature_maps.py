@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.base import TransformerMixin
 
 from surefit._base.inputs import Training
-from surefit._base.point_model import Outcome, PointFit, document_parameters, prepared
+from surefit._base.point_model import Outcome, PointFit, document_parameters
+from surefit._base.prepared import prepared
 from surefit._engines.kernels.features import Expansion
 from surefit._kernel_models.base import KernelUser, document_kernel
 from surefit._kernel_models.basis import Basis

@@ -11,7 +11,8 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 
 from surefit._base.inputs import Training
-from surefit._base.point_model import document_parameters, prepared
+from surefit._base.point_model import document_parameters
+from surefit._base.prepared import prepared
 from surefit._engines.distances.points import Points, as_dense, like
 from surefit._engines.kernels.decomposition import Dual, Limits
 from surefit._engines.kernels.features import Features

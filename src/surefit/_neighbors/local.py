@@ -13,10 +13,10 @@ from surefit._base.point_model import (
     PointFit,
     PointRegressor,
     document_parameters,
-    prepared,
     targets_of,
     weights_of,
 )
+from surefit._base.prepared import prepared
 from surefit._engines.distances.points import Points
 from surefit._engines.distances.scales import moments
 from surefit._engines.kernels.local_fits import Neighbourhoods

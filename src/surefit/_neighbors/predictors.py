@@ -16,10 +16,10 @@ from surefit._base.point_model import (
     PointClassifier,
     PointRegressor,
     document_parameters,
-    prepared,
     targets_of,
     weights_of,
 )
+from surefit._base.prepared import prepared
 from surefit._base.roles import Arguments
 from surefit._engines.distances.index import Index
 from surefit._engines.distances.points import Points

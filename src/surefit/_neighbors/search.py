@@ -9,7 +9,8 @@ import scipy.sparse
 from surefit._base.docstrings import documenting
 from surefit._base.embedding import Embedding, StoredPoints
 from surefit._base.inputs import Training
-from surefit._base.point_model import Outcome, PointFit, PointModel, document_parameters, prepared
+from surefit._base.point_model import Outcome, PointFit, PointModel, document_parameters
+from surefit._base.prepared import prepared
 from surefit._engines.distances.index import ALGORITHMS, METRICS, Index
 from surefit._engines.distances.points import Points, is_sparse
 from surefit._runtime.messages import require_choice, require_count

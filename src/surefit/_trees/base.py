@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterator
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -14,6 +13,7 @@ from surefit._base.classifier import Classifier
 from surefit._base.docstrings import documenting
 from surefit._base.estimator import Estimator
 from surefit._base.inputs import Inputs, NewRows, Training
+from surefit._base.prepared import prepared
 from surefit._base.roles import Arguments
 from surefit._base.scores import accuracy
 from surefit._data.categories import Level
@@ -69,10 +69,6 @@ class TreeFit:
         )
 
 
-# Kept apart from the models, which prediction must not change, and pickles need not hold.
-_PREDICTORS: WeakKeyDictionary[TreeFit, tuple[Predictor, RowReader]] = WeakKeyDictionary()
-
-
 class TreeModel(Estimator):
     random_state: Any
     offset = exposure = None  # only boosting has them
@@ -99,8 +95,9 @@ class TreeModel(Estimator):
 
     def _prepared(self) -> tuple[Predictor, RowReader]:
         fit = self._require_fitted()
-        if (found := _PREDICTORS.get(fit)) is None:
-            found = _PREDICTORS[fit] = Predictor(fit.trees), RowReader(fit.inputs, fit.features)
+        found: tuple[Predictor, RowReader] = prepared(
+            fit, lambda: (Predictor(fit.trees), RowReader(fit.inputs, fit.features))
+        )
         return found
 
     @property

@@ -27,6 +27,7 @@ from surefit._runtime.threads import Jobs
 from surefit._trees.base import TreeFit, TreeModel
 from surefit._trees.features import FeatureMap
 from surefit._trees.level_means import with_level_means
+from surefit._trees.weights import are_repeats, mean_weight
 from surefit._types import Floats
 from surefit.errors import DataError
 from surefit.families import FAMILIES
@@ -36,7 +37,6 @@ Fit = TypeVar("Fit", bound=TreeFit)
 _LEVEL_FOLDS = 8
 _MOST_GAIN = 1e300
 _UNLIMITED = 2**31 - 1
-_MOST_WHOLE_WEIGHT = 2**30
 
 document_limits = documenting(
     """max_depth : int, optional
@@ -223,8 +223,7 @@ def _features_tried(value: Any, width: int) -> int:
 def _scaled(weight: Floats | None, n_rows: int) -> tuple[Floats, float, bool]:
     if weight is None:
         return np.ones(n_rows), 1.0, True
-    largest = float(weight.max())
-    if largest <= _MOST_WHOLE_WEIGHT and (weight == np.rint(weight)).all():
+    if are_repeats(weight):
         return weight.copy(), 1.0, True
-    unit = largest * float((weight / largest).mean())
+    unit = mean_weight(weight)
     return np.maximum(weight / unit, 1e-100), unit, False

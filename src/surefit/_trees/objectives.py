@@ -14,12 +14,12 @@ from surefit._engines.boosting.quantiles import weighted_quantile
 from surefit._engines.boosting.rounds import HUBER_MEDIANS
 from surefit._engines.glm.starting import null_point
 from surefit._engines.losses.single import FamilyLoss, weighted_mean
+from surefit._trees.weights import are_repeats, mean_weight
 from surefit._types import Floats, Integers
 from surefit.errors import DataError, SurefitError
 from surefit.families import FAMILIES, Family
 
 ROBUST_LOSSES = ("absolute", "quantile", "huber")
-_MOST_REPEATS = 2**40
 
 
 def require_unbounded_link(family: Family) -> None:
@@ -127,9 +127,9 @@ def with_unit_weights(objective: Objective, n_rows: int, may_repeat: bool) -> Ob
     largest = float(own.max())
     if weight.min() == weight.max() and (largest == 1 or not may_repeat):
         return dataclasses.replace(objective, weight=None, weight_unit=largest)
-    if may_repeat and largest * n_rows < _MOST_REPEATS and (own == np.floor(own)).all():
+    if may_repeat and are_repeats(own):
         return objective
-    unit = largest * float((own / largest).mean())
+    unit = mean_weight(own)
     return dataclasses.replace(objective, weight=weight / unit, weight_unit=unit)
 
 

@@ -12,6 +12,7 @@ from surefit._base.splits import (
     Splitter,
     first_times,
     group_order,
+    require_time_order,
     role_column,
 )
 from surefit._chunks.lazy import add_up, each, gathered, local_rows, together, uniforms
@@ -59,6 +60,8 @@ class _UnitSplitter(Splitter):
             codes, distinct = streamed.ranked(
                 each(role_column, streamed.trainings(), *role), role[1]
             )
+            if role[0] == "time":  # each chunk's times may sort well, and yet not all together
+                require_time_order(distinct, role[1])
             return codes, len(distinct.nulls())
 
         roles = [(k, name) for k, name in (("groups", groups), ("time", time)) if name is not None]

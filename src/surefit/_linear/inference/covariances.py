@@ -1,7 +1,6 @@
 """From a request for errors, in the user's words, to the covariance that a model keeps."""
 
 import math
-import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from surefit._base.inputs import Training
+from surefit._base.splits import require_time_order
 from surefit._chunks.lazy import each, later, row_numbers, stream_of, together
 from surefit._data.categories import Categories
 from surefit._data.columns import Column
@@ -83,16 +83,7 @@ def groups_of(column: Column, in_order: bool = False) -> Grouping:
 
 
 def ranks_of(times: Column, name: str) -> Grouping:
-    """Text is refused unless it has an order of its own, or sorts as time does, like 2024-03."""
-    levels = times.values.levels if isinstance(times.values, Categories) else ()
-    texts = [level for level in levels if isinstance(level, str)]
-    if texts and texts == sorted(texts):
-        shape, *others = {re.sub(r"\d", "0", text) for text in texts}
-        if others or not re.match(r"\D*(0+\D*$|0000)", shape):
-            raise DataError(
-                f"The time column {name!r} holds text, such as {texts[-1]!r}, whose alphabetical "
-                "order need not be that of time. Convert it to dates or numbers."
-            )
+    require_time_order(times, name)
     return groups_of(times, in_order=True)
 
 
