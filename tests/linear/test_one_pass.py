@@ -6,51 +6,21 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from scipy.special import expit, xlogy
+from one_pass_support import N, correlated, held_out_loss, passed, signal, words
+from scipy.special import expit
 from sklearn.base import clone
 from support import close
 
 import surefit as sf
+from surefit._engines.descent import recursive
 from surefit.errors import ConvergenceWarning, DataError, SurefitError
 
-N = 60_000
 
-
-def correlated(rng, width, rho, n=2 * N):
-    mixing = np.linalg.cholesky(rho ** np.abs(np.subtract.outer(*[np.arange(width)] * 2)))
-    return rng.normal(size=(n, width)) @ mixing.T
-
-
-def signal(rng, X, size):
-    eta = X @ rng.normal(size=X.shape[1])
-    return (eta - eta.mean()) / eta.std() * size
-
-
-def words(rng, width, n=2 * N):
-    columns = ((width + 1) ** rng.random(10 * n)).astype(int) - 1
-    entries = rng.lognormal(0, 0.5, 10 * n), columns, np.arange(n + 1) * 10
-    return scipy.sparse.csr_array(entries, (n, width))
-
-
-def held_out_loss(model, X, y):
-    if isinstance(model, sf.LogisticRegression):
-        return -model.predict_log_proba(X)[np.arange(len(y)), y.astype(int)].mean()
-    if isinstance(model, sf.LinearSVC):
-        scores = model.decision_function(X).reshape(len(y), -1)
-        signs = np.where(y[:, None] == model.classes_[-scores.shape[1] :], 1, -1)
-        return np.mean((1 - signs * scores).clip(0) ** (1 if model.loss == "hinge" else 2))
-    mu, family = model.predict(X), getattr(model, "family", "gaussian")
-    if family == "gamma":
-        return np.mean(y / mu - 1 - np.log(y / mu))
-    return np.mean((y - mu) ** 2 if family == "gaussian" else xlogy(y, y / mu) - y + mu)
-
-
-def passed(model, X, y=None, n_chunks=6, **options):
-    model = clone(model)
-    for rows in np.array_split(np.arange(X.shape[0]), n_chunks):
-        rows = slice(rows[0], rows[-1] + 1)
-        model.partial_fit(X[rows], None if y is None else y[rows], **options)
-    return model
+@pytest.fixture(params=["newton", "stochastic"])
+def either_method(request, monkeypatch):
+    """These tables are narrow, so they would seldom meet the method that wide ones get."""
+    if request.param == "stochastic":
+        monkeypatch.setattr(recursive, "_MOST_ORDER", 0)
 
 
 def badly_scaled(rng):
@@ -133,6 +103,7 @@ def related_factors(rng):
         amounts, multinomial, squared_hinges, hinge, sparse_ridge, sparse_units, related_factors,
     ],
 )  # fmt: skip
+@pytest.mark.usefixtures("either_method")
 def test_within_one_percent_of_the_exact_held_out_loss(case):
     model, X, y = case(np.random.default_rng(7))
     exact = held_out_loss(clone(model).fit(X[:N], y[:N]), X[N:], y[N:])
@@ -163,6 +134,7 @@ def policies(n=N, seed=0):
         {"family": "binomial", "link": "probit", "formula": "label ~ x + g"},
     ],
 )
+@pytest.mark.usefixtures("either_method")
 def test_roles_links_and_penalties_give_the_exact_fit(options):
     frame, model = policies(), sf.GLM(**{"formula": "y ~ x + g", "weights": "w"} | options)
     exact, found = clone(model).fit(frame).predict(frame), passed(model, frame).predict(frame)
@@ -170,6 +142,7 @@ def test_roles_links_and_penalties_give_the_exact_fit(options):
 
 
 @pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.usefixtures("either_method")
 def test_units_do_not_matter(sparse):
     rng = np.random.default_rng(0)
     X = words(rng, 40, 20_000) if sparse else correlated(rng, 40, 0.5, 20_000)
@@ -181,13 +154,16 @@ def test_units_do_not_matter(sparse):
     np.testing.assert_allclose(scaled.predict(other) * 1e7 - 50, plain.predict(X), atol=1e-6)
 
 
-def test_layout_and_threads_change_no_bit():
-    model, X, y = rare_events(np.random.default_rng(0))
+@pytest.mark.parametrize("case", [rare_events, hinge])
+def test_layout_and_threads_change_no_bit(case):
+    model, X, y = case(np.random.default_rng(0))
     expected = passed(model, X, y).coef_
     assert np.array_equal(passed(model.set_params(n_jobs=1), pd.DataFrame(X), y).coef_, expected)
-    assert not np.array_equal(passed(model.set_params(random_state=1), X, y).coef_, expected)
+    reseeded = passed(model.set_params(random_state=1), X, y).coef_
+    assert np.array_equal(reseeded, expected) == (case is rare_events)  # which takes Newton's steps
 
 
+@pytest.mark.usefixtures("either_method")
 def test_several_targets_have_their_own_units():
     rng = np.random.default_rng(0)
     X = correlated(rng, 3, 0.5, N)
@@ -196,6 +172,7 @@ def test_several_targets_have_their_own_units():
     np.testing.assert_allclose(found, [[1, 2, 0], [3, -1, 1]], atol=0.02)
 
 
+@pytest.mark.usefixtures("either_method")
 def test_a_row_at_a_time():
     rng = np.random.default_rng(0)
     X = rng.normal(50, 5, size=(600, 2))
@@ -203,6 +180,7 @@ def test_a_row_at_a_time():
     np.testing.assert_allclose(model.coef_, [2, -1], atol=0.05)
 
 
+@pytest.mark.usefixtures("either_method")
 def test_sorted_labels_are_shuffled_within_a_chunk_and_reported_across_them():
     model, X, y = multinomial(np.random.default_rng(0))
     order = np.argsort(y[:N])
@@ -215,6 +193,7 @@ def test_sorted_labels_are_shuffled_within_a_chunk_and_reported_across_them():
         passed(rare, X[np.argsort(y)], np.sort(y), classes=[False, True])
 
 
+@pytest.mark.usefixtures("either_method")
 def test_a_first_chunk_may_have_no_events():
     frame = policies()
     model = sf.GLM("poisson", formula="y ~ x + g", exposure="e")
@@ -223,6 +202,7 @@ def test_a_first_chunk_may_have_no_events():
     assert np.abs(model.predict(frame) - exact).mean() < 0.015 * exact.mean()
 
 
+@pytest.mark.usefixtures("either_method")
 def test_late_levels_get_columns_of_their_own():
     frame, model = policies(), sf.GLM("poisson", formula="y ~ g * C(w > 2) + x:g", exposure="e")
     exact = clone(model).fit(frame).predict(frame)
@@ -233,6 +213,7 @@ def test_late_levels_get_columns_of_their_own():
     assert np.abs(model.predict(frame) - exact).mean() < 0.015 * exact.mean()
 
 
+@pytest.mark.usefixtures("either_method")
 def test_new_levels_leave_the_old_coefficients_in_place():
     frame, model = policies(), sf.GLM("poisson", formula="y ~ g * C(w > 2) + x:g", exposure="e")
     known = frame[frame.g != "a"]

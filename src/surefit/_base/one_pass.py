@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +20,11 @@ from surefit._chunks.opening import is_chunked, place_of
 from surefit._chunks.place import fold_piece, no_chunks
 from surefit._data.categories import Level
 from surefit._data.columns import as_categories, from_numpy
+from surefit._design.design import Design
 from surefit._engines.descent.losses import response_moments
-from surefit._engines.descent.passing import Pass, Shrinkage, begin, count_coded
-from surefit._engines.descent.state import Descent, Moments
+from surefit._engines.descent.passing import Pass, begin, count_coded
+from surefit._engines.descent.recursive import Recursion, suits_recursion
+from surefit._engines.descent.state import Descent, Memory, Moments, Quadratic, Shrinkage
 from surefit._engines.losses.single import Loss
 from surefit._formula.encoder import Encoder
 from surefit._formula.growing import columns_kept, first_encoder, with_levels_of
@@ -60,7 +63,7 @@ class Lesson:
     sample: Sample
     encoder: Encoder
     training: Training | None = None  # of a first chunk
-    state: Descent | None = None
+    state: Memory | None = None
     coef: Floats | None = None  # of an exact fit, to carry on from
 
 
@@ -157,7 +160,7 @@ def running_class_factors(
 
 def learn_chunk(
     model: Any, lesson: Lesson, loss: Loss, alpha: float = 0.0, fixed: float = 0.0
-) -> tuple[Descent, Floats]:
+) -> tuple[Memory, Floats]:
     """The state and the coefficients after this chunk. `lesson` is brought up to date."""
     require_choice("standardize", model.standardize, ("auto", True, False))
     table, old, seen = lesson.sample.table, lesson.encoder, lesson.inputs.n_rows
@@ -169,29 +172,60 @@ def learn_chunk(
             f"partial_fit takes from 1 to {_MOST_DENSE_COLUMNS:,} dense columns, not "
             f"{design.dense.width:,}. A sparse matrix may have any number."
         )
-    state, random = lesson.state, np.random.default_rng([seed_of(_seed(model)), seen])
-    if state is None:
-        state = begin(design, loss)
-    else:
-        _report_order(state.response, response_moments(loss), seen, table.n_rows)
-        if design.n_columns > len(state.cells):
-            state.widen(design.cells, count_coded(design), columns_kept(old, encoder))
+    if lesson.state is not None:
+        _report_order(lesson.state.response, response_moments(loss), seen, table.n_rows)
     standardised = None
     if (alpha or fixed) and model.standardize:
         is_auto = model.standardize == "auto"
         standardised = encoder.has_units(table) if is_auto else np.ones(design.n_columns, bool)
         standardised[: encoder.intercept] = False
-    visit = Pass(state, design, loss, Shrinkage(alpha, fixed, standardised))
-    if lesson.coef is not None:
-        coef = np.zeros((len(lesson.coef), design.n_columns))
-        coef[:, columns_kept(old, encoder)] = lesson.coef
-        visit.resume(coef, seen, random)
-    visit.run(random)
+    shrinkage, kept = Shrinkage(alpha, fixed, standardised), partial(columns_kept, old, encoder)
+    state: Memory
+    is_recursive = lesson.coef is None and not isinstance(lesson.state, Descent)
+    if is_recursive and suits_recursion(design, loss, seen):
+        before = lesson.state
+        assert not isinstance(before, Descent)
+        if before is not None and design.n_columns > len(before.centre):
+            before = before.widened(design.n_columns, kept())
+        state = Recursion(before, design, loss, shrinkage).run()
+        coef = state.coefficients()
+    else:
+        random = np.random.default_rng([seed_of(_seed(model)), seen])
+        state, coef = _descend(lesson, design, loss, shrinkage, kept, random)
     n_dropped = lesson.inputs.n_dropped + lesson.sample.n_dropped
     lesson.inputs = replace(lesson.inputs, n_rows=seen + table.n_rows, n_dropped=n_dropped)
-    if not np.isfinite(coef := visit.coefficients()).all():
+    if not np.isfinite(coef).all():
         raise DataError("The steps overflowed on this chunk. Check it for huge values or offsets.")
     return state, coef
+
+
+def _descend(
+    lesson: Lesson,
+    design: Design,
+    loss: Loss,
+    shrinkage: Shrinkage,
+    kept: Callable[[], Integers],
+    random: np.random.Generator,
+) -> tuple[Descent, Floats]:
+    """Stochastic steps, which may take over from Newton's. `kept` places the old columns."""
+    before = lesson.state
+    state = before if isinstance(before, Descent) else begin(design, loss)
+    if design.n_columns > len(state.cells):
+        state.widen(design.cells, count_coded(design), kept())
+    visit = Pass(state, design, loss, shrinkage)
+    if (
+        start := before.coefficients() if isinstance(before, Quadratic) else lesson.coef
+    ) is not None:
+        old, squares = kept(), np.zeros(design.n_columns)
+        coef = np.zeros((len(start), design.n_columns))
+        coef[:, old] = start
+        if isinstance(before, Quadratic):
+            squares[old] = before.columns.variance + before.columns.mean**2
+        else:  # the exact fit's rows were presumably like these
+            squares[old] = design.moments(None)[1][old]
+        visit.resume(coef, lesson.inputs.n_rows, squares, random)
+    visit.run(random)
+    return state, visit.coefficients()
 
 
 def _seed(model: Any) -> Any:

@@ -23,7 +23,7 @@ from surefit._base.one_pass import (
 from surefit._base.point_model import Outcome, PointFit, document_parameters, weights_of
 from surefit._base.roles import Arguments
 from surefit._engines.descent.losses import HingeLoss
-from surefit._engines.descent.state import Descent
+from surefit._engines.descent.state import Memory
 from surefit._engines.distances.points import Points, is_sparse
 from surefit._engines.kernels.features import Features
 from surefit._engines.kernels.hinge import Hinge, Plane
@@ -43,7 +43,7 @@ class PlanesFit(PointFit):
     objectives: Floats
     gaps: Floats
     steps: int
-    descent: Descent | None = None  # after `partial_fit`
+    descent: Memory | None = None  # after `partial_fit`
 
     def is_valid(self) -> bool:
         count = 1 if len(self.outcome.classes) == 2 else len(self.outcome.classes)
@@ -127,7 +127,7 @@ class LinearSVC(MarginClassifier):
         hashed: Any = None,
         n_buckets: int = N_BUCKETS,
     ) -> Self:
-        """Learn from a chunk of rows by stochastic gradient descent; see docs/one-pass.md.
+        """Learn from a chunk of rows, which is never needed again; see docs/one-pass.md.
 
         Parameters
         ----------
@@ -210,12 +210,12 @@ class LinearSVC(MarginClassifier):
         return int(self._require_fitted().steps)
 
 
-def _passed_planes(lesson: Lesson, outcome: Outcome, state: Descent, coef: Floats) -> PlanesFit:
+def _passed_planes(lesson: Lesson, outcome: Outcome, state: Memory, coef: Floats) -> PlanesFit:
     """The points are the columns as given, in units of their spreads."""
     first, unknown = int(lesson.encoder.intercept), np.full(len(coef), np.nan)
     spreads = np.ones(coef.shape[1]) if state.columns is None else np.sqrt(state.columns.variance)
     spreads, encoder = np.where(spreads > 0, spreads, 1.0)[first:], lesson.encoder
-    is_sparse = state.coded.shape[1] > state.order
+    is_sparse = state.is_mostly_coded
     embedding = Embedding(
         replace(encoder, intercept=False), np.zeros(len(spreads)), 1 / spreads, is_sparse
     )

@@ -19,7 +19,7 @@ from surefit._base.one_pass import (
 from surefit._base.responses import Problem
 from surefit._base.roles import Arguments
 from surefit._engines.descent.losses import unscaled
-from surefit._engines.descent.state import Descent
+from surefit._engines.descent.state import Memory
 from surefit._linear.model import LinearModel
 from surefit._linear.recording import record_response
 from surefit._linear.results import Certificate, LinearFit, Response, Statistics, Tuning
@@ -69,7 +69,7 @@ class OnePass(LinearModel):
         self._training_arguments = None
 
     def _record_pass(
-        self, lesson: Lesson, response: Response, state: Descent, coef: Floats
+        self, lesson: Lesson, response: Response, state: Memory, coef: Floats
     ) -> LinearFit:
         n_targets, n_rows = len(response.names), lesson.inputs.n_rows
         deviance, unknown = state.totals[:n_targets].copy(), np.full(n_targets, np.nan)
@@ -104,7 +104,7 @@ class OnePassRegressor(OnePass):
         hashed: Any = None,
         n_buckets: int = N_BUCKETS,
     ) -> Self:
-        """Learn from a chunk of rows by stochastic gradient descent; see docs/one-pass.md.
+        """Learn from a chunk of rows, which is never needed again; see docs/one-pass.md.
 
         Parameters
         ----------

@@ -6,7 +6,7 @@ import numpy as np
 
 from surefit._base.inputs import Inputs
 from surefit._data.categories import Level
-from surefit._engines.descent.state import Descent
+from surefit._engines.descent.state import Memory
 from surefit._engines.glm.fitting import Kind, Standing
 from surefit._engines.squares.evidence import Posterior
 from surefit._engines.uncertainty.covariance import Factors
@@ -147,7 +147,7 @@ class LinearFit:
     is_weighted: bool = False
     tuning: Tuning | None = None
     posterior: Posterior | None = None
-    descent: Descent | None = None  # after `partial_fit`
+    descent: Memory | None = None  # after `partial_fit`
 
     @property
     def measure(self) -> str:

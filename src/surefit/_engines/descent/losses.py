@@ -29,6 +29,13 @@ class HingeLoss(Loss):
         return 1 if self.n_classes == 2 else self.n_classes
 
     @property
+    def n_grams(self) -> int:
+        return self.n_outputs
+
+    def deviance(self, totals: Floats) -> float:
+        return 2 * float(totals[0])
+
+    @property
     def function(self) -> RowFunction:
         return _hinge_rows
 
@@ -41,13 +48,14 @@ class HingeLoss(Loss):
 def _hinge_rows(rows: Rows, first: int, count: int, batch: Batch) -> None:
     """The plain hinge's curvature, on average, is of the order of the share of rows inside it."""
     y, is_squared, total = rows.values[0, first:], rows.parameters[1] > 0, 0.0
+    curvature = batch.curvature if len(batch.curvature) else batch.scratch
     for k in range(len(batch.eta)):
         for row in range(count):
             sign = scalar.where(y[row] == k + rows.parameters[0], 1.0, -1.0)
             slack = scalar.maximum(1.0 - sign * batch.eta[k, row], 0.0)
             weight = scalar.where(slack > 0.0, batch.weight[row], 0.0)
             batch.score[k, row] = weight * sign * scalar.where(is_squared, 2.0 * slack, 1.0)
-            batch.curvature[k, row] = weight * scalar.where(is_squared, 2.0, 1.0)
+            curvature[k, row] = weight * scalar.where(is_squared, 2.0, 1.0)
             total += weight * slack * scalar.where(is_squared, slack, 1.0)
     batch.totals[0] += total
 

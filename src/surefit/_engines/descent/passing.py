@@ -1,7 +1,6 @@
 """One chunk of a pass, in rounds. Between rounds, the steps are fitted to what has been seen."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from surefit._design.sweep import Batch
 from surefit._design.tile import Tile
 from surefit._engines.descent import steps
 from surefit._engines.descent.losses import first_intercepts, has_fixed_dispersion, response_moments
-from surefit._engines.descent.state import Descent, Moments, aligned
+from surefit._engines.descent.state import Descent, Moments, Shrinkage, aligned
 from surefit._engines.descent.steps import BATCH, Chunk, Learner, Round, Scratch
 from surefit._engines.losses.single import Loss
 from surefit._linalg.cholesky import factorise
@@ -33,15 +32,6 @@ _WELL_KNOWN, _WELL_KNOWN_ROWS = 20.0, 10.0
 _PRIOR = 0.06  # the weak prior's precision, for each coded entry in a row
 _PSEUDO_ROWS = 4
 _FORGETTING = 4  # a sampled row's weight in the Hessian grows as this power of its position
-
-
-@dataclass
-class Shrinkage:
-    """The loss is summed with `(alpha * total weight + fixed) / 2 * |spread * coef|^2`."""
-
-    alpha: float = 0.0
-    fixed: float = 0.0
-    standardised: Mask | None = None  # the columns whose spread is their standard deviation
 
 
 def count_coded(design: Design) -> int:
@@ -246,8 +236,10 @@ class Pass:
         by_cell[:, order - 1] -= (by_cell[:, : order - 1] * state.centre).sum(axis=1)
         return by_cell.take(state.cells, axis=1)
 
-    def resume(self, coef: Floats, n_rows: int, random: np.random.Generator) -> None:
-        """Start as firmly as after `n_rows` rows like this chunk's, which gave `coef`."""
+    def resume(
+        self, coef: Floats, n_rows: int, column_squares: Floats, random: np.random.Generator
+    ) -> None:
+        """Start as firmly as after `n_rows` rows with these mean squares, which gave `coef`."""
         state, design, order = self._state, self._design, self._state.order
         by_cell = np.zeros((len(coef), order + state.coded.shape[1]))
         by_cell[:, state.cells] = coef
@@ -258,7 +250,7 @@ class Pass:
         state.n_entries *= 1 + repeats
         self._n_rows += n_rows
         squares = np.zeros(by_cell.shape[1])
-        squares[state.cells] = design.moments(None)[1]
+        squares[state.cells] = column_squares
         coded, largest = state.coded, np.ones(state.coded.shape[1])
         if design.sparse is not None:
             found = design.sparse.multiply(design.sparse).max(axis=0).toarray().ravel()

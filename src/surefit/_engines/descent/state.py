@@ -1,16 +1,27 @@
 """All that a pass remembers between chunks."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from surefit._data.memory import CACHE_LINE, padded
+from surefit._engines.descent.far_rows import FarRows
 from surefit._engines.descent.steps import STIFFNESS
 from surefit._saved import record
-from surefit._types import Floats, Integers
+from surefit._types import Floats, Integers, Mask
 
 _MOST_HESSIAN_CELLS = 2**22  # past this, all outputs share one
 _FROZEN = 1e100
+
+
+@dataclass
+class Shrinkage:
+    """The loss is summed with `(alpha * total weight + fixed) / 2 * |spread * coef|^2`."""
+
+    alpha: float = 0.0
+    fixed: float = 0.0
+    standardised: Mask | None = None  # the columns whose spread is their standard deviation
 
 
 @record
@@ -27,13 +38,82 @@ class Moments:
         within = self.variance + share * (other.variance - self.variance)
         return Moments(weight, self.mean + share * gap, within + share * (1 - share) * gap * gap)
 
+    def widened(self, width: int, columns: Integers) -> "Moments":
+        """With these at `columns`, and zeros elsewhere."""
+        mean, variance = np.zeros((2, width))
+        mean[columns], variance[columns] = self.mean, self.variance
+        return Moments(self.weight, mean, variance)
+
     def is_valid(self) -> bool:
         return self.weight >= 0 and self.mean.shape == self.variance.shape == (self.mean.size,)
 
 
 @record
+class Quadratic:
+    """The rows so far, as the second-order expansion of their loss about `coef`."""
+
+    centre: Floats  # of each column; `coef` is that of the columns less this
+    coef: Floats  # (output, column)
+    descent: Floats  # minus the gradient
+    hessian: Floats  # by output, then column
+    totals: Floats
+    n_rows: int
+    response: Moments
+    columns: Moments
+    largest: Floats  # the size of each sparse column's largest entry
+    far: FarRows | None = None  # which `descent` and `hessian` leave out
+
+    @property
+    def is_mostly_coded(self) -> bool:
+        """Levels and sparse columns have no centre."""
+        return bool(2 * np.count_nonzero(self.centre) < len(self.centre) - 1)
+
+    @classmethod
+    def blank(cls, centre: Floats, n_outputs: int, n_totals: int) -> "Quadratic":
+        width = len(centre)
+        coef, descent = np.zeros((2, n_outputs, width))
+        return cls(
+            centre, coef, descent, np.zeros((n_outputs * width,) * 2),
+            np.zeros(n_totals), 0, Moments(0.0, *np.zeros((2, n_outputs))),
+            Moments(0.0, *np.zeros((2, width))), np.zeros(width),
+        )  # fmt: skip
+
+    def widened(self, width: int, columns: Integers) -> "Quadratic":
+        """For a design with more levels, in which the old columns are `columns`."""
+        n_outputs = len(self.coef)
+        new = Quadratic.blank(np.zeros(width), n_outputs, len(self.totals))
+        new.totals, new.n_rows, new.response = self.totals, self.n_rows, self.response
+        new.columns = self.columns.widened(width, columns)
+        new.centre[columns], new.largest[columns] = self.centre, self.largest
+        new.coef[:, columns], new.descent[:, columns] = self.coef, self.descent
+        old = (width * np.arange(n_outputs)[:, None] + columns).ravel()
+        new.hessian[np.ix_(old, old)] = self.hessian
+        if self.far is not None:
+            new.far = FarRows(np.zeros((len(self.far.roles), width)), self.far.roles)
+            new.far.columns[:, columns] = self.far.columns
+        return new
+
+    def coefficients(self) -> Floats:
+        """Of the user's columns."""
+        coef = self.coef.copy()
+        coef[:, 0] -= (coef * self.centre).sum(axis=1)
+        return coef
+
+    def is_valid(self) -> bool:
+        shape = *self.response.mean.shape, *self.columns.mean.shape
+        return (
+            self.coef.shape == self.descent.shape == shape
+            and self.centre.shape == self.largest.shape == shape[1:]
+            and self.hessian.shape == (self.coef.size,) * 2
+            and self.totals.ndim == 1
+            and self.n_rows >= 0
+            and (self.far is None or self.far.columns.shape[1:] == shape[1:])
+        )
+
+
+@record
 class Descent:
-    """Its arrays change in place. `steps.py` describes their fields."""
+    """The state of stochastic steps, changed in place. `steps.py` describes its arrays."""
 
     cells: Integers  # of the design's columns
     centre: Floats  # of each dense column
@@ -72,15 +152,17 @@ class Descent:
         """The dense columns and the ones."""
         return len(self.centre) + 1
 
+    @property
+    def is_mostly_coded(self) -> bool:
+        return bool(self.coded.shape[1] > self.order)
+
     def widen(self, cells: Integers, n_coded: int, columns: Integers) -> None:
         """Move to a design with more levels, in which the old columns are `columns`."""
         coded = _blank_coded(cells, self.order, len(self.plane), n_coded)
         moved = self.cells >= self.order
         coded[:, cells[columns[moved]] - self.order] = self.coded[:, self.cells[moved] - self.order]
         if self.columns is not None:
-            mean, variance = np.zeros((2, len(cells)))
-            mean[columns], variance[columns] = self.columns.mean, self.columns.variance
-            self.columns = Moments(self.columns.weight, mean, variance)
+            self.columns = self.columns.widened(len(cells), columns)
         self.cells, self.coded = cells, coded
 
     def is_valid(self) -> bool:
@@ -97,6 +179,9 @@ class Descent:
             and self.response.mean.shape == (n_outputs,)
             and (self.columns is None or self.columns.mean.shape == self.cells.shape)
         )
+
+
+Memory = Descent | Quadratic
 
 
 def aligned(*shape: int) -> Floats:

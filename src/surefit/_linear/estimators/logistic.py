@@ -148,7 +148,7 @@ class LogisticRegression(Classifier, OnePass, Penalised):
         hashed: Any = None,
         n_buckets: int = N_BUCKETS,
     ) -> Self:
-        """Learn from a chunk of rows by stochastic gradient descent; see docs/one-pass.md.
+        """Learn from a chunk of rows, which is never needed again; see docs/one-pass.md.
 
         Parameters
         ----------

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from surefit._engines.descent.state import Quadratic
 from surefit._engines.glm.fitting import Standing
 from surefit._linear.cautions import cautions
 from surefit._linear.inference.estimates import reason_for_no_errors
@@ -59,10 +60,13 @@ def _measures(summary: "Summary") -> list[tuple[str, str]]:
     fit, is_quantile = summary._fit, summary._fit.response.family == "quantile"
     dropped = f" ({counted(summary.n_dropped, 'row')} dropped for nulls)" * bool(summary.n_dropped)
     if fit.descent is not None:
+        is_newton = isinstance(fit.descent, Quadratic)
+        basis = "as the pass estimates it" if is_newton else "of each row before it was learned"
+        method = "Newton's method, chunk by chunk" if is_newton else "stochastic gradient descent"
         return [
             ("Observations", f"{summary.n:,}{dropped}"),
-            ("Deviance", f"{number(summary.deviance, 7)}, of each row before it was learned"),
-            ("Solver", "one pass of stochastic gradient descent"),
+            ("Deviance", f"{number(summary.deviance, 7)}, {basis}"),
+            ("Solver", f"one pass of {method}"),
         ]
     df = "" if fit.kind == "penalised" else f" on {summary.df_residual:,} df"
     loss, null = ("Check loss", "Null loss") if is_quantile else ("Deviance", "Null deviance")
