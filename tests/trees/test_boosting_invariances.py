@@ -50,8 +50,9 @@ def test_units_do_not_matter(family, unit):
     X, y = problem(500)
     X, y, w = X[["a", "b", "c"]], np.exp(y / 3), np.linspace(0.5, 1.7, 500)
     unit = unit if family != "gamma" else unit**0.1
-    plain = Regressor(family, n_estimators=20).fit(X, y, w).predict(X)
-    scaled = Regressor(family, n_estimators=20).fit(X * unit, y * unit, w / 1024)
+    model = Regressor(family, n_estimators=20, balance=family == "gamma")
+    plain = model.fit(X, y, w).predict(X)
+    scaled = model.fit(X * unit, y * unit, w / 1024)
     close(scaled.predict(X * unit) / unit, plain, 1e-9)
 
 

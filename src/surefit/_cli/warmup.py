@@ -71,7 +71,7 @@ def _trees(tables: _Tables) -> None:
         tables.use(boosted(n_estimators=3), tables.sparse, tables.long)
         tables.use(boosted(), tables.frame).interactions(1)
     for family in ("poisson", "gamma", "tweedie", "absolute", "huber"):
-        tables.use(sf.GradientBoostingRegressor(family, n_estimators=3), tables.frame)
+        tables.use(sf.GradientBoostingRegressor(family), tables.frame)
     for forest in (sf.RandomForestRegressor, sf.RandomForestClassifier, sf.AdaBoostClassifier):
         tables.use(forest(3))
     tables.use(sf.DecisionTreeRegressor(ccp_alpha="cv"))

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -122,6 +122,10 @@ class Rows(NamedTuple):
     parts: list[Features]
     objective: Objective
     family: Family | None
+
+
+# From the members that were watched, and those that are kept, a constant to add to the scores.
+Shift = Callable[[Rows, Ensemble, Ensemble], float]
 
 
 class Boosted(NamedTuple):
@@ -287,7 +291,9 @@ class Boosting(TreeModel):
             )
         return signs
 
-    def _grow(self, rows: Rows, plan: Plan) -> tuple[CodedTable, Ensemble, list[Fold], Splitter]:
+    def _grow(
+        self, rows: Rows, plan: Plan, keeps_scores: bool
+    ) -> tuple[CodedTable, Ensemble, Splitter]:
         objective, n_rows = rows.objective, rows.parts[0].numbers.n_rows
         seed = seed_of(self.random_state)
         table = CodedTable(rows.parts, objective, plan.settings, self._signs(rows))
@@ -299,7 +305,7 @@ class Boosting(TreeModel):
             splits = splitter.holdouts(plan.n_members, plan.held_out_share)
         folds = [self._fold(rows, split, splitter.keys) for split in splits]
         folds = folds or [Fold(slice(None), n_rows, splitter.keys)]
-        return table, boost(table, objective, folds, plan.settings, seed), folds, splitter
+        return table, boost(table, objective, folds, plan.settings, seed, keeps_scores), splitter
 
     def _fold(self, rows: Rows, split: Split, keys: Integers | None) -> Fold:
         """Rows held out by group or time may lie at another level than the rest.
@@ -312,19 +318,22 @@ class Boosting(TreeModel):
         own_keys = None if keys is None else keys[training]
         return Fold(np.concatenate(split), len(training), own_keys, baseline)
 
-    def _boost(self, rows: Rows) -> Boosted:
-        plan, objective = self._plan(rows), rows.objective
-        table, ensemble, folds, splitter = self._grow(rows, plan)
+    def _boost(self, rows: Rows, shift: Shift | None = None) -> Boosted:
+        plan, objective, keeps_scores = self._plan(rows), rows.objective, shift is not None
+        table, watched, splitter = self._grow(rows, plan, keeps_scores)
         with np.errstate(over="ignore"):
-            losses = (
-                ensemble.losses * (objective.score_unit / objective.weight_unit) * objective.unit
-            )
-        if not isinstance(folds[0].rows, slice) and not (self.cv is self.time is None):
-            settings = dataclasses.replace(plan.settings, n_rounds=ensemble.n_rounds)
+            losses = watched.losses * (objective.score_unit / objective.weight_unit)
+            losses *= objective.unit
+        final = watched
+        if not isinstance(watched.folds[0].rows, slice) and not (self.cv is self.time is None):
+            settings = dataclasses.replace(plan.settings, n_rounds=watched.n_rounds)
             whole = Fold(slice(None), len(objective.y), splitter.keys)
-            ensemble = boost(table, objective, [whole], settings, seed_of(self.random_state))
-        members, n_rounds = ensemble.members, ensemble.n_rounds
-        trees = averaged_trees(members, n_rounds, table.edges, table.n_levels, objective)
+            seed = seed_of(self.random_state)
+            final = boost(table, objective, [whole], settings, seed, keeps_scores)
+        members = final.members
+        trees = averaged_trees(members, final.n_rounds, table.edges, table.n_levels, objective)
+        if shift is not None:
+            trees.baseline += objective.unit * shift(rows, watched, final)
         lookups = tuple(Lookup(*lookup) for lookup in table.lookups())
         return Boosted(
             dataclasses.replace(rows.features, lookups=lookups), trees, len(members), losses

@@ -23,12 +23,18 @@ from surefit._base.scores import share_removed
 from surefit._engines.boosting.losses import Objective
 from surefit._engines.boosting.quantiles import weighted_quantile
 from surefit._engines.glm.theta import best_theta
-from surefit._runtime.messages import require_number, suggestion
+from surefit._runtime.messages import require_choice, require_number, suggestion
 from surefit._runtime.progress import Progress
 from surefit._runtime.threads import Jobs
-from surefit._trees import objectives
+from surefit._trees import balance, objectives
 from surefit._trees.base import document_parameters
-from surefit._trees.boosting_base import Boosting, Rows, document_boosting, naming_validation_rows
+from surefit._trees.boosting_base import (
+    Boosting,
+    Rows,
+    Shift,
+    document_boosting,
+    naming_validation_rows,
+)
 from surefit._trees.boosting_defaults import Shape, self_tuned
 from surefit._trees.objectives import ROBUST_LOSSES
 from surefit._types import Floats
@@ -53,6 +59,10 @@ class GradientBoostingRegressor(RegressorMixin, Boosting):  # type: ignore[misc]
         The negative binomial's. By default, it is estimated on rows that a Poisson fit held out.
     quantile : float, optional
         The level of the "quantile" loss; 0.5 by default.
+    balance : bool or "auto", default="auto"
+        Add a last constant to the scores. With a log link, it makes the training rows' predictions
+        add up to their responses. For a quantile, it makes the held-out rows' coverage right.
+        "auto" does so if the model tunes itself, and otherwise warns of totals that are 5% out.
     exposure, offset : str, optional
         Columns that multiply the mean, and that add to the linear predictor.
     {parameters}
@@ -74,6 +84,7 @@ class GradientBoostingRegressor(RegressorMixin, Boosting):  # type: ignore[misc]
         power: float | None = None,
         theta: float | None = None,
         quantile: float | None = None,
+        balance: bool | str = "auto",
         n_estimators: int | None = None,
         learning_rate: float | None = None,
         max_leaves: int | None = None,
@@ -109,6 +120,7 @@ class GradientBoostingRegressor(RegressorMixin, Boosting):  # type: ignore[misc]
     power: float | None
     theta: float | None
     quantile: float | None
+    balance: bool | str
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -174,20 +186,33 @@ class GradientBoostingRegressor(RegressorMixin, Boosting):  # type: ignore[misc]
             if family is not None and self.family == "negative_binomial" and self.theta is None:
                 theta = self._pilot_theta(rows_for(family_named("poisson", family.link)))
                 family = family_named(family, theta=theta)
-            grown = self._boost(rows_for(family))
+            grown = self._boost(rows_for(family), self._shift(family, len(parts) > 1))
         described = (str(self.family), "identity", self.quantile or 0.5)
         if family is not None:
             described = (family.name, family.link.name, family.parameter)
         self._fitted = grown.recorded(training, (), "O", *described)
         return self
 
+    def _shift(self, family: Family | None, has_validation: bool) -> Shift | None:
+        require_choice("balance", self.balance, ("auto", True, False))
+        is_auto, tunes_itself = self.balance == "auto", self._tunes_itself(has_validation)
+        if not self.balance:
+            return None
+        if family is not None and family.link.name == "log":
+            return balance.warn_of_total if is_auto and not tunes_itself else balance.to_total
+        if is_auto:  # a median errs to neither side
+            return (
+                balance.to_coverage if tunes_itself and self.quantile not in (None, 0.5) else None
+            )
+        if self.family != "quantile" or not self._stops_early(has_validation):
+            raise SurefitError("balance=True needs a log link, or a quantile and early stopping.")
+        return balance.to_coverage
+
     def _pilot_theta(self, rows: Rows) -> float:
         """On its own training rows, a fit would hide some of the dispersion."""
         plan = self_tuned(Shape.of(rows.parts[0], rows.objective))
-        _, ensemble, folds, _ = self._grow(rows, plan)
-        held_out = [np.arange(len(rows.objective.y))[f.rows][f.n_training :] for f in folds]
-        own = rows.objective.take(np.concatenate(held_out))
-        scores = np.concatenate([member.held_out_scores[0] for member in ensemble.members])
+        held_out, scores = self._grow(rows, plan, keeps_scores=True)[1].held_out()
+        own = rows.objective.take(held_out)
         return best_theta(own.y, own.weight, np.exp(scores)) if own.y.any() else np.inf
 
     @property

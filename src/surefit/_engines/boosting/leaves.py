@@ -26,7 +26,7 @@ from surefit._engines.trees.codes import TILE, add_level_moves, add_move, apply_
 from surefit._runtime import scalar
 from surefit._runtime.compiling import helper, inline, kernel
 from surefit._runtime.crew import crew_size
-from surefit._types import Floats
+from surefit._types import Array, Floats
 
 
 @helper
@@ -194,3 +194,19 @@ def update_shard(worker: Worker, share: int) -> None:
         scores, leaves = course.scores[worker.turn[0]["output"], start:stop], worker.leaves[start:]
         for row in range(len(scores)):
             scores[row] += values[leaves[row]]
+
+
+@kernel
+def take_back(worker: Worker, splits: Array) -> None:
+    """Subtract a tree of the only output from all rows' scores."""
+    for node in range(len(splits)):
+        worker.grower.splits[node] = splits[node]
+    worker.grower.state[0]["n_nodes"] = len(splits)
+    plan_moves(worker)
+    for leaf in range(worker.turn[0]["n_leaves"]):
+        worker.values[leaf] = splits[worker.leaf_nodes[leaf]]["value"]
+    for first in range(0, len(worker.leaves), TILE):
+        leaves, scores = worker.leaves[first : first + TILE], worker.course.scores[0, first:]
+        _route_tile(worker, 0, first, first + len(leaves))
+        for row in range(len(leaves)):
+            scores[row] -= worker.values[leaves[row]]

@@ -64,13 +64,19 @@ class Objective:
 
     def first_terms(self, output: int) -> Floats:
         """The rows' weighted scores and curvatures before any tree."""
-        terms = np.empty((2, len(self.y)))
-        eta = self.baseline[output] + (
-            np.zeros(len(self.y)) if self.offset is None else self.offset
-        )
+        offset = np.zeros(len(self.y)) if self.offset is None else self.offset
         parameter = float(output) if self.kind == SOFTMAX else self.parameter
-        self.terms(np.require(self.y, requirements=["C", "W"]), eta, parameter, *terms)
+        return self.terms_at(self.baseline[output] + offset, parameter)
+
+    def terms_at(self, eta: Floats, parameter: float) -> Floats:
+        terms = np.empty((2, len(self.y)))
+        self.terms(np.require(self.y, requirements=["C", "W"]), eta, float(parameter), *terms)
         return terms if self.weight is None else terms * self.weight
+
+    def deviance(self, eta: Floats) -> float:
+        y, parts = np.require(self.y, requirements=["C", "W"]), np.empty(len(self.y))
+        self.terms(y, eta, float(self.parameter), parts, _VECTOR)
+        return float((parts if self.weight is None else parts * self.weight).sum())
 
 
 def family_terms(family: Family) -> TermsKernel:

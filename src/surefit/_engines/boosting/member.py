@@ -60,6 +60,7 @@ class Member:
         )  # fmt: skip
         booster.tasks[:] = _addresses(booster, rounds.add_trees, rounds.close_round)
         self.features, self.baseline, self.n_rounds = bins.features, objective.baseline, 0
+        self.scores = course.scores  # (output, row)
         self.sizes: list[Integers] = []  # for each batch: (round, output)
         self.nodes: list[Array] = []
 
@@ -73,10 +74,14 @@ class Member:
         self.nodes.append(booster.trees[:count].view(f"V{SPLIT.itemsize}")[is_used])
         return booster.losses[:count]
 
-    def finish(self) -> None:
-        """Keep only the trees, and the held-out rows' scores after the last round."""
-        course = self._booster.worker.course
-        self.held_out_scores = course.scores[:, course.bounds[HELD_OUT, 0] :].copy()
+    def finish(self, n_rounds: int, keeps_scores: bool) -> None:
+        """Keep only the trees; and if asked, the scores as they were after `n_rounds`."""
+        if not keeps_scores:
+            del self.scores
+        elif n_rounds < self.n_rounds:
+            nodes, sizes = np.concatenate(self.nodes).view(SPLIT), np.concatenate(self.sizes)
+            for tree in np.split(nodes, sizes.cumsum())[n_rounds:-1]:
+                leaves.take_back(self._workers[0], tree)
         del self._booster, self._workers
 
 
