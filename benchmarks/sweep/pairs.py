@@ -43,13 +43,12 @@ def twins(module: str, name: str, extra: dict[str, Any] | None = None, **setting
     return ours(name, **settings), peer(f"{module}.{name}", **settings, **extra or {})
 
 
+def _adapter(name: str, *arguments: Any) -> Maker:
+    return lambda: getattr(import_module("benchmarks.sweep.adapters"), name)(*arguments)
+
+
 def _statsmodels(name: str) -> Maker:
-    def make() -> Any:
-        from benchmarks.sweep.adapters import Statsmodels
-
-        return Statsmodels(name)
-
-    return make
+    return _adapter("Statsmodels", name)
 
 
 _P, _C, _T = ("predict",), ("predict", "predict_proba"), ("transform",)
@@ -136,15 +135,16 @@ PAIRS = {
         peer("decomposition.PCA", n_components=5), None, (*_T, "score_samples"), kinds=DENSE),
     "ICA": Pair(ours("ICA", n_components=4), peer("decomposition.FastICA", n_components=4), None,
         _T, kinds=DENSE),
-    "TargetEncoder": Pair(ours("TargetEncoder"), None, "amount", _T, kinds=("mixed",)),
+    "TargetEncoder": Pair(ours("TargetEncoder"), _adapter("target_encoder"), "amount", _T,
+        kinds=("mixed",)),
     "Calibrated": Pair(ours("Calibrated", _OURS_LOGISTIC),
         peer("calibration.CalibratedClassifierCV", _PEER_LOGISTIC), "class", _C, peer_rows=_SOME),
     "Thresholded": Pair(
         ours("Thresholded", _OURS_LOGISTIC, false_positive_cost=1, false_negative_cost=2),
         peer("model_selection.TunedThresholdClassifierCV", _PEER_LOGISTIC), "class", _P,
         peer_rows=_SOME),
-    "Conformal": Pair(ours("Conformal", ours("LinearRegression")), None, "amount",
-        ("predict_interval",)),
+    "Conformal": Pair(ours("Conformal", ours("LinearRegression")), _adapter("SplitConformal"),
+        "amount", ("predict_interval",)),
     "AutoClassifier": Pair(ours("AutoClassifier"), None, "class", _C, _SOME, kinds=("mixed",)),
     "AutoRegressor": Pair(ours("AutoRegressor"), None, "amount", _P, _SOME, kinds=("mixed",)),
 }

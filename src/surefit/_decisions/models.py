@@ -9,7 +9,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 import scipy.special
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
@@ -21,6 +21,8 @@ from surefit._types import Floats
 from surefit.errors import DataError, SurefitError, SurefitWarning
 from surefit.families import FAMILIES, Family, family_named
 
+_IMMUTABLE = {type(None), bool, int, float, str}
+
 
 def layers(model: Any) -> list[Any]:
     """The model, then each one that it wraps; the fitted ones where there are any."""
@@ -31,6 +33,16 @@ def layers(model: Any) -> list[Any]:
     if isinstance(model, Estimator) and hasattr(model, "model_"):  # the automatic choice
         return [model, model.model_]
     return [model]
+
+
+def unfitted_copy(model: Any) -> Any:
+    """`clone`, whose checks take as long as a small fit, is only for what might need them."""
+    if isinstance(model, Estimator):
+        parameters = {name: getattr(model, name) for name in model._get_param_names()}
+        is_bare = vars(model).keys() <= parameters.keys()
+        if is_bare and all(type(value) in _IMMUTABLE for value in parameters.values()):
+            return type(model)(**parameters)
+    return clone(model)
 
 
 def is_automatic(model: Any) -> bool:

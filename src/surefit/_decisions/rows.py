@@ -12,7 +12,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from sklearn.base import clone, is_classifier
+from sklearn.base import is_classifier
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 
@@ -35,9 +35,11 @@ from surefit._decisions.models import (
     is_automatic,
     layers,
     setting,
+    unfitted_copy,
     with_steps,
     without,
 )
+from surefit._decisions.pairwise import Square, is_pairwise
 from surefit._formula.parsing import Formula, Name, columns_of
 from surefit._runtime.messages import listed, require_number
 from surefit._runtime.threads import for_each
@@ -165,6 +167,7 @@ class Rows:
     time: str | None
     training: Training  # as first read: `take` leaves it whole
     unread: tuple[str, ...] = ()  # columns of X that the fitted model was not given
+    square: Square | None = None  # if X has a column for each row
 
     def __len__(self) -> int:
         return len(self.y)
@@ -172,6 +175,7 @@ class Rows:
     def take(self, rows: Integers) -> "Rows":
         names = ("y", "weight", "exposure", "offset", "clusters")
         parts = {name: take(getattr(self, name), rows) for name in names}
+        parts["square"] = self.square and self.square.take(rows)
         return replace(self, given=Arguments(*(take(part, rows) for part in self.given)), **parts)
 
     def splits(self, cv: Any, seed: int) -> list[Split]:
@@ -187,10 +191,8 @@ class Rows:
         return splitter.cross_validation(cv, codes)
 
     def _takes_named_y(self, model: Any) -> bool:
-        is_ours = isinstance(model, Estimator) and isinstance(core(model), Estimator)
-        return is_ours and (
-            isinstance(self.given.y, str) or (self.given.y is None and _has_response(model))
-        )
+        is_named = isinstance(self.given.y, str) or (self.given.y is None and _has_response(model))
+        return is_named and isinstance(model, Estimator) and isinstance(core(model), Estimator)
 
     def _keys(self) -> dict[str, str]:
         keys = {"groups": self.groups, "time": self.time}
@@ -198,6 +200,8 @@ class Rows:
 
     def hidden_from(self, model: Any) -> tuple[str, ...]:
         """The columns of X that this model would mistake for features."""
+        if not (self.response_columns or self.groups or self.time):
+            return ()
         knows_y = self._takes_named_y(model) or _has_response(model)
         hidden = [] if knows_y else list(self.response_columns)
         takes = model._get_param_names() if isinstance(model, Estimator) else ()
@@ -217,7 +221,7 @@ class Rows:
 
     def fit(self, model: Any) -> Any:
         """A copy of `model`, fitted to these rows."""
-        copy, given = clone(model), self.given
+        copy, given = unfitted_copy(model), self.given
         if isinstance(copy, Estimator) and self._keys():
             takes = copy.get_params(deep=False)
             copy.set_params(**{r: c for r, c in self._keys().items() if takes.get(r, c) is None})
@@ -228,6 +232,8 @@ class Rows:
         if self.groups and _needs_group_labels(copy):
             options["groups"] = self.clusters
         X = without(given.X, self.hidden_from(copy) + self.foreign_to(copy))
+        if self.square is not None and is_pairwise(copy):
+            return self.square.fit(copy, X, labels, self.weight, options)
         return copy.fit(X, given.y if self._takes_named_y(copy) else labels, **options)
 
     def fit_with_every_class(self, model: Any) -> Any:
@@ -366,4 +372,5 @@ def read_rows(
         reader.time,
         training,
         tuple(name for name in columns if name not in known),
+        Square.of(given.X, origin) if any(map(is_pairwise, models)) else None,
     )
