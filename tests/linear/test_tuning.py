@@ -111,9 +111,10 @@ def test_criteria(name, price):
 
 
 def test_folds_keep_groups_whole():
-    """Each person's rows are copies, so folds that part them reward memorising noise."""
+    """Each person's rows are near copies, so folds that part them reward memorising noise."""
     frame = pd.DataFrame(np.random.default_rng(1).normal(size=(40, 60))).add_prefix("x")
     frame = frame.assign(who=range(40)).loc[np.arange(400) % 40]
+    frame["x1"] += 1e-3 * np.sin(np.arange(400))
     for kind in (sf.Lasso, sf.Ridge):
         assert kind(formula="x0 ~ . - who").fit(frame).score(frame) > 0.95
         assert kind(formula="x0 ~ .", groups="who", rule="1se").fit(frame).score(frame) < 0.3

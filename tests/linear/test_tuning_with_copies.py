@@ -1,7 +1,8 @@
-"""Tuning of kernel and neighbour models where rows are repeated, or weighed by whole numbers."""
+"""Tuning where rows are repeated, or weighed by whole numbers."""
 
 import numpy as np
 import pytest
+import scipy.sparse
 from sklearn.base import clone
 from sklearn.model_selection import LeaveOneGroupOut, LeaveOneOut, cross_val_predict
 from support import close
@@ -108,3 +109,42 @@ def test_an_approximation_keeps_its_seed():
     given = sf.KernelRidge(approximation=sf.Nystroem(10, random_state=1)).fit(X, y)
     by_name = sf.KernelRidge(approximation="nystroem", n_components=10, random_state=1).fit(X, y)
     close(given.predict(X), by_name.predict(X))
+
+
+def wide_noise(n, p):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, p))
+    return X, X[:, 0] + rng.normal(size=n), rng.integers(1, 5, n)
+
+
+@pytest.mark.parametrize("shape", [(50, 30), (30, 200)])
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("weight_type", ["precision", "frequency"])
+@pytest.mark.parametrize("decimals", [0, 9])
+def test_linear_ridge_scores_repeated_rows_as_it_does_weights(shape, layout, weight_type, decimals):
+    X, y, weight = wide_noise(*shape)
+    y, rows = (
+        y.round(decimals),
+        np.random.default_rng(1).permutation(np.repeat(range(len(y)), weight)),
+    )
+    model = sf.Ridge(alphas=[3, 0.3, 1e-4], weight_type=weight_type)
+    weighted = clone(model).fit(layout(X), y, weight)
+    close(model.fit(layout(X[rows]), y[rows]).tuning_, weighted.tuning_, 1e-6)
+    assert model.tuning_.score.min() > 0.5  # the noise has variance 1
+
+
+def test_linear_ridge_leaves_out_one_of_the_rows_that_coincide_by_chance():
+    X, y = ratings(60)
+    held_out = cross_val_predict(sf.Ridge(60 / 59, standardize=False), X, y, cv=LeaveOneOut())
+    tuned = sf.Ridge(alphas=[1], standardize=False).fit(X, y)
+    close(tuned.tuning_.score, [np.mean((held_out - y) ** 2)])
+
+
+@pytest.mark.parametrize(
+    "model", [sf.Lasso(), sf.Ridge(cv=5), sf.LogisticRegression(alpha="cv")], ids=str
+)
+def test_folds_keep_copies_together(model):
+    X, y, _ = wide_noise(60, 80)
+    y, rows = y > 0, np.arange(240) % 60
+    once = clone(model).fit(X, y).tuning_.score.min()
+    close(clone(model).fit(X[rows], y[rows]).tuning_.score.min(), once, 0.25)

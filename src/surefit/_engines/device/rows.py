@@ -93,17 +93,18 @@ def _score_products(block: Block) -> Found:
 
 @instead_of(Spectrum._left_out_sums)
 def _left_out_sums(
-    spectrum: Spectrum, design: DeviceDesign, loss: Any, repeats: Floats | None, inverses: Floats
+    spectrum: Spectrum, design: DeviceDesign, loss: Any, left_out: Floats, inverses: Floats
 ) -> Floats:
     device, xp, columns = design.dense.device, design.dense.device.xp, Columns(design)
     axes, by_alpha = columns.spread(spectrum._axes), device.put(inverses.T)
     products, units = device.put(spectrum.products), (1 / np.array(loss.factor)).tolist()
     targets = device.put(loss.targets().reshape(len(units), -1) - spectrum._levels[:, None])
     weights, sums = device.put(loss.row_weights), device.zeros(2, inverses.shape[1])
+    removed = device.put(left_out)
     for span, block in columns.blocks(len(inverses) + 4 * inverses.shape[1]):
         z, weight = affine(axes, block), weights[span]
         leverage = by_alpha @ (z * z) + design.has_intercept / spectrum.weight
-        room = xp.maximum(1 - (leverage * weight if repeats is None else leverage), 1e-12)
+        room = xp.maximum(1 - leverage * removed[span], 1e-12)
         squares = sum(
             ((targets[t, span] - (by_alpha * products[t, :]) @ z) * unit / room) ** 2 / len(units)
             for t, unit in enumerate(units)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 import scipy.linalg
 
-from surefit._chunks.lazy import add_up, stream_of
+from surefit._chunks.lazy import add_up, later, stream_of
 from surefit._design.design import Design
 from surefit._design.sweep import Plan
 from surefit._engines.glm.fitting import Request, spreads_of
@@ -108,23 +108,26 @@ class Spectrum:
         found: Floats = dense @ (self._axes[:, ~is_coded] * factor[~is_coded]).T
         return found if coded is None else found + coded @ self._axes[:, is_coded].T
 
-    def leave_one_out(self, alphas: Floats, repeats: Floats | None) -> tuple[Floats, Floats]:
-        """The mean squared error over all targets, and its standard error, at this scaling."""
+    def leave_one_out(self, alphas: Floats, left_out: Floats) -> tuple[Floats, Floats]:
+        """The mean squared error over all targets, and its standard error, at this scaling.
+
+        Each row is predicted without this weight of rows like it.
+        """
         # A row that alone decides a direction gives 0 / 0 with no penalty. This is its limit.
         least = _LEAST_PENALTY * self.values.min(initial=self.weight) / self.weight
         inverses = self._inverses(np.maximum(alphas, least)).T
         with np.errstate(over="ignore", invalid="ignore"):
-            sums = add_up(self._left_out_sums, self._design, self._loss, repeats, inverses)
+            count = later(np.sum, self._loss.row_weights / left_out)
+            sums = add_up(self._left_out_sums, self._design, self._loss, left_out, inverses)
             mean, square = sums / self.weight
-            n = self._design.n_rows if repeats is None else self.weight
-            return mean, np.nan_to_num(np.sqrt(np.maximum(square - mean * mean, 0) / max(n - 1, 1)))
+            variance = np.maximum(square - mean * mean, 0) / max(count() - 1, 1)
+            return mean, np.nan_to_num(np.sqrt(variance))
 
     def _left_out_sums(
-        self, design: Design, loss: SquaredLoss, repeats: Floats | None, inverses: Floats
+        self, design: Design, loss: SquaredLoss, left_out: Floats, inverses: Floats
     ) -> Floats:
         """(2, alpha): of the weighted squared errors, and of their squares."""
         weight = np.ones(design.n_rows) if loss.weight is None else loss.weight
-        left_out = weight if repeats is None else np.ones(design.n_rows)
         y = np.atleast_2d(loss.values)
         size = max(_TILE_CELLS // max(design.n_columns, inverses.shape[1]), 64)
         # Products of the coordinates are found for fewer rows at once, which stay in cache.

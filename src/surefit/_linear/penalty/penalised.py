@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import math
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -118,6 +119,7 @@ class Penalised(LinearModel):
             self._penalty(training, encoder, design), self.alpha, self.alphas, self.rule == "1se",
             functools.cache(lambda: self._splits(training)),
             self.cv is self.groups is self.time is None,
+            self.groups is self.time is None and isinstance(self.cv, Integral | None),
         )  # fmt: skip
 
     def _splits(self, training: Training) -> list[Split]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from surefit._base.copies import Copies, copies_in
 from surefit._base.splits import Split
 from surefit._chunks.lazy import each
 from surefit._design.chunked import copy_of
@@ -57,6 +58,7 @@ class Tuner:
     within_one_error: bool
     make_splits: Callable[[], Sequence[Split]]
     may_leave_one_out: bool
+    has_random_folds: bool
     tuning: Tuning | None = None  # of the last fit
 
     def __call__(self, design: Design, loss: Loss, request: Request) -> Fit:
@@ -123,7 +125,8 @@ class Tuner:
         spectrum, alphas = Spectrum(design, loss, request.standardised), self._falling()
         alphas = spectrum.grid(self.alphas or N_ALPHAS) if alphas is None else alphas
         if self.alpha == "cv":
-            return Curve(alphas, *spectrum.leave_one_out(alphas, request.repeats))
+            left_out = each(Copies.left_out, copies_in(design, loss))
+            return Curve(alphas, *spectrum.leave_one_out(alphas, left_out))
         df, (n, price) = spectrum.degrees_of_freedom(alphas), self._price(design, request)
         scores = sum(criterion(own, df, n, price, False) for own in spectrum.deviances(alphas).T)
         return Curve(
@@ -138,6 +141,8 @@ class Tuner:
         beyond = problem.beyond(alphas) if self.alphas is None else np.empty(0)
         if self.alpha == "cv":
             splits = self.make_splits()
+            if self.has_random_folds and loss.stream is None:
+                splits = copies_in(problem.design, loss).kept_together(splits)
             return cross_validate(targets, alphas, splits, beyond if given is None else None)
         is_fixed = (
             loss.family.fixed_dispersion if isinstance(loss, FamilyLoss) else not loss.is_quadratic
