@@ -1,6 +1,6 @@
 """The model file opens whole, or is refused with a reason."""
 
-import copy
+import contextlib
 import json
 import os
 import subprocess
@@ -9,8 +9,9 @@ import zipfile
 
 import numpy as np
 import pytest
-from model_files import manifest_of, npy, places, rewritten
+from model_files import edits, manifest_of, npy, rewritten
 from support import DATA, close, mixed_frame, quietly
+from test_every_estimator import NAMES, RELEASED, new_rows, output
 
 import surefit as sf
 from surefit._base import model_file
@@ -56,21 +57,22 @@ def test_cut_or_flipped_files_are_refused(saved, tmp_path):
     assert refused > 200
 
 
-def test_any_edit_of_the_manifest_gives_a_clear_error_or_a_working_model(saved, tmp_path):
-    manifest, rng = manifest_of(saved), np.random.default_rng(0)
-    values = [None, -1, 10**9, 0.5, "x", "__import__('os')", [], [7], {"array": "arrays/0.npy"}]
-    for *parents, key in places(manifest["fitted"], ("fitted",)):
-        for choice in rng.choice(len(values), 2, replace=False):
-            edited = node = copy.deepcopy(manifest)
-            for parent in parents:
-                node = node[parent]
-            node[key] = values[choice]
-            path = rewritten(saved, tmp_path / "edited", {"model.json": json.dumps(edited)})
-            try:
-                with quietly():
-                    assert sf.load(path).predict(FRAME).shape[0] == len(FRAME)
-            except SurefitError:
-                pass
+def assert_refused_or_working(path, rows, count, folder):
+    every = [edit for edit in edits(path) if edit[0].startswith("fitted")]
+    for chosen in np.random.default_rng(0).choice(len(every), count, replace=False):
+        description, changes = every[chosen]
+        with quietly(), np.errstate(all="ignore"), contextlib.suppress(SurefitError):
+            found = output(sf.load(rewritten(path, folder / "edited", changes)), rows)
+            assert len(found) == len(rows), description
+
+
+def test_an_edited_formula_model_is_refused_or_works(saved, tmp_path):
+    assert_refused_or_working(saved, FRAME, 600, tmp_path)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_edited_file_of_any_class_is_refused_or_works(name, tmp_path):
+    assert_refused_or_working(RELEASED / f"{name}.surefit", new_rows(name), 60, tmp_path)
 
 
 @pytest.mark.parametrize(

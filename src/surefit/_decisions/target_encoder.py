@@ -42,6 +42,10 @@ class TargetEncoderFit:
     encodings: dict[str, LevelMeans]
     classes: tuple[Level, ...]  # if there are more than two
 
+    def is_valid(self) -> bool:
+        kinds = zip(self.inputs.schema.names, self.inputs.schema.kinds, strict=True)
+        return all(name in self.encodings for name, kind in kinds if kind == "category")
+
 
 class _Targets(NamedTuple):
     deviations: Floats  # (target, row), from the overall mean

@@ -34,6 +34,7 @@ class TextVariable:
         return (
             0 < len(self.terms) == len(set(self.terms))
             and (self.idf is None or self.idf.shape == (len(self.terms),))
+            and (self.idf is None or bool(np.isfinite(self.idf).all()))
             and 1 <= self.ngram_range[0] <= self.ngram_range[1] <= _LONGEST_NGRAM
         )
 

@@ -73,6 +73,9 @@ class Statistics:
     n_nuisance: int  # dispersion, theta, power or rho, if estimated
     theta_error: float  # or that of Tweedie's power
 
+    def is_valid(self) -> bool:
+        return bool(np.isfinite(self.n))
+
 
 @record
 class Covariance:

@@ -65,6 +65,7 @@ class TreeFit:
         return (
             np.array_equal(self.features.n_levels(), self.trees.n_levels)
             and self.features.fits(self.inputs.schema)
+            and (self.inputs.has_formula or not self.features.computed)
             and len(np.array(self.classes, self.class_dtype)) == len(set(self.classes))
         )
 

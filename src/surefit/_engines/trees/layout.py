@@ -76,6 +76,7 @@ class Trees:
             and self.null_left.dtype == bool
             and self.level_bits.dtype == np.uint8
             and (self.value.ndim, self.level_bits.ndim, self.baseline.ndim) == (2, 1, 1)
+            and self.value.shape[1] > 0
             and all(array.shape == (len(self.value),) for array in by_node)
             and self.outputs.shape == self.sizes.shape
             and bool((self.sizes > 0).all() and (self.n_levels >= 0).all())
