@@ -213,3 +213,29 @@ def test_a_fit_too_large_for_memory_is_refused(model):
 def test_a_list_of_kernels_can_be_summed():
     parts = [sf.kernels.RBF(), sf.kernels.Linear()]
     assert sum(parts) == parts[0] + parts[1]
+
+
+@pytest.mark.parametrize("settings", [{}, {"cv": 5}, {"approximation": "nystroem"}])
+def test_ridge_does_not_swing_between_far_rows(settings):
+    engel, rng = sf.load_example("engel"), np.random.default_rng(0)
+    for _ in range(12):
+        rows = engel.iloc[rng.permutation(235)[:188]]
+        model = sf.KernelRidge(formula="foodexp ~ income", **settings).fit(rows)
+        curve = model.predict({"income": np.linspace(400, rows.income.max(), 100)})
+        assert 0 < curve.min() < curve.max() < 1.5 * rows.foodexp.max()
+
+
+def test_ridge_takes_a_small_penalty_that_is_clearly_better():
+    """No smooth curve is likely to give a step, but the roughest fit it best."""
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-3, 3, (400, 1))
+    model = sf.KernelRidge().fit(x, (x[:, 0] > 0) + rng.normal(0, 0.1, 400))
+    assert model.cv_errors_[model.alpha_] < 1.02 * min(model.cv_errors_.values())
+
+
+def test_a_process_says_that_it_does_not_tune_a_foreign_kernel():
+    from sklearn.gaussian_process.kernels import RBF as Foreign
+
+    with pytest.warns(sf.errors.SurefitWarning, match="not tuned"):
+        sf.GaussianProcessRegressor(Foreign(1.0)).fit(*curve(30))
+    sf.GaussianProcessRegressor(Foreign(1.0, "fixed")).fit(*curve(30))

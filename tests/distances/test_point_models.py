@@ -31,6 +31,7 @@ MODELS = [
     sf.KNeighborsClassifier("cv"),
     sf.KNeighborsRegressor(weights="distance", metric="manhattan"),
     sf.LocallyWeightedRegression(),
+    sf.SVC(probability=True, tol=1e-10),
 ]
 RANDOM = [
     sf.SVC(probability=True, class_weight={"a": 2}),

@@ -244,3 +244,26 @@ def test_an_unfinished_fit_warns(model):
 def test_class_weights_must_name_classes():
     with pytest.raises(SurefitError, match="names 'spam', but the classes are 0 and 1"):
         sf.SVC(class_weight={"spam": 2}).fit(*problem())
+
+
+def test_repeated_rows_do_not_make_probabilities_sure():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(150, 4)), rng.integers(0, 2, 150)
+    model = sf.SVC(100, gamma=1.0, probability=True).fit(X.repeat(4, 0), y.repeat(4))
+    assert np.abs(model.predict_proba(rng.normal(size=(200, 4))) - 0.5).mean() < 0.1
+
+
+def test_probabilities_of_counted_cells_are_their_shares():
+    X, y = np.array([[0.0], [0], [1], [1]]), np.array([0, 1, 0, 1])
+    counts, model = np.array([160, 40, 30, 70]), sf.SVC(probability=True)
+    close(model.fit(X, y, counts).predict_proba(X[::2])[:, 1], [0.2, 0.7], 0, 0.02)
+    model.fit(X.repeat(counts, 0), y.repeat(counts))
+    close(model.predict_proba(X[::2])[:, 1], [0.2, 0.7], 0, 0.02)
+
+
+def test_coefficients_have_names():
+    penguins = sf.load_example("penguins").dropna()
+    model = sf.LinearSVC(formula="sex ~ body_mass_g + C(island)").fit(penguins)
+    islands = [f"C(island)[{name}]" for name in ("Biscoe", "Dream", "Torgersen")]
+    assert model.column_names_.tolist() == ["body_mass_g", *islands]
+    assert model.coef_.shape == (1, 4)

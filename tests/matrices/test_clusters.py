@@ -361,3 +361,15 @@ def test_a_far_column_among_many_levels_changes_no_mixture():
     model = sf.GaussianMixture(3, covariance_type="spherical")
     expected = model.fit(near).score_samples(near)
     assert model.fit(far).score_samples(far) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("count", [3, 128, 129])
+def test_labels_are_saved(count, tmp_path):
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    model = sf.KMeans(count, n_init=1).fit(X, sample_weight=np.arange(300) % 5)
+    for _ in range(2):
+        model.save(tmp_path / "model")
+        np.testing.assert_array_equal(
+            sf.load(tmp_path / "model").labels_, model.labels_, strict=True
+        )
+        model.partial_fit(X[:50])

@@ -200,3 +200,30 @@ def test_text_that_is_not_named_as_such_is_flagged():
     mail = {"body": [f"call {k}" for k in range(60)], "spam": [0, 1] * 30}
     with pytest.warns(sf.errors.SurefitWarning, match="'body'.*text="):
         sf.MultinomialNB().fit(mail, "spam")
+
+
+@pytest.mark.parametrize(("level", "n_levels"), [(0, 3), (1, 3), (-1, 3), (1, 100)])
+def test_a_threshold_leaves_the_indicators_of_levels_alone(level, n_levels):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=900), "g": (np.arange(900) % n_levels).astype(str)})
+    y = rng.random(900) < 0.3 + 0.4 * (X.g < "2")
+    by_hand = np.c_[X.x > level, pd.get_dummies(X.g)].astype(float)
+    model, plain = sf.BernoulliNB(binarize=level).fit(X, y), sf.BernoulliNB(binarize=None)
+    plain.fit(by_hand, y)
+    X.loc[0, "g"], by_hand[0, 1:] = "new", by_hand[:, 1:].mean(axis=0)
+    with pytest.warns(sf.errors.UnseenLevelWarning):
+        close(model.predict_proba(X), plain.predict_proba(by_hand))
+
+
+def test_smoothing_is_that_of_the_fit():
+    X, y = np.random.default_rng(0).normal(size=(40, 2)), np.arange(40) % 2
+    expected = sf.GaussianNB().fit(X, y).predict_proba(X)
+    close(sf.GaussianNB().fit(X, y).set_params(var_smoothing=10).predict_proba(X), expected)
+
+
+@pytest.mark.parametrize("make", [sf.GaussianNB, sf.QuadraticDiscriminantAnalysis])
+def test_weights_that_sum_to_one_are_not_counts(make):
+    penguins = sf.load_example("penguins").dropna()
+    X, y, weight = penguins.drop(columns="species"), penguins.species, np.full(333, 1 / 333)
+    expected = make().fit(X, y).predict_log_proba(X)
+    close(make().fit(X, y, weight).predict_log_proba(X), expected, 1e-7, 1e-9)

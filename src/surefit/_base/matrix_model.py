@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -11,59 +10,32 @@ import pandas as pd
 
 from surefit._base.chunked.streamed import read_training
 from surefit._base.docstrings import documenting
+from surefit._base.embedded_model import PARAMETERS, EmbeddedFit, EmbeddedModel
 from surefit._base.embedding import Embedding
-from surefit._base.estimator import Estimator
 from surefit._base.inputs import Inputs, NewRows, Training
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
 from surefit._data.table import Table
 from surefit._engines.matrices.chunked import ChunkedMatrix
 from surefit._engines.matrices.matrix import Matrix
-from surefit._formula.encoder import Encoder, Run
+from surefit._formula.encoder import Encoder, Product, Run
 from surefit._formula.factors import CategoricalVariable
+from surefit._formula.text import TextVariable
 from surefit._runtime.blas import single_threaded_blas
 from surefit._runtime.messages import warn
 from surefit._runtime.progress import Progress
 from surefit._runtime.seeds import generator_of
 from surefit._runtime.threads import Jobs
 from surefit._saved import record
-from surefit._types import Array, Floats
+from surefit._types import Floats, Mask
 from surefit.errors import DataError, SurefitError, SurefitWarning
 
-document_parameters = documenting(
-    """formula : str, optional
-        Such as `"~ log(income) + C(zone)"`, with a classifier's response on the left. Without one,
-        every other column is a feature. A categorical column gives an indicator for each level.
-    weights : str, optional
-        The column that weighs the rows.
-    groups, time : str, optional
-        Columns that identify and order rows. They are never implicit features.
-    missing : {"error", "impute", "drop"}, default="error"
-        What to do about null numbers.
-    unseen : {"mean", "error"}, default="mean"
-        What to do at prediction about a level that training did not see.
-    n_jobs : int, optional
-        Threads; all cores by default. The result does not depend on it."""
-)
+document_parameters = documenting(PARAMETERS)
 
 
 @record
-class MatrixFit:
-    """Each kind of model adds its own fields in a subclass."""
-
-    inputs: Inputs
-    embedding: Embedding  # which neither centres nor scales
-
-    @property
-    def encoder(self) -> Encoder:
-        return self.embedding.encoder
-
-    @property
-    def width(self) -> int:
-        return self.embedding.width
-
-    def is_valid(self) -> bool:
-        return self.embedding.fits(self.inputs.schema) and self.width > 0
+class MatrixFit(EmbeddedFit):
+    """Its embedding neither centres nor scales."""
 
 
 class Lesson(NamedTuple):
@@ -86,6 +58,18 @@ class Lesson(NamedTuple):
         """The first fields of every `MatrixFit`."""
         return self.training.inputs, self.embedding
 
+    @property
+    def is_indicator(self) -> Mask:
+        """Which columns hold a level, a boolean or a product of those."""
+        encoder, table = self.encoder, self.training.sample.table
+        is_text = [
+            isinstance(term, Product)
+            and isinstance(encoder.variables[term.variables[0]], TextVariable)
+            for term in encoder.terms
+        ]
+        counts = np.repeat(is_text, list(map(encoder.term_width, encoder.terms)))
+        return np.asarray(~(encoder.has_units(table) | counts) & (table.sparse is None))
+
     def given_points(self, parameter: str, value: Any, count: int) -> Floats:
         """A parameter that holds rows. A frame with the model's column names is matched by name."""
         if isinstance(value, pd.DataFrame):
@@ -94,17 +78,7 @@ class Lesson(NamedTuple):
         return given_array(parameter, value, count, self.matrix.width)
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class MatrixModel(Estimator):
-    formula: str | None = None
-    weights: str | None = None
-    groups: str | None = None
-    time: str | None = None
-    missing: str = "error"
-    unseen: str = "mean"
-    n_jobs: int | None = None
-
-    offset = exposure = None
+class MatrixModel(EmbeddedModel):
     _text_weighting = "counts"
     _streams = True  # whether it can learn from rows in chunks
 
@@ -178,11 +152,6 @@ class MatrixModel(Estimator):
     def _scored_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[Sample, Matrix]:
         sample = self._read_scored_rows(Arguments(X, y, sample_weight))
         return sample, self._matrix(sample.table)
-
-    @property
-    def column_names_(self) -> Array:
-        """The name of each column of the model's arrays: numbers, levels and terms of text."""
-        return np.array(self._require_fitted().encoder.column_names(), dtype=object)
 
 
 def _training_matrix(sample: Sample, embedding: Embedding) -> Matrix:

@@ -13,9 +13,8 @@ from sklearn.metrics import r2_score
 from surefit._base.chunked.scores import averaging_chunks
 from surefit._base.classifier import Classifier
 from surefit._base.docstrings import documenting
-from surefit._base.embedding import Embedding
-from surefit._base.estimator import Estimator
-from surefit._base.inputs import Inputs, NewRows, Training
+from surefit._base.embedded_model import PARAMETERS, EmbeddedFit, EmbeddedModel
+from surefit._base.inputs import NewRows, Training
 from surefit._base.responses import numeric_response
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
@@ -32,21 +31,10 @@ from surefit._types import Array, Floats, Integers
 from surefit.errors import DataError
 
 document_parameters = documenting(
-    """formula : str, optional
-        Such as `"y ~ age + C(zone) + log(income)"`. Without one, every other column is a feature.
-        A factor has an indicator for each level.
-    weights : str, optional
-        The column that weighs the rows.
-    groups, time : str, optional
-        Columns that identify and order rows. Any tuning holds out whole groups, or later times.
-    standardize : "auto" or bool
+    f"""standardize : "auto" or bool
         Which columns are centred and scaled: "auto" leaves indicators and sparse input alone.
-    missing : {"error", "impute", "drop"}, default="error"
-    unseen : {"mean", "error"}, default="mean"
-        What to do at prediction about a level that training did not see.
     random_state : int, RandomState or None, default=0
-    n_jobs : int, optional
-        Threads; all cores by default."""
+    {PARAMETERS}"""
 )
 
 _FOLDS = 5
@@ -69,15 +57,8 @@ class Outcome:
 
 
 @record
-class PointFit:
-    """Each kind of model adds its own fields in a subclass."""
-
-    inputs: Inputs
-    embedding: Embedding
+class PointFit(EmbeddedFit):
     outcome: Outcome
-
-    def is_valid(self) -> bool:
-        return self.embedding.fits(self.inputs.schema)
 
 
 def weights_of(sample: Sample) -> Floats:
@@ -91,20 +72,9 @@ def targets_of(sample: Sample) -> Floats:
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class PointModel(Estimator):
-    """Its fields, and those of its subclasses, are the constructor's parameters."""
-
-    formula: str | None = None
-    weights: str | None = None
-    groups: str | None = None
-    time: str | None = None
+class PointModel(EmbeddedModel):
     standardize: bool | str = "auto"
-    missing: str = "error"
-    unseen: str = "mean"
     random_state: Any = 0
-    n_jobs: int | None = None
-
-    offset = exposure = None
 
     def _learn(self, training: Training) -> PointFit:
         raise NotImplementedError

@@ -11,6 +11,7 @@ from surefit._base.chunked.splits import cross_validation
 from surefit._base.classifier import document_class_weight
 from surefit._base.docstrings import documenting
 from surefit._base.matrix_model import Lesson, document_parameters
+from surefit._base.prepared import prepared
 from surefit._chunks.lazy import each, later, on_sample, summed, together
 from surefit._data.categories import Level
 from surefit._data.scan import LOW
@@ -44,9 +45,12 @@ _document_counting = documenting(
 class CountsFit(ClassFit):
     totals: Floats  # (class, column)
     alpha: float
+    indicators: Integers | None = None  # the columns that hold levels and booleans, if any
 
     def is_valid(self) -> bool:
-        return super().is_valid() and self.totals.shape == self.table_shape
+        own = np.zeros(1, int) if self.indicators is None else self.indicators
+        are_columns = own.dtype.kind == "i" and 0 <= own.min() <= own.max() < self.width
+        return super().is_valid() and self.totals.shape == self.table_shape and are_columns
 
 
 @dataclass(eq=False, repr=False)
@@ -65,12 +69,14 @@ class CountingBayes(NaiveBayes):
         tags.classifier_tags.poor_score = True
         return tags
 
-    def _events(self, matrix: Matrix) -> Matrix:
+    def _events(self, matrix: Matrix, indicators: Integers | None) -> Matrix:
         """What the log probability is linear in."""
-        raise NotImplementedError
+        return matrix
 
-    def _totals(self, matrix: Matrix, codes: Integers, count: int, weight: Floats | None) -> Floats:
-        raise NotImplementedError
+    def _totals(
+        self, fit: CountsFit, matrix: Matrix, codes: Integers, weight: Floats | None
+    ) -> Floats:
+        return class_totals(matrix, codes, len(fit.classes), weight)
 
     def _line(self, totals: Floats, counts: Floats, alpha: float) -> tuple[Floats, Floats]:
         """Each class's log probability of a row, as slopes and an intercept."""
@@ -86,22 +92,25 @@ class CountingBayes(NaiveBayes):
             require_number("alpha", self.alpha, 0)
         self._require_countable(on_sample(lesson.matrix), lesson.encoder)
         later(self._require_countable, lesson.matrix, lesson.encoder)  # any other rows, in passing
-        totals = self._totals(lesson.matrix, codes, len(head.classes), lesson.weight)
-        alpha = self._best_alpha(lesson, codes, head.classes) if tunes else self.alpha
-        return CountsFit(**vars(head), totals=totals, alpha=float(alpha))
+        indicators = np.flatnonzero(lesson.is_indicator) if lesson.encoder.variables else ()
+        fit = CountsFit(**vars(head), totals=np.empty(0), alpha=np.nan)
+        fit.indicators = np.asarray(indicators) if len(indicators) else None
+        fit.totals = self._totals(fit, lesson.matrix, codes, lesson.weight)
+        fit.alpha = self._best_alpha(fit, lesson, codes) if tunes else float(self.alpha)
+        return fit
 
     def _require_countable(self, matrix: Matrix, encoder: Any) -> None:
         pass
 
-    def _best_alpha(self, lesson: Lesson, codes: Integers, classes: tuple[Level, ...]) -> float:
-        events, count = each(self._events, lesson.matrix), len(classes)
+    def _best_alpha(self, fit: CountsFit, lesson: Lesson, codes: Integers) -> float:
+        events, count = each(self._events, lesson.matrix, fit.indicators), len(fit.classes)
         weight = each(np.ones_like, codes, float) if lesson.weight is None else lesson.weight
 
         def brier_scores(split: Any) -> Floats:
             used = weight * each(_times_used, split.training, codes)
             found = later(np.bincount, codes, used, count)
             totals, counts = class_totals(events, codes, count, used), found().astype(float)
-            log_priors = _log(self._priors(counts, classes))
+            log_priors = _log(self._priors(counts, fit.classes))
             lines = [self._line(totals, counts, alpha) for alpha in _ALPHAS]
             return _brier_scores(events, codes, weight, split.held_out, lines, log_priors)
 
@@ -112,15 +121,13 @@ class CountingBayes(NaiveBayes):
 
     def _absorb(self, fit: Any, matrix: Matrix, codes: Integers, weight: Floats | None) -> Any:
         self._require_countable(matrix, fit.encoder)
-        return replace(
-            fit, totals=fit.totals + self._totals(matrix, codes, len(fit.counts), weight)
-        )
+        return replace(fit, totals=fit.totals + self._totals(fit, matrix, codes, weight))
 
     def _joint(self, matrix: Matrix) -> Floats:
         fit = self._fitted
         self._require_countable(matrix, fit.encoder)
-        slopes, intercepts = self._line(fit.totals, fit.counts, fit.alpha)
-        joint = self._events(matrix).project(slopes) + (intercepts + fit.log_priors)
+        slopes, intercepts = prepared(fit, lambda: self._line(fit.totals, fit.counts, fit.alpha))
+        joint = self._events(matrix, fit.indicators).project(slopes) + (intercepts + fit.log_priors)
         return joint if fit.alpha else np.where(joint < _LEAST_LOG * 1e-15, -np.inf, joint)
 
     @property
@@ -220,12 +227,6 @@ class MultinomialNB(CountingBayes):
                 f"{listed((names[j] for j in negative), 3)}. Use GaussianNB for measurements."
             )
 
-    def _events(self, matrix: Matrix) -> Matrix:
-        return matrix
-
-    def _totals(self, matrix: Matrix, codes: Integers, count: int, weight: Floats | None) -> Floats:
-        return class_totals(matrix, codes, count, weight)
-
     def _line(self, totals: Floats, counts: Floats, alpha: float) -> tuple[Floats, Floats]:
         smoothed = totals + alpha
         return _log(_ratio(smoothed, smoothed.sum(axis=1))), np.zeros(len(totals))
@@ -248,7 +249,8 @@ class BernoulliNB(CountingBayes):
     Parameters
     ----------
     binarize : float or None, default=0
-        Values above this are present. None says that the values are already 0 and 1.
+        Values above this are present. None says that the values are already 0 and 1. The
+        indicators of a table's levels are present or absent as they are.
     {counting}
     {class_weight}
     {parameters}
@@ -265,17 +267,25 @@ class BernoulliNB(CountingBayes):
         if values.min(initial=0) < 0 or values.max(initial=0) > 1:
             raise DataError("binarize=None needs values from 0 to 1. Give it a threshold.")
 
-    def _events(self, matrix: Matrix) -> Matrix:
+    def _events(self, matrix: Matrix, indicators: Integers | None) -> Matrix:
         if (level := self.binarize) is None:
             return matrix
-        if matrix.sparse is None:
-            return Matrix.of(matrix.block() > level)
-        entries = ((matrix.sparse.data > level) * 1.0, matrix.sparse.indices, matrix.sparse.indptr)
-        return Matrix.of(type(matrix.sparse)(entries, matrix.sparse.shape))
+        sparse = matrix.sparse
+        values = matrix.block() if sparse is None else sparse.data
+        events = values > level
+        if indicators is not None:  # an unseen level is a share of each known one
+            columns = np.arange(matrix.width) if sparse is None else sparse.indices
+            events = np.where(np.isin(columns, indicators, kind="table"), values, events)
+        if sparse is None:
+            return Matrix.of(events)
+        return Matrix.of(type(sparse)((events * 1.0, sparse.indices, sparse.indptr), sparse.shape))
 
-    def _totals(self, matrix: Matrix, codes: Integers, count: int, weight: Floats | None) -> Floats:
-        level = np.nan if self.binarize is None else self.binarize
-        return class_totals(matrix, codes, count, weight, level)
+    def _totals(
+        self, fit: CountsFit, matrix: Matrix, codes: Integers, weight: Floats | None
+    ) -> Floats:
+        if self.binarize is None or fit.indicators is not None:
+            return super()._totals(fit, each(self._events, matrix, fit.indicators), codes, weight)
+        return class_totals(matrix, codes, len(fit.classes), weight, self.binarize)
 
     def _line(self, totals: Floats, counts: Floats, alpha: float) -> tuple[Floats, Floats]:
         if not alpha:

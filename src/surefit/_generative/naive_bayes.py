@@ -8,6 +8,7 @@ import numpy as np
 from surefit._base.chunked.opening import whole
 from surefit._base.classifier import class_factors, document_class_weight
 from surefit._base.matrix_model import Lesson, document_parameters
+from surefit._base.prepared import prepared
 from surefit._base.responses import only_response
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
@@ -86,6 +87,8 @@ class GaussianBayesFit(ClassFit):
     means: Floats
     squares: Floats
     is_indicator: Array
+    smoothing: float | None = None  # older files leave it to the parameter
+    n_batch_rows: int = 0  # in all the batches
 
     @property
     def moments(self) -> Moments:
@@ -131,16 +134,18 @@ class GaussianNB(NaiveBayes):
         if lesson.encoder.variables:
             is_indicator = ~lesson.encoder.has_units(lesson.training.sample.table)
         return GaussianBayesFit(
-            **vars(head), means=means, squares=squares, is_indicator=is_indicator
-        )
+            **vars(head), means=means, squares=squares, is_indicator=is_indicator,
+            smoothing=float(self.var_smoothing), n_batch_rows=lesson.matrix.n_rows,
+        )  # fmt: skip
 
     def _absorb(self, fit: Any, matrix: Matrix, codes: Integers, weight: Floats | None) -> Any:
         _, means, squares = fit.moments.merged(
             class_moments(matrix, codes, len(fit.counts), weight)
         )
-        return replace(fit, means=means, squares=squares)
+        n_rows = fit.n_batch_rows + matrix.n_rows
+        return replace(fit, means=means, squares=squares, n_batch_rows=n_rows)
 
-    def _joint(self, matrix: Matrix) -> Floats:
+    def _gaussians(self) -> Gaussians:
         fit, variances = self._fitted, self.var_
         varies = fit.moments.variance > 0  # a constant column says nothing about the class
         if (flat := varies & (variances[fit.counts > 0] == 0).any(axis=0)).any():
@@ -150,7 +155,11 @@ class GaussianNB(NaiveBayes):
         variances = np.where(variances > 0, variances, 1.0)
         constants = fit.log_priors - 0.5 * (np.log(2 * np.pi * variances) @ varies)
         constants[fit.counts == 0] = -np.inf
-        return Gaussians.of(fit.means, varies / np.sqrt(variances), constants).log_densities(matrix)
+        return Gaussians.of(fit.means, varies / np.sqrt(variances), constants)
+
+    def _joint(self, matrix: Matrix) -> Floats:
+        gaussians: Gaussians = prepared(self._fitted, self._gaussians)
+        return gaussians.log_densities(matrix)
 
     @property
     def theta_(self) -> Floats:
@@ -161,12 +170,13 @@ class GaussianNB(NaiveBayes):
     def var_(self) -> Floats:
         """(class, column): the smoothed variances."""
         fit = self._require_fitted()
-        moments = fit.moments
+        smoothing = self.var_smoothing if fit.smoothing is None else fit.smoothing
+        # Weights that average less than one cannot be counts of rows.
+        counts = fit.counts * max(fit.n_batch_rows / fit.counts.sum(), 1.0)
         # A level that a class lacks gets the variance that one more row could give it.
-        least = fit.is_indicator * (fit.counts / (fit.counts + 1) ** 2)[:, None]
-        return np.asarray(
-            np.maximum(moments.variances, least) + self.var_smoothing * moments.variance
-        )
+        least = fit.is_indicator * (counts / (counts + 1) ** 2)[:, None]
+        moments = fit.moments
+        return np.asarray(np.maximum(moments.variances, least) + smoothing * moments.variance)
 
     @property
     def class_prior_(self) -> Floats:

@@ -23,10 +23,10 @@ from surefit._kernel_models.base import (
 from surefit._kernel_models.basis import Basis, similarity_of
 from surefit._kernel_models.evidence import Evidence, posterior
 from surefit._runtime.blas import blas_for_order, single_threaded_blas
-from surefit._runtime.messages import require_choice, require_count, require_number
+from surefit._runtime.messages import require_choice, require_count, require_number, warn
 from surefit._saved import record
 from surefit._types import Floats
-from surefit.errors import SurefitError
+from surefit.errors import SurefitError, SurefitWarning
 from surefit.kernels import Kernel
 
 _MOST_TUNING_ROWS = 1500  # with an approximation
@@ -95,7 +95,7 @@ class GaussianProcessRegressor(PointRegressor, KernelModel):
         The noise variance of the normalised target. "auto" estimates it.
     optimizer : {"fmin_l_bfgs_b", None}
         It tunes each width and scale in the kernel, and adds a scale to any term that has none.
-        None takes the kernel as it is.
+        None takes the kernel as it is. So is a function taken: only the noise is then tuned.
     n_restarts_optimizer : int, default=0
     normalize_y : bool, default=True
         Centre each target and scale it to variance 1. If False, the prior mean is zero.
@@ -133,6 +133,12 @@ class GaussianProcessRegressor(PointRegressor, KernelModel):
                 raise SurefitError("With optimizer=None, alpha must be the noise variance.")
             kernel, is_built_in = setting.kernel, isinstance(setting.kernel, Kernel)
             return kernel._resolved(setting.variances()) if is_built_in else kernel, float(noise)
+        if len(getattr(setting.kernel, "theta", ())):
+            warn(
+                "A kernel of scikit-learn is used as a fixed function, and its parameters are not "
+                "tuned. Take the kernel from surefit.kernels, or fix its bounds.",
+                SurefitWarning,
+            )
         if self.approximation is not None and len(y) > _MOST_TUNING_ROWS:
             drawn = np.random.default_rng(self._seed()).choice(len(y), _MOST_TUNING_ROWS, False)
             setting, y = setting.take(drawn), y[drawn]
@@ -171,7 +177,7 @@ class GaussianProcessRegressor(PointRegressor, KernelModel):
             whitener = expansion.unmixed(
                 (ridge.vectors * np.sqrt(ridge.values / totals)).T
             ).T.copy()
-            misfit = (np.sum(weight @ y**2) - np.sum(ridge.along**2 / totals[:, None])) / noise
+            misfit = ridge.least_objectives(np.array([noise]))[0] / noise
             volume = np.log(totals / noise).sum() + np.log(2 * math.pi * noise / weight).sum()
             return basis, ridge.solve(noise)[0], whitener, -float(misfit + y.shape[1] * volume) / 2
 

@@ -1,11 +1,12 @@
 """One support vector machine for each pair of classes. Scores are positive for a pair's first."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import scipy.sparse
 
+from surefit._base.copies import Copies
 from surefit._base.splits import Split
 from surefit._engines.kernels.decomposition import Dual, Limits, solve_dual
 from surefit._engines.kernels.features import Features
@@ -23,8 +24,34 @@ class Pair(NamedTuple):
     signs: Floats
     costs: Floats
 
-    def among(self, chosen: Any) -> "Pair":
-        return Pair(self.rows[chosen], self.signs[chosen], self.costs[chosen])
+    def share(self, shares: Floats) -> "Pair":
+        """With each row's cost times its share, of which `shares` has one for every row of all."""
+        kept = (own := shares[self.rows]) > 0
+        return Pair(self.rows[kept], self.signs[kept], (self.costs * own)[kept])
+
+
+class Fold(NamedTuple):
+    """The share of each row's weight that trains, and the share that is held out."""
+
+    training: Floats
+    held_out: Floats
+
+    @classmethod
+    def of(cls, split: Split, n_rows: int) -> "Fold":
+        return cls(*(np.bincount(rows, minlength=n_rows).clip(max=1.0) for rows in split))
+
+
+def folds_of_copies(splits: list[Split], copies: Copies) -> list[Fold]:
+    """`splits` part the sets of copies. A set's further observations go to the next folds in turn.
+
+    So no row is scored by its own copy, and a whole weight gives the folds of repeated rows.
+    """
+    first, count = np.empty(len(copies.rows)), len(splits)
+    for k, split in enumerate(splits):
+        first[split.held_out] = k
+    held = (np.ceil((copies.observations - (k - first) % count) / count) for k in range(count))
+    shares = ((own / copies.observations)[copies.sets] for own in held)
+    return [Fold(1 - own, own) for own in shares]
 
 
 class Machine(Protocol):
@@ -77,22 +104,21 @@ class Approximate:
 
 
 def held_out_sigmoid(
-    machine: Machine, pair: Pair, splits: list[Split], weight: Floats, labels: str
+    machine: Machine, pair: Pair, folds: list[Fold], weight: Floats, labels: str
 ) -> tuple[float, float]:
     """Platt's slope and intercept, from scores of rows that the scoring machine did not see."""
-    scores, held = [], []
-    for split in splits:
-        kept, own = (pair.among(np.isin(pair.rows, rows, kind="table")) for rows in split)
+    held = []
+    for fold in folds:
+        kept, own = map(pair.share, fold)
         if len(own.rows) and len(kept.rows) and np.ptp(kept.signs):
-            scores.append(machine.scores(kept, machine.solve(kept), own.rows))
-            held.append(own)
+            scores = machine.scores(kept, machine.solve(kept), own.rows)
+            held.append((scores, own.signs, (weight * fold.held_out)[own.rows]))
     if not held:
         raise DataError(
             f"No fold can give probabilities for the classes {labels}: each lacks one of them in "
             "training. Merge rare classes, or change cv."
         )
-    rows, signs, _ = map(np.concatenate, zip(*held, strict=True))
-    return fit_sigmoid(np.concatenate(scores), signs, weight[rows])
+    return fit_sigmoid(*map(np.concatenate, zip(*held, strict=True)))
 
 
 def votes(scores: Floats, n_classes: int) -> Floats:

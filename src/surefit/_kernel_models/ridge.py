@@ -21,7 +21,7 @@ from surefit._engines.device.matrices import DeviceMatrix
 from surefit._engines.distances.points import Points, is_sparse
 from surefit._engines.kernels.features import Expansion
 from surefit._engines.kernels.matrices import Columns, CompiledColumns
-from surefit._engines.kernels.ridge import DualRidge, HostSquare, PrimalRidge, solve_once
+from surefit._engines.kernels.ridge import DualRidge, HostSquare, PrimalRidge, likeliest, solve_once
 from surefit._kernel_models.base import (
     ExpansionFit,
     KernelModel,
@@ -33,10 +33,11 @@ from surefit._kernel_models.basis import Basis
 from surefit._runtime.blas import blas_for_order, single_threaded_blas
 from surefit._runtime.messages import require_choice, require_number
 from surefit._saved import record
-from surefit._types import Floats
+from surefit._types import Floats, Mask
 from surefit.errors import DataError, SurefitError
 
 _GRID = np.logspace(2, -10, 61)  # as multiples of the kernel's variance
+_CLEAR_GAIN = 2  # standard errors
 
 
 @record
@@ -79,7 +80,8 @@ class _Problem:
             found = solve_once(self._square(), self.y, weight, penalty, self.has_intercept)
         return found or self.factorised().solve(alpha * weight.sum())
 
-    def held_out_errors(self, split: Split, alphas: Floats) -> Floats:
+    def held_out_squares(self, split: Split, alphas: Floats) -> Floats:
+        """(held-out row, alpha)."""
         kept, basis = self.setting.take(split.training), self.basis
         expansion = self.expansion and self.expansion.take(split.training)
         if expansion is None:
@@ -90,8 +92,33 @@ class _Problem:
         coef, intercepts = zip(*map(ridge.solve, alphas * kept.weight.sum()), strict=True)
         fitted = basis.columns().product(self.setting.points[split.held_out], np.hstack(coef).T)
         fitted = (fitted + np.hstack(intercepts)).reshape(len(fitted), len(alphas), -1)
-        squares = np.square(fitted - self.y[split.held_out, None]).sum(axis=2)
-        return np.asarray(self.setting.weight[split.held_out] @ squares)
+        return np.asarray(np.square(fitted - self.y[split.held_out, None]).sum(axis=2))
+
+
+@dataclass
+class _Tally:
+    """Held-out errors of descending alphas, each compared row by row with the likeliest one's.
+
+    Where a few rows lie far from the rest, their errors swing by orders of magnitude from one small
+    alpha to the next. The least error is then luck, and its curve is wild between those rows.
+    """
+
+    weight: Floats
+    shares: Floats  # of each row's weight, that one observation has
+    likeliest: int
+
+    def __call__(self, rows: Any, squares: Floats) -> Floats:
+        """The errors, and the variances of their gains."""
+        weight = self.weight[rows]
+        with np.errstate(all="ignore"):
+            gains = squares[:, self.likeliest, None] - squares
+            return np.stack([weight @ squares, weight**2 * self.shares[rows] @ gains**2])
+
+    def is_trusted(self, errors: Floats, variances: Floats) -> Mask:
+        """A smaller alpha than the likeliest must beat it by more than a few rows can explain."""
+        with np.errstate(invalid="ignore"):
+            is_clear = errors[self.likeliest] - errors > _CLEAR_GAIN * np.sqrt(variances)
+        return np.asarray(is_clear | (np.arange(len(errors)) <= self.likeliest))
 
 
 def _for_device(columns: Columns) -> CompiledColumns | None:
@@ -115,7 +142,8 @@ class KernelRidge(PointRegressor, KernelModel):
     ----------
     alpha : float or "cv", default="cv"
     alphas : sequence of float, optional
-        What "cv" chooses among. By default, 61 values over twelve decades.
+        What "cv" chooses among. By default, 61 values over twelve decades, of which those
+        below the one with the most marginal likelihood must beat it by two standard errors.
     cv : int, splitter or splits, optional
         By default each row is left out in turn, exactly and from one factorisation. With `groups`
         or `time`, there are five folds.
@@ -152,22 +180,28 @@ class KernelRidge(PointRegressor, KernelModel):
 
     def _tune(self, training: Training, problem: _Problem) -> tuple[Any, ...]:
         """The coefficients and intercepts, then the best alpha, those tried and their errors."""
-        weight, ridge = problem.setting.weight, problem.factorised()
+        y, weight, ridge = problem.y, problem.setting.weight, problem.factorised()
         if len(weight) < 2:
             raise DataError(
                 "There is only one sample, so alpha cannot be chosen. Give it a number."
             )
         alphas = self._candidates(ridge.values.sum() / weight.sum())
+        penalties, copies = alphas * weight.sum(), find_copies(problem.setting.points, y, weight)
+        shares = (copies.weight / copies.observations)[copies.sets] / weight
+        freedom = copies.observations.sum() - problem.has_intercept
+        tally = _Tally(weight, shares, likeliest(ridge, penalties, freedom))
         if self._leaves_one_out(self.cv):
-            copies = find_copies(problem.setting.points, problem.y, weight)
-            shares = (copies.weight / copies.observations)[copies.sets] / weight
-            errors = ridge.left_out_errors(alphas * weight.sum(), shares)
-            errors = np.nan_to_num(errors, nan=np.inf, posinf=np.inf) / weight.sum()
+            sums, total = ridge.left_out_errors(penalties, shares, tally), weight.sum()
         else:
-            splits = self._splits(training, self.cv, problem.y[:, 0])
-            errors = np.sum([problem.held_out_errors(split, alphas) for split in splits], axis=0)
-            errors /= sum(weight[split.held_out].sum() for split in splits)
-        best = float(alphas[np.argmax(errors <= errors.min() * (1 + 1e-7))])
+            splits = self._splits(training, self.cv, y[:, 0])
+            sums = np.sum(
+                [tally(s.held_out, problem.held_out_squares(s, alphas)) for s in splits], 0
+            )
+            total = sum(weight[split.held_out].sum() for split in splits)
+        errors = ranked = np.nan_to_num(sums[0], nan=np.inf, posinf=np.inf) / total
+        if self.alphas is None:
+            ranked = np.where(tally.is_trusted(*sums), errors, np.inf)
+        best = float(alphas[np.argmax(ranked <= ranked.min() * (1 + 1e-7))])
         return *ridge.solve(best * weight.sum()), best, alphas, errors
 
     def _learn(self, training: Training) -> KernelRidgeFit:

@@ -5,11 +5,13 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
+from surefit._base.copies import find_copies
 from surefit._base.inputs import Training
 from surefit._base.point_model import document_parameters
 from surefit._base.prepared import prepared
@@ -27,7 +29,16 @@ from surefit._kernel_models.base import (
 )
 from surefit._kernel_models.basis import Basis
 from surefit._kernel_models.margins import MarginClassifier, document_costs, margins_of, one_or_all
-from surefit._kernel_models.pairs import Approximate, Exact, Machine, Pair, held_out_sigmoid, votes
+from surefit._kernel_models.pairs import (
+    Approximate,
+    Exact,
+    Fold,
+    Machine,
+    Pair,
+    folds_of_copies,
+    held_out_sigmoid,
+    votes,
+)
 from surefit._runtime.blas import single_threaded_blas
 from surefit._runtime.messages import listed, require_choice, require_count, require_number
 from surefit._runtime.threads import parallel_map
@@ -159,7 +170,7 @@ class SVC(MarginClassifier, KernelModel):
         Fit Platt's sigmoid to out-of-fold scores, for `predict_proba`. `predict` still follows the
         margins, so near a boundary it may not give the most probable class.
     cv : int, splitter or splits, default=5
-        The folds for that.
+        The folds for that. A number of folds keeps the copies of a row together.
     {approximation}
     tol : float, default=1e-3
         The violation of optimality at which to stop; with an approximation, the relative gap.
@@ -199,23 +210,26 @@ class SVC(MarginClassifier, KernelModel):
         steps = max(10**7, 100 * n_rows) if self.max_iter == -1 else self.max_iter
         return Limits(max(float(self.tol), 1e-12), steps, self.cache_size * 2**20, self.shrinking)
 
+    def _folds(self, training: Training, setting: Setting, codes: Integers) -> list[Fold]:
+        if not (isinstance(self.cv, Integral) and self.groups is self.time is None):
+            return [Fold.of(split, len(codes)) for split in self._splits(training, self.cv, codes)]
+        copies = find_copies(setting.points, codes, setting.weight)
+        return folds_of_copies(self._splits(training, self.cv, codes[copies.rows]), copies)
+
     def _solve_pairs(
-        self, training: Training, machine: Machine, classes: Any, codes: Integers, costs: Floats
-    ) -> tuple[list[Dual], list[Any], Floats | None]:
+        self, machine: Machine, classes: Any, codes: Integers, costs: Floats, weight: Floats,
+        folds: list[Fold],
+    ) -> tuple[list[Dual], list[Any], Floats | None]:  # fmt: skip
         """Each pair's solution, its support vectors with their coefficients, and the sigmoids."""
         members = [np.flatnonzero(codes == code) for code in range(len(classes))]
-        splits = self._splits(training, self.cv, codes) if self.probability else []
-        weight = (
-            training.sample.weight if training.sample.weight is not None else np.ones(len(codes))
-        )
 
         def solve(sides: tuple[int, int]) -> tuple[Dual, Any, Any]:
             rows = np.sort(np.concatenate([members[side] for side in sides]), kind="stable")
             pair = Pair(rows, np.where(codes[rows] == sides[0], 1.0, -1.0), costs[rows])
             solution, support, sigmoid = machine.solve(pair), None, None
-            if splits:
+            if folds:
                 labels = listed(classes[side] for side in sides)
-                sigmoid = held_out_sigmoid(machine, pair, splits, weight, labels)
+                sigmoid = held_out_sigmoid(machine, pair, folds, weight, labels)
             if isinstance(machine, Exact):
                 support = rows[solution.coef != 0], solution.coef[solution.coef != 0]
                 solution = solution._replace(coef=np.empty(0))
@@ -225,21 +239,20 @@ class SVC(MarginClassifier, KernelModel):
             with taking_turn(turn):
                 return solve(sides)
 
-        turn, is_compiled = (
-            threading.Semaphore(),
-            isinstance(machine, Exact) and machine.is_compiled,
-        )
+        turn = threading.Semaphore()
+        is_compiled = isinstance(machine, Exact) and machine.is_compiled
         found = parallel_map(
             solve_in_turn if is_compiled else solve,
             list(itertools.combinations(range(len(classes)), 2)),
         )
         solutions, supports, sigmoids = map(list, zip(*found, strict=True))
-        return solutions, supports, np.array(sigmoids).T.copy() if splits else None
+        return solutions, supports, np.array(sigmoids).T.copy() if folds else None
 
     def _learn(self, training: Training) -> SupportFit:
         outcome, codes, costs = self._read_costs(training)
         limits, setting = self._limits(len(codes)), self._setting(training)
         machine: Machine = Exact(setting, limits)
+        folds = self._folds(training, setting, codes) if self.probability else []
         with single_threaded_blas():
             if is_approximate := self.approximation is not None:
                 basis, expansion = self._expand(setting)
@@ -247,7 +260,7 @@ class SVC(MarginClassifier, KernelModel):
                 machine = Approximate(
                     Features(expansion.whole()) if is_small else expansion, limits
                 )
-            found = self._solve_pairs(training, machine, outcome.classes, codes, costs)
+            found = self._solve_pairs(machine, outcome.classes, codes, costs, setting.weight, folds)
             coef, intercepts, *certificate = map(np.array, zip(*found[0], strict=True))
             if is_approximate:
                 coef, n_support = expansion.unmixed(coef), np.zeros(len(outcome.classes), int)

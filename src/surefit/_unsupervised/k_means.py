@@ -41,6 +41,7 @@ class KMeansFit(MatrixFit):
     inertia: float
     inertias: Floats
     n_iter: int
+    labels: Integers | None = None  # of the training rows, in the narrowest type that holds them
 
     def is_valid(self) -> bool:
         return (
@@ -48,6 +49,7 @@ class KMeansFit(MatrixFit):
             and self.centres.shape == (*self.sizes.shape, *self.factors.shape)
             and self.centres.shape[1:] == (self.width,)
             and len(self.centres) > 0
+            and (self.labels is None or (self.labels.dtype.kind, self.labels.ndim) == ("i", 1))
         )
 
 
@@ -114,11 +116,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
         return Restarts(count, is_auto, self.init, int(self.max_iter), float(self.tol))
 
     def _learn(self, lesson: Lesson) -> KMeansFit:
-        (matrix, origin), count, restarts = (
-            near_origin(lesson.matrix),
-            self.n_clusters,
-            self._restarts(),
-        )
+        count, restarts = self.n_clusters, self._restarts()
+        matrix, origin = near_origin(lesson.matrix)
         self._require_rows("n_clusters", count, matrix)
         factors = column_factors(lesson, self.standardize)
         unit = unit_factor(matrix, factors)
@@ -141,18 +140,25 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
                 f"The centres still moved at step {best.n_iter}. Raise max_iter.",
                 ConvergenceWarning,
             )
-        training = lesson.training
-        if training.streamed is None or training.streamed.device:
-            labels, device = gathered(best.labels), training.source.device
-            labels = _in_place(labels, training.sample.table, training.source.n_rows)
-            self.labels_ = labels if device is None else device.put(labels)
-        else:  # they would grow with the rows; `predict` gives them
-            self.__dict__.pop("labels_", None)
-        inertia = float(best.inertia / unit / unit)
-        return KMeansFit(
+        training, inertia = lesson.training, float(best.inertia / unit / unit)
+        fit = KMeansFit(
             *lesson.origin, best.centres + origin, best.sizes, factors, unit, inertia,
             inertias / unit / unit, int(best.n_iter),
         )  # fmt: skip
+        if training.streamed is None or training.streamed.device:
+            labels = _in_place(gathered(best.labels), training.sample.table, training.source.n_rows)
+            self._keep_labels(fit, labels, training.source.device)
+        else:  # they would grow with the rows; `predict` gives them
+            self.__dict__.pop("labels_", None)
+        return fit
+
+    def _keep_labels(self, fit: KMeansFit, labels: Integers, device: Any = None) -> None:
+        fit.labels = labels.astype(np.min_scalar_type(-len(fit.centres)))
+        self.labels_ = labels if device is None else device.put(labels)
+
+    def _check_loaded(self) -> None:
+        if self._fitted.labels is not None:
+            self.labels_ = self._fitted.labels.astype(np.int32)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Integers:
         """Fit the model, and give each row's cluster."""
@@ -182,10 +188,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
             centres = fit.centres + shares[:, None] * assigned.measure()[1]
             self._fitted = replace(fit, centres=centres, sizes=fit.sizes + won)
             assigned = self._assigned(matrix, sample.weight)
-            self._fitted.inertia, self.labels_ = self._inertia(assigned), assigned.clusters.labels
+            self._fitted.inertia, labels = self._inertia(assigned), assigned.labels
             if sample.table.origin is not None:
                 source, _ = self._open(Arguments(X), fit.inputs)
-                self.labels_ = _in_place(self.labels_, sample.table, source.n_rows)
+                labels = _in_place(labels, sample.table, source.n_rows)
+            self._keep_labels(self._fitted, labels)
         return self
 
     def predict(self, X: Any) -> Integers:

@@ -7,6 +7,7 @@ import numpy as np
 
 from surefit._base.docstrings import documenting
 from surefit._base.matrix_model import Lesson, MatrixFit, generator
+from surefit._base.prepared import prepared
 from surefit._engines.clustering.cloud import cloud_of, unit_factor
 from surefit._engines.clustering.lloyd import Restarts, best_clustering
 from surefit._engines.device.matrices import DeviceMatrix, log_densities
@@ -97,6 +98,7 @@ class MixtureModel(Density):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.estimator_type = "density_estimator"
+        # scikit-learn's checks take any sparse-input model with `predict_proba` for a classifier.
         tags.input_tags.sparse = False
         return tags
 
@@ -184,7 +186,8 @@ class MixtureModel(Density):
         )
 
     def _joint(self, matrix: Matrix) -> Floats:
-        return np.asarray(self._fitted.mixture.gaussians().log_densities(matrix))
+        gaussians: Gaussians = prepared(self._fitted, self._fitted.mixture.gaussians)
+        return gaussians.log_densities(matrix)
 
     def _weighted_by_shares(self) -> Gaussians:
         mixture = self._fitted.mixture
@@ -195,7 +198,8 @@ class MixtureModel(Density):
         return plain.gaussians()
 
     def _log_densities(self, matrix: Matrix) -> Floats:
-        return self._weighted_by_shares().log_sums(matrix)
+        gaussians: Gaussians = prepared(self._fitted, self._weighted_by_shares, "by shares")
+        return gaussians.log_sums(matrix)
 
     def _score_samples_on_device(self, rows: Any) -> Any:
         matrix = DeviceMatrix(rows.table.numbers)

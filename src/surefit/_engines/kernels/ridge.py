@@ -3,6 +3,7 @@
 Each minimises `sum(weight * (y - f - b)^2) + penalty * |f|^2`. Targets are (row, target).
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from surefit._runtime.threads import ordered_sum
 from surefit._types import Floats
 
 _BLOCK_ROWS = 512
+
+# Sums up some rows' squared errors, which come as (row, penalty).
+Tally = Callable[[Any, Floats], Floats]
 
 
 def weighted_cholesky(matrix: Floats, roots: Floats, ridge: float) -> Floats | None:
@@ -83,11 +87,19 @@ def _inverses(values: Floats, penalty: float) -> Floats:
     return np.divide(1.0, shifted, np.zeros(len(values)), where=shifted > 1e-15 * shifted.max())
 
 
-def _left_out_errors(residuals: Floats, freedom: Floats, weight: Floats, share: Floats) -> Any:
+def _left_out_squares(residuals: Floats, freedom: Floats, share: Floats) -> Any:
     """`freedom` is (row, penalty), one less the leverage. `share` of each row is left out."""
     kept = 1 - share[:, None] + share[:, None] * freedom
     with np.errstate(all="ignore"):
-        return weight @ (np.square(residuals).sum(axis=2) / np.square(kept))
+        return np.square(residuals).sum(axis=2) / np.square(kept)
+
+
+def likeliest(ridge: "DualRidge | PrimalRidge", penalties: Floats, freedom: float) -> int:
+    """Which penalty has the most marginal likelihood, with the noise variance profiled out."""
+    misfits = ridge.least_objectives(penalties).clip(np.finfo(np.float64).tiny)
+    volumes = np.log1p(ridge.values[:, None] / penalties).sum(axis=0)
+    deviances = freedom * np.log(misfits) + volumes
+    return int(np.argmax(deviances <= deviances.min() + 1e-6))  # rounding never picks
 
 
 class DualRidge:
@@ -109,16 +121,21 @@ class DualRidge:
         coef = self._roots * (self._vectors @ (inverses * self._along))
         return coef, self._centre - self._means @ coef
 
-    def left_out_errors(self, penalties: Floats, share: Floats) -> Floats:
+    def least_objectives(self, penalties: Floats) -> Floats:
+        kept = penalties / (self.values[:, None] + penalties)
+        return np.asarray(np.square(self._along).sum(axis=1) @ kept)
+
+    def left_out_errors(self, penalties: Floats, share: Floats, tally: Tally) -> Floats:
         kept = penalties / (self.values[:, None] + penalties)
         shrunk = (kept[:, :, None] * self._along[:, None]).reshape(len(kept), -1)
-        total = np.zeros(len(penalties))
-        for start in range(0, len(kept), _BLOCK_ROWS):
-            rows = slice(start, start + _BLOCK_ROWS)
-            vectors = self._vectors[rows]
-            residuals = (vectors @ shrunk / self._roots[rows]).reshape(len(vectors), len(total), -1)
-            total += _left_out_errors(residuals, vectors**2 @ kept, self._weight[rows], share[rows])
-        return total
+
+        def errors(start: int) -> Floats:
+            vectors = self._vectors[rows := slice(start, start + _BLOCK_ROWS)]
+            residuals = vectors @ shrunk / self._roots[rows]
+            residuals = residuals.reshape(len(vectors), len(penalties), -1)
+            return tally(rows, _left_out_squares(residuals, vectors**2 @ kept, share[rows]))
+
+        return np.asarray(sum(map(errors, range(0, len(kept), _BLOCK_ROWS))))
 
 
 class PrimalRidge:
@@ -140,17 +157,20 @@ class PrimalRidge:
         coef = self.vectors @ (_inverses(self.values, penalty)[:, None] * self.along)
         return self._features.unmixed(coef.T).T, self._centre - self._means @ coef
 
-    def left_out_errors(self, penalties: Floats, share: Floats) -> Floats:
+    def least_objectives(self, penalties: Floats) -> Floats:
+        total = np.sum(self._weight @ np.square(self._y))
+        gains = np.square(self.along).sum(axis=1) @ (1 / (self.values[:, None] + penalties))
+        return np.asarray(np.maximum(total - gains, 1e-12 * total))  # below that it is rounding
+
+    def left_out_errors(self, penalties: Floats, share: Floats, tally: Tally) -> Floats:
         inverses = 1 / (self.values[:, None] + penalties)
         coef = (inverses[:, :, None] * self.along[:, None]).reshape(len(inverses), -1)
 
         def errors(rows: slice) -> Any:
-            rotated, weight = (
-                (self._features.block(rows) - self._means) @ self.vectors,
-                self._weight[rows],
-            )
+            rotated = (self._features.block(rows) - self._means) @ self.vectors
             fitted = (rotated @ coef).reshape(len(rotated), len(penalties), -1)
-            freedom = 1 - weight[:, None] * (self._leverage + rotated**2 @ inverses)
-            return _left_out_errors(self._y[rows, None] - fitted, freedom, weight, share[rows])
+            freedom = 1 - self._weight[rows, None] * (self._leverage + rotated**2 @ inverses)
+            residuals = self._y[rows, None] - fitted
+            return tally(rows, _left_out_squares(residuals, freedom, share[rows]))
 
         return np.asarray(ordered_sum(errors, self._features.blocks(len(self._y))))

@@ -94,7 +94,7 @@ class Gaps(NamedTuple):
             span = slice(None) if self.rows is None else self.rows
             root = weighted(self._block(span), self.weight, span) / (scale * np.sqrt(self.total))
             return Scatter(scale, *_of_root(root))
-        gram, total = self._gram()
+        gram, total, _ = self._gram()
         return Scatter.of(gram / total, scale)
 
     @summed(add_fields)
@@ -105,8 +105,11 @@ class Gaps(NamedTuple):
 
         return self._with_total(gram, self.matrix.width**2 / 16)
 
-    def _with_total(self, task: Callable[[Span], Any], work: float) -> tuple[Any, float] | None:
-        return (self.matrix.add_up(task, work, self.rows), self.total) if self.n_rows else None
+    def _with_total(self, task: Callable[[Span], Any], work: float) -> Any:
+        """The sum of `task`, the rows' weight and their number; None if there are none."""
+        if not self.n_rows:
+            return None
+        return self.matrix.add_up(task, work, self.rows), self.total, self.n_rows
 
     @summed(add_fields)
     def _fourth_powers(self, precisions: Floats) -> Any:
@@ -121,8 +124,9 @@ class Gaps(NamedTuple):
     def advised_shrinkage(self, scatter: Scatter) -> float:
         """Ledoit and Wolf's, towards the identity."""
         variances, precisions = scatter.variances, scatter.scale**-2.0
-        fourth, total = self._fourth_powers(precisions)
-        fourth /= total
+        fourth, total, n_rows = self._fourth_powers(precisions)
+        # Weights that average less than one cannot be counts of rows.
+        fourth, total = fourth / total, max(total, n_rows)
         noise = (fourth - variances @ variances) / total
         distance = np.square(variances - 1).sum() + len(precisions) - len(variances)
         advised = noise / distance if 1e-9 * fourth / total < noise < distance else 1.0
