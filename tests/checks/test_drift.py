@@ -251,3 +251,23 @@ def test_bad_input_is_named():
     with pytest.raises(DataError, match="no rows"):
         sf.drift(model, table()[:0])
     assert not sf.drift(model, table()[:1])
+
+
+@pytest.mark.parametrize("kind", [sf.LinearRegression, sf.GradientBoostingRegressor])
+def test_later_rows_are_what_a_model_with_time_is_for(kind):
+    def rows(start, stop):
+        random, days = np.random.default_rng(abs(start)), np.arange(start, stop)
+        x, noise = random.normal(size=(2, len(days)))
+        date = np.datetime64("2020-01-01") + days
+        return pd.DataFrame({"date": date, "x": x, "y": days / 300 + x + noise})
+
+    def found(model, start, stop):
+        findings = sf.drift(model, rows(start, stop).drop(columns="y"))
+        return {finding.code: finding.severity for finding in findings}
+
+    model = kind(formula="y ~ date + x", time="date").fit(rows(0, 1000))
+    assert found(model, 1000, 1400) == {}
+    assert found(model, 2500, 2900) == {"extrapolation": "medium"}
+    assert found(model, -500, -100) == {"extrapolation": "high"}
+    untold = kind(formula="y ~ date + x").fit(rows(0, 1000))
+    assert found(untold, 1000, 1400) == {"extrapolation": "high", "covariate_shift": "high"}

@@ -18,6 +18,7 @@ from surefit._data.categories import Level, iso_date
 from surefit._data.profile import MOST_LEVELS
 from surefit._data.sources import open_table
 from surefit._data.table import Table
+from surefit._decisions.models import setting
 from surefit._formula.factors import CategoricalVariable
 from surefit._formula.parsing import Name, columns_of
 from surefit._linear.results import LinearFit
@@ -46,8 +47,9 @@ def encoder_of(fit: Any) -> Any:
 class Comparison:
     """`table` has the estimator's columns in the new rows, nulls and all."""
 
-    def __init__(self, estimator: Estimator, X: Any) -> None:
+    def __init__(self, estimator: Estimator, X: Any, time: str | None) -> None:
         self.estimator, self.fit = estimator, estimator._fitted
+        self.time = time  # the column in which new rows are meant to differ
         self.inputs: Inputs = self.fit.inputs
         self.profile = self.inputs.profile
         self.n_sampled = self.profile.n_sampled(self.inputs.n_rows)
@@ -107,7 +109,9 @@ class DriftContext(Context):
     def __init__(self, model: Any, given: Arguments, seed: int) -> None:
         super().__init__(model, given, seed=seed)
         reached = _first_of_ours(model, given.X)
-        self._comparison = None if reached is None else Comparison(*reached)
+        self._comparison = None
+        if reached is not None:
+            self._comparison = Comparison(*reached, setting([model, reached[0]], "time"))
         if self.is_supervised and given.y is not None:
             self.all_rows  # noqa: B018
 

@@ -126,7 +126,7 @@ def run(context: DriftContext) -> Iterator[Finding]:
         index = stability_index(cells.old, cells.new)
         is_clear = homogeneity(cells.old, cells.new) < 2 * LEVEL / len(table.names)
         for j in np.flatnonzero(is_clear & (index >= _LEAST_INDEX)).tolist():
-            if cells.names[j] not in own.unused:
+            if cells.names[j] not in own.unused and cells.names[j] != own.time:
                 shifted.append((float(index[j]), cells.names[j], partial(cells.conditions, j)))
     if not shifted:
         return

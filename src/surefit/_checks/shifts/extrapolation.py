@@ -17,6 +17,7 @@ from surefit._types import Floats, Integers
 from surefit.plot._axes import label_axes
 
 _MARGIN = 0.02  # as a share of the range: nearer values are as good as inside
+_HORIZON = 1.0  # the same for later times, which a model with time= is there to predict
 _LEAST_SHARE = 0.01
 _WILD = 100.0  # ranges beyond the edge, at which one row is a finding
 _MOST_LISTED_ROWS = 20
@@ -56,8 +57,8 @@ def _excesses(own: Comparison) -> Iterator[_Excess]:
     for j in np.flatnonzero(is_wider & (span >= 0)):
         if (name := table.numeric_names[j]) in own.unused and span[j]:
             continue
-        values = columns[j]
-        sides = values < low[j] - _MARGIN * span[j], values > high[j] + _MARGIN * span[j]
+        values, ahead = columns[j], _HORIZON if name == own.time else _MARGIN
+        sides = values < low[j] - _MARGIN * span[j], values > high[j] + ahead * span[j]
         counts, n_old = [np.count_nonzero(side) for side in sides], float(own.inputs.n_rows)
         if own.profile.at_most is not None:
             n_old *= max(own.profile.at_most[j, -1], 1) / own.n_sampled
@@ -98,16 +99,23 @@ def run(context: DriftContext) -> Iterator[Finding]:
     reach = max(low - farthest, farthest - high) / (high - low)
     rows = np.unique(np.concatenate([excess.rows[: _MOST_LISTED_ROWS + 1] for excess in found]))
     low_text, high_text, far_text = (own.value(worst.name, x) for x in worst[3:])
+    severity = graded(share * min(1, 4 * reach), 0.02, 0.2)
+    remedy = (
+        "Check the column's unit and codes. If they are right, fit again on rows that cover the "
+        "new range, or set these rows aside."
+    )
+    if names == [own.time] and farthest > high:
+        severity = graded(share, 0.02)
+        remedy = "That is further ahead than training goes back. Fit again on recent rows."
     yield Finding(
         "extrapolation",
-        "high" if np.inf > reach > _WILD else graded(share * min(1, 4 * reach), 0.02, 0.2),
+        "high" if np.inf > reach > _WILD else severity,
         tuple(names),
         share,
         f"In {counted(len(worst.rows), 'row')} ({percent(share)}), {worst.name!r} lies outside its "
         f"training range, {low_text} to {high_text}, and reaches {far_text}.{others(names)} "
         + _consequence(own),
-        "Check the column's unit and codes. If they are right, fit again on rows that cover the "
-        "new range, or set these rows aside.",
+        remedy,
         breaks="predictions",
         draw=partial(_draw, worst),
         rows=tuple(rows.tolist()) if len(rows) <= _MOST_LISTED_ROWS else (),
