@@ -445,3 +445,13 @@ def test_an_unnamed_identifier_is_recognised_where_a_sample_seldom_meets_a_group
     data = (data + rng.normal(0, 0.001, data.shape)).assign(ref=refs)
     found = sf.check(sf.KNeighborsRegressor(1, formula="y ~ a + b"), data)
     assert found["group_leakage"].columns == ("ref",)
+
+
+def test_a_spline_that_is_too_stiff_is_given_more_knots():
+    random = np.random.default_rng(0)
+    x = random.uniform(0, 20, 3000)
+    frame = pd.DataFrame({"x": x, "y": np.sin(x) + random.normal(0, 0.5, 3000)})
+    model = sf.LinearRegression(formula="y ~ s(x)")
+    finding = sf.check(model, frame)["nonlinearity"]
+    assert finding.remedy.startswith("Give its spline more knots, with formula='y ~ s(x, df=")
+    assert "nonlinearity" not in sf.check(finding.apply(model), frame)

@@ -20,6 +20,7 @@ from surefit._runtime.messages import listed
 from surefit._types import Floats
 
 _DETACHED = 10.0  # times the span of the middle 80% of a column
+_BY_BASIS = {"s": "Give its spline more knots", "poly": "Replace its polynomial with a spline"}
 
 
 def applies(context: Context) -> bool:
@@ -56,7 +57,9 @@ def _remedy(context: Context, steps: list[Step]) -> tuple[str, dict[str, Any], b
     model, splines = context.model, _with_splines(context, steps)
     if fit_of(context).encoder.intercept or steps[0].working.has_constant:
         arguments: dict[str, Any] = {"formula": formula_with(model, splines)}
-        return f"Fit a spline, with {spelled(arguments)}.", arguments, True
+        basis = variable(*steps[0].candidate.features[0].name).wrapper
+        words = _BY_BASIS.get(basis or "", "Fit a spline")
+        return f"{words}, with {spelled(arguments)}.", arguments, True
     arguments = {} if getattr(model, "fit_intercept", True) else {"fit_intercept": True}
     arguments |= {"formula": formula_with(model, terms_in(model), True)} if model.formula else {}
     refit = context.rows.fit(model._settled().set_params(**arguments))
@@ -91,7 +94,8 @@ def run(context: Context) -> Iterator[Finding]:
     worst, columns = steps[0], tuple(step.candidate.features[0].column for step in steps)
     feature = worst.candidate.features[0]
     (remedy, arguments, bends), x = _remedy(context, steps), values_of(context, feature)
-    fault = "misses a curve in" if bends else "has no intercept, which tilts"
+    fault = "misses a finer curve in" if feature.is_curved else "misses a curve in"
+    fault = fault if bends else "has no intercept, which tilts"
     yield Finding(
         "nonlinearity",
         worst.severity(),
