@@ -95,3 +95,48 @@ def test_faults_name_the_file_and_leave_no_output(tmp_path):
     assert not (tmp_path / "q.parquet").exists()
     assert "would overwrite an input" in run("predict m.surefit *.csv --out 2.csv", 1).stderr
     assert "No data file" in run("predict m.surefit none*.csv", 1).stderr
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--formula plan~age+zone --model glm --groups shop --weights w",
+        "--formula claims~age+zone --model boosting --n-estimators 5 --level 0.8",
+    ],
+)
+def test_evaluate_keeps_no_table_and_gives_the_same_scores(options, monkeypatch):
+    frame = FRAME.assign(shop=np.arange(3000) % 40, w=1 + np.arange(3000) % 3)
+    write(frame[:1500], "train.csv")
+    write(frame[1500:], "new.csv")
+    write(frame[:700], "train1.csv")
+    write(frame[700:1500], "train2.csv")
+    write(frame[1500:2200], "new1.csv")
+    write(frame[2200:], "new2.csv")
+    run(f"fit train.csv {options} --out m.surefit")
+    scores = run("evaluate m.surefit new.csv").stdout
+    monkeypatch.setattr("surefit._cli.large.whole", None)
+    chunked = run("evaluate m.surefit new?.csv")
+    assert chunked.stdout == scores and "training rows" not in chunked.stderr
+    assert "training rows" in run("evaluate m.surefit train?.csv").stderr
+
+
+def test_evaluate_takes_a_chunk_without_weight():
+    frame = FRAME.assign(w=1.0 * (np.arange(3000) < 2000))
+    write(frame, "all.csv")
+    write(frame[:2000], "1.csv")
+    write(frame[2000:], "2.csv")
+    run("fit all.csv --formula claims~age --model glm --weights w --out m.surefit")
+    assert run("evaluate m.surefit ?.csv").stdout == run("evaluate m.surefit all.csv").stdout
+
+
+@pytest.mark.parametrize("model", ["glm", "auto"])
+def test_a_report_on_many_rows_rests_on_a_sample_and_says_so(model, monkeypatch, tmp_path):
+    monkeypatch.setattr("surefit._auto.streaming.MOST_ROWS_IN_MEMORY", 2000)
+    monkeypatch.setattr("surefit._auto.streaming.SAMPLE_ROWS", 1000)
+    monkeypatch.setattr("surefit._cli.large.whole", None)
+    noise = np.random.default_rng(0).normal(size=3000)
+    write(pd.DataFrame({"x": (x := np.sin(np.arange(3000))), "y": 9 * x + noise}), "1.csv")
+    run(f"fit *.csv --target y --model {model} --report r.html")
+    page = (tmp_path / "r.html").read_text()
+    assert "a random 1,000 of the 3,000 rows" in page and "sample cannot show it" in page
+    assert "The model predicts better than a constant" in page

@@ -4,11 +4,16 @@ import json
 import re
 import shlex
 
+import numpy as np
+import pandas as pd
 import pytest
 from support import mixed_frame
 from typer.testing import CliRunner
 
+import surefit as sf
+from surefit._checks.findings import Findings
 from surefit._cli.app import app
+from surefit._cli.remedies import in_flags
 
 FIT = "fit train.csv --model glm --target count --exposure e --family poisson --out m.surefit"
 
@@ -84,3 +89,39 @@ def test_other_kinds_of_model_are_checked(options):
     report = json.loads(run("check m.surefit train.csv --json").stdout)
     assert "covariate_shift" in report["passed"]
     assert "the assumptions" not in report["skipped"]
+
+
+FLAGS = {"calibrate", "family", "link", "alpha", "l1_ratio", "formula", "shrinkage", "drop"}
+
+
+@pytest.mark.parametrize(
+    ("remedy", "worded"),
+    [
+        ("Use sf.Calibrated(model) to mend it.", "Use --calibrate to mend it."),
+        ("Use GLM('gamma', link='log').", "Use --model glm --family gamma --link log."),
+        ("sf.ElasticNet(alpha=0.1, l1_ratio=0.9)", "--model glm --alpha 0.1 --l1-ratio 0.9"),
+        ("Use sf.GradientBoostingClassifier(), whose", "Use --model boosting, whose"),
+        ("Pass formula='y ~ s(x, df=10) + C(g)'.", "Pass --formula 'y ~ s(x, df=10) + C(g)'."),
+        ("Pass relax=0.0, alpha='cv'.", "Pass relax=0.0, --alpha cv."),
+        ("Use Thresholded(model, alpha=2).", "Use Thresholded(model, alpha=2)."),
+    ],
+)  # fmt: skip
+def test_a_remedy_is_all_flags_or_all_python(remedy, worded):
+    found = Findings(
+        "", [sf.Finding("code", "low", (), 0, "", remedy, breaks="errors", draw=str)], (), {}
+    )
+    assert in_flags(found, FLAGS, sf.GLM())[0].remedy == worded
+
+
+def test_a_remedy_for_the_automatic_choice_is_a_command_that_runs():
+    def rows(seed, strength):
+        random = np.random.default_rng(seed)
+        x = random.normal(size=1500)
+        return pd.DataFrame({"x": x, "y": strength * x + random.logistic(size=1500) > 0})
+
+    rows(0, 3).to_csv("train.csv", index=False)
+    rows(1, 0.8).to_csv("later.csv", index=False)
+    run("fit train.csv --target y --explainable --out m.surefit")
+    text = " ".join(run("check m.surefit later.csv").stdout.split())
+    flags = re.search(r"Remedy: Use (.*?--calibrate)", text)[1]
+    assert "calibrated" in run(f"fit train.csv --target y {flags}").stdout

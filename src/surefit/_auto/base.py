@@ -1,37 +1,24 @@
-"""What `AutoClassifier` and `AutoRegressor` share: the course of a fit, and its story."""
+"""What `AutoClassifier` and `AutoRegressor` share: their parameters, and the story of a fit."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
-from sklearn.base import clone
 
 from surefit._auto import telling
-from surefit._auto.briefing import brief_for
-from surefit._auto.candidates import Brief, candidates_for
-from surefit._auto.clock import Clock
-from surefit._auto.contest import Contest
-from surefit._auto.finishing import Finisher, held_out_rows
-from surefit._auto.folds import plan_folds
-from surefit._auto.judging import Judge
-from surefit._auto.story import AutoFit, Guess, KeptFindings, Score, Standing, as_frame
-from surefit._auto.streaming import in_memory, with_all_rows
-from surefit._auto.target import spelling_doubt
+from surefit._auto.guess import Guess
+from surefit._auto.story import AutoFit, KeptFindings, Score, Standing, as_frame
 from surefit._base.docstrings import documenting
 from surefit._base.estimator import Estimator
-from surefit._base.inputs import Inputs, Training
+from surefit._base.inputs import Training
 from surefit._base.roles import Arguments
 from surefit._checks.findings import Findings
-from surefit._data.categories import Level
 from surefit._data.table import Table
-from surefit._decisions.models import require_predictor, without
-from surefit._decisions.rows import Rows, indexable, read_rows
-from surefit._runtime.messages import counted, require_choice, require_number, warn
+from surefit._decisions.models import require_predictor
+from surefit._decisions.rows import read_rows
+from surefit._runtime.messages import require_choice, require_number
 from surefit._runtime.threads import Jobs
 from surefit._types import Floats
-from surefit.errors import SurefitWarning
 from surefit.families import Family
 
 document_auto = documenting(
@@ -114,75 +101,20 @@ class AutoModel(Estimator):
         raise NotImplementedError
 
     def _fit(self, given: Arguments) -> None:
+        from surefit._auto.course import fit_automatically  # a loaded model needs none of it
+
         self._check_parameters()
-        clock, name = Clock(self.time_budget, self.verbose), type(self).__name__
-        with Jobs(self.n_jobs), clock.running(name):
-            own, draw = in_memory(given, name)
-            settled = clone(self).set_params(explainable=self.explainable or draw is not None)
-            fit, findings = settled._settle(Arguments(*map(indexable, own)), clock)
-            if draw is not None:
-                clock.say(f"Streaming {draw.n_rows:,} rows")
-                fit = with_all_rows(fit, given, draw)
-        self._fitted, self._findings = fit, findings
-
-    def _rows(self, given: Arguments) -> Rows:
-        """A series may have no column but its time, which the reader would not count."""
-        may_be_bare = self.time is not None and self.formula is None and self.missing != "drop"
-        return read_rows([clone(self).set_params(formula="~ 1") if may_be_bare else self], given)
-
-    def _settle(self, given: Arguments, clock: Clock) -> tuple[AutoFit, Findings]:
-        """On a copy, whose parameters it changes to what is guessed."""
-        brief = brief_for(self, self._rows(given), scipy.sparse.issparse(given.X))
-        layout = brief.layout
-        given = given._replace(X=without(given.X, layout.dropped))
-        is_feature = brief.has_trend or layout.time in layout.dates
-        self.set_params(groups=layout.groups, text=layout.text or None)
-        with warnings.catch_warnings(action="ignore"):  # the first reading gave them
-            training = self.set_params(time=None if is_feature else layout.time)._read_training(
-                given
-            )
-            dtype = self._read_response(training, self._family(brief.family))
-            rows = self.set_params(time=layout.time)._rows(given)
-        return self._choose(brief, rows, clock, training.inputs, dtype)
-
-    def _choose(
-        self, brief: Brief, rows: Rows, clock: Clock, inputs: Inputs, dtype: str
-    ) -> tuple[AutoFit, Findings]:
-        family, n_columns = self._family(brief.family), len(brief.layout.features)
-        with warnings.catch_warnings(action="ignore"):
-            folds = plan_folds(
-                rows, lambda own: self._rows(own.given), self.cv, n_columns, brief.seed
-            )
-        contest = Contest(candidates_for(brief, rows), rows, clock)
-        contest.run(folds.choosing)
-        judge = Judge(contest, family)
-        selection = judge.select(_loss_name(family), self.explainable)
-        name = selection.choice
-        finisher = Finisher(contest, judge, folds, clock, family, self.level, inputs.class_factors)
-        scores, tested = finisher.test(name)
-        predicted = judge.results[name].predicted, tested
-        positions = contest.held, folds.final.held_out
-        chosen, readable = finisher.final(name, 0.7), None
-        if selection.readable not in (None, *selection.members):
-            with warnings.catch_warnings(action="ignore"):
-                readable = finisher.final(str(selection.readable), 0.5).members[0]
-        findings = finisher.findings(name, chosen, brief)
-        for member in chosen.members if self.unseen == "error" else ():
-            member.model.set_params(unseen="error")
-        classes = () if rows.classes is None else tuple(rows.classes.tolist())
-        return AutoFit(
-            inputs, classes, dtype, brief.family, chosen, readable,
-            finisher.regions(np.concatenate(predicted), np.concatenate(positions)),
-            tuple(brief.layout.guesses), selection, scores, len(tested),
-            held_out_rows(predicted, positions, rows.training.sample.table.origin),
-            KeptFindings.of(findings), (*_about_rows(inputs, classes), *finisher.notes(chosen)),
-        ), findings  # fmt: skip
+        self._fitted, self._findings = fit_automatically(self, given)
 
     def _as_checked(self, given: Arguments) -> tuple[Any, Arguments]:
         if self.missing != "error":  # the chosen model would refuse the rows that this drops
             rows = read_rows([self], given, is_fitted=True)
             given = rows.given if rows.training.sample.n_dropped else given
         return self.model_, self._fitted.chosen.members[0].arguments(given)
+
+    def _advice(self, findings: Findings) -> Findings:
+        """What `check` found in `model_`, as it bears on this model."""
+        return self._fitted.chosen.members[0].advice(findings)
 
     def _predicted(self, given: Arguments) -> Floats:
         fit: AutoFit = self._require_fitted()
@@ -287,20 +219,3 @@ class Summary(str):
 
     __slots__ = ()
     __repr__ = str.__str__
-
-
-def _about_rows(inputs: Inputs, classes: tuple[Level, ...]) -> list[str]:
-    notes = []
-    if inputs.n_dropped:
-        lack = "with nulls" if inputs.drops_nulls else "without a response"
-        notes.append(f"It leaves out {counted(inputs.n_dropped, 'row')} {lack}.")
-    if classes and (doubt := spelling_doubt(classes)):
-        warn(doubt, SurefitWarning)
-        notes.append(doubt)
-    return notes
-
-
-def _loss_name(family: Family | None) -> str:
-    if family is None:
-        return "log loss"
-    return "squared error" if family.name == "gaussian" else f"{family.name} deviance"

@@ -6,7 +6,7 @@ import numpy as np
 
 from surefit._auto.candidates import Brief
 from surefit._auto.columns import Layout, in_rows, place, trend_of
-from surefit._auto.story import Guess
+from surefit._auto.guess import Guess
 from surefit._auto.target import guess_family
 from surefit._base.splits import role_ranks
 from surefit._data.categories import Categories

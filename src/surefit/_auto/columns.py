@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, field
 
 import numpy as np
-import scipy.stats
+import scipy
 
-from surefit._auto.story import Guess
+from surefit._auto.guess import Guess
 from surefit._checks.keys import names_a_group, time_rank
 from surefit._data.categories import Categories
 from surefit._data.columns import Column

@@ -27,7 +27,6 @@ from surefit.families import Family
 _LEVEL = 0.95
 _MOST_KEPT_ROWS = 20_000  # of each kind of held-out prediction
 _CHECKED_ROWS = 30_000  # the checks cost about as much as a fit to this many
-_MENDED = "miscalibration"
 _LEAST_GROWTH = 1.5  # in rows, for another fit to be worth its time
 _MARGIN = 1.3  # on a forecast of a fit's seconds
 
@@ -144,9 +143,6 @@ class Finisher:
         self.clock.say("Checking its assumptions")
         own = fitted.check(rows, brief.seed)
         found, skipped = list(own), own.skipped
-        if fitted.correction is not None and _MENDED in own.codes:
-            found = [finding for finding in found if finding.code != _MENDED]
-            skipped |= {_MENDED: "predictions are already corrected for what it found."}
         # The blend is there to mend what the lighter member misses, but a leak spoils it all.
         for other in lighter if self._affordable_rows(name, 1) >= len(rows) else ():
             leaks = (f for f in other.check(rows, brief.seed) if f.code.endswith("_leakage"))

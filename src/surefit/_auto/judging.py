@@ -12,6 +12,7 @@ from surefit._auto.candidates import ADDITIVE, BASELINE
 from surefit._auto.contest import Contest
 from surefit._auto.predictor import Correction, blended
 from surefit._auto.story import Gap, Selection, Standing
+from surefit._auto.telling import worse_by
 from surefit._decisions.measures import log_losses
 from surefit._types import Floats, Integers
 from surefit.errors import SurefitError
@@ -226,13 +227,3 @@ class Judge:
             len(self._contest.splits),
             len(self._y),
         )
-
-
-def worse_by(difference: float, lower: float, upper: float, base: float) -> str:
-    """`4.1% higher (95% interval +2.0% to +6.2%)`."""
-    side = "higher" if difference >= 0 else "lower"
-    if not base > 0:
-        return f"{abs(difference):.3g} {side} (95% interval {lower:+.3g} to {upper:+.3g})"
-    size, low, high = (max(value / base, -1) for value in (difference, lower, upper))
-    spec = ",.0%" if high - low > 0.2 or abs(size) > 1 else ".1%" if high - low > 0.004 else ".2%"
-    return f"{abs(size):{spec}} {side} (95% interval {low:+z{spec}} to {high:+z{spec}})"

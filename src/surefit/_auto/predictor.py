@@ -8,8 +8,8 @@ import numpy as np
 import scipy.special
 from sklearn.base import BaseEstimator, is_classifier
 
+import surefit
 from surefit._base.roles import Arguments
-from surefit._checks.check import check
 from surefit._checks.findings import Findings
 from surefit._decisions.calibrated import CalibrationMap, fit_map
 from surefit._decisions.models import call, family_of
@@ -18,6 +18,7 @@ from surefit._saved import record
 from surefit._types import Floats
 
 _LEAST_CHANCE = 1e-300
+_MENDED = "miscalibration"  # unless it names a column
 
 
 def trend_offset(trend: Any, X: Any) -> Floats:
@@ -70,7 +71,17 @@ class Predictor:
 
     def check(self, rows: Rows, seed: int) -> Findings:
         X, y, weight, exposure, offset = self.arguments(rows.given)
-        return check(self.model, X, y, weight, exposure=exposure, offset=offset, random_state=seed)
+        roles = {"exposure": exposure, "offset": offset}
+        return self.advice(surefit.check(self.model, X, y, weight, **roles, random_state=seed))
+
+    def advice(self, findings: Findings) -> Findings:
+        """The model's findings, less one that the correction mends."""
+        kept = [own for own in findings if own.code != _MENDED or own.columns]
+        if self.correction is None or len(kept) == len(findings):
+            return findings
+        skipped = {_MENDED: "predictions are already corrected for what it found."}
+        skipped = {} if any(own.code == _MENDED for own in kept) else skipped
+        return Findings(findings.subject, kept, findings.passed, findings.skipped | skipped)
 
 
 def blended(parts: Sequence[Floats], shares: Sequence[float]) -> Floats:

@@ -1,10 +1,11 @@
 """What an automatic fit keeps: its models, and the evidence for them."""
 
 from dataclasses import fields
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 
+from surefit._auto.guess import Guess
 from surefit._auto.predictor import Blend, Predictor
 from surefit._auto.regions import Regions
 from surefit._base.inputs import Inputs
@@ -14,16 +15,6 @@ from surefit._data.categories import Level
 from surefit._saved import record
 from surefit._types import Floats, Integers
 from surefit.errors import SurefitError
-
-
-@record
-class Guess:
-    subject: Literal["task", "family", "column"]
-    column: str | None
-    choice: str
-    reason: str
-    parameter: str  # what overrides it, in Python
-    flag: str  # and on the command line
 
 
 @record

@@ -39,6 +39,15 @@ class Draw(NamedTuple):
     n_rows: int  # of the stream
     chunks: list[_Chunk]
 
+    @property
+    def arguments(self) -> Arguments:
+        parts = zip(*(chunk.arguments for chunk in self.chunks), strict=True)
+        return Arguments(*map(joined, parts))
+
+    @property
+    def positions(self) -> Integers:
+        return np.concatenate([chunk.positions for chunk in self.chunks])
+
     def cut_to(self, size: int) -> "Draw":
         if len(ranks := np.concatenate([chunk.ranks for chunk in self.chunks])) <= size:
             return self
@@ -60,22 +69,26 @@ def _merge(first: Draw, second: Draw) -> Draw:
     return both.cut_to(SAMPLE_ROWS) if is_ample else both
 
 
+def drawn(given: Arguments) -> Draw:
+    """One pass. The same chunks always give the same sample."""
+    draw: Draw = place_of(given.X, given[1:]).fold(_draw, _merge)
+    return draw.cut_to(SAMPLE_ROWS)
+
+
 def in_memory(given: Arguments, name: str) -> tuple[Arguments, Draw | None]:
     """All the rows; or a sample, and where it came from."""
-    if not is_chunked(given.X) or (place := place_of(given.X, given[1:])).is_one_shot:
+    if not is_chunked(given.X) or place_of(given.X, given[1:]).is_one_shot:
         return whole(given, name), None
-    draw = place.fold(_draw, _merge).cut_to(SAMPLE_ROWS)
+    draw = drawn(given)
     if SAMPLE_ROWS < draw.n_rows <= MOST_ROWS_IN_MEMORY:
         with suppress(DataError):  # they do not fit; any other fault will recur in the stream
             return whole(given, name), None
-    parts = zip(*(chunk.arguments for chunk in draw.chunks), strict=True)
-    return Arguments(*map(joined, parts)), draw if draw.n_rows > SAMPLE_ROWS else None
+    return draw.arguments, draw if draw.n_rows > SAMPLE_ROWS else None
 
 
 def with_all_rows(fit: AutoFit, given: Arguments, draw: Draw) -> AutoFit:
     """`fit` chose a readable model on a sample. The same one, fitted to the whole stream."""
     (member,), n_sampled, n_rows = fit.chosen.members, fit.inputs.n_rows, draw.n_rows
-    positions = np.concatenate([chunk.positions for chunk in draw.chunks])
     model = clone(member.model)
     model.set_params(alpha=rescaled_alpha(member.model, n_sampled, n_rows))
     if model.formula is None and fit.inputs.schema.named:  # the stream has every column
@@ -95,6 +108,6 @@ def with_all_rows(fit: AutoFit, given: Arguments, draw: Draw) -> AutoFit:
     return replace(
         fit,
         chosen=replace(fit.chosen, members=(replace(member, model=model),)),
-        held_out=replace(fit.held_out, positions=positions[fit.held_out.positions]),
+        held_out=replace(fit.held_out, positions=draw.positions[fit.held_out.positions]),
         notes=(note, *fit.notes),
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from surefit._auto.story import Guess
+from surefit._auto.guess import Guess
 from surefit._data.categories import Categories
 from surefit._data.columns import Column, as_categories
 from surefit._runtime.messages import listed

@@ -4,8 +4,8 @@ import textwrap
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from surefit._auto.judging import worse_by
-from surefit._auto.story import AutoFit, Guess
+from surefit._auto.guess import Guess
+from surefit._auto.story import AutoFit
 from surefit._checks.findings import Findings
 from surefit._runtime.messages import counted, printable
 
@@ -54,6 +54,16 @@ def verdict(fit: AutoFit) -> str:
         f"(95% interval {score.lower:.4g} to {score.upper:.4g}), against {score.baseline:.4g} for "
         f"a constant{' rate' * fit.inputs.has_exposure}.{caution}"
     )
+
+
+def worse_by(difference: float, lower: float, upper: float, base: float) -> str:
+    """`4.1% higher (95% interval +2.0% to +6.2%)`."""
+    side = "higher" if difference >= 0 else "lower"
+    if not base > 0:
+        return f"{abs(difference):.3g} {side} (95% interval {lower:+.3g} to {upper:+.3g})"
+    size, low, high = (max(value / base, -1) for value in (difference, lower, upper))
+    spec = ",.0%" if high - low > 0.2 or abs(size) > 1 else ".1%" if high - low > 0.004 else ".2%"
+    return f"{abs(size):{spec}} {side} (95% interval {low:+z{spec}} to {high:+z{spec}})"
 
 
 def price(gap: Mapping[str, Any]) -> str:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import sklearn
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import r2_score
 
 from surefit._base.chunked.scores import averaging_chunks
 from surefit._base.classifier import Classifier
@@ -173,4 +173,4 @@ class PointRegressor(RegressorMixin, PointModel):  # type: ignore[misc]
             actual, means = targets_of(sample), self._means(self._points(sample.table))
         if actual.shape != means.shape:
             raise DataError(f"y has {actual.shape[1]} columns, but the model has {means.shape[1]}.")
-        return float(r2_score(actual, means, sample_weight=sample.weight))
+        return float(sklearn.metrics.r2_score(actual, means, sample_weight=sample.weight))

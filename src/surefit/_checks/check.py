@@ -88,8 +88,15 @@ def check(
     if not has_been_fitted(model):
         model = _fit(model, given, groups, time)
     if is_automatic(model):  # the assumptions of an automatic choice are its model's
-        model, given = model._as_checked(given)
-    context = Context(model, given, groups, time, seed_of(random_state))
+        own, given = model._as_checked(given)
+        found = _check(Context(own, given, groups, time, seed_of(random_state)))
+        advice: Findings = model._advice(found)
+        return advice
+    return _check(Context(model, given, groups, time, seed_of(random_state)))
+
+
+def _check(context: Context) -> Findings:
+    model, given = context.model, context.given
     _require_usable(context)
     subject = f"{type(model).__name__} on {counted(context.n_rows, 'row')}"
     is_linear = isinstance(innermost(model), LinearEstimator)  # others' refits may want the threads

@@ -8,7 +8,6 @@ from typing import Any, Literal
 from sklearn.base import clone
 
 from surefit.errors import SurefitError
-from surefit.plot._axes import new_axes
 
 Severity = Literal["high", "medium", "low"]
 Breaks = Literal["predictions", "scores", "coefficients", "errors"]
@@ -68,6 +67,8 @@ class Finding:
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the evidence on Matplotlib axes, which it makes if none are given, and returns."""
+        from surefit.plot._axes import new_axes  # a saved model holds findings, but no plots
+
         ax = new_axes(ax)
         self.draw(ax)
         return ax

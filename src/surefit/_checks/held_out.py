@@ -21,6 +21,7 @@ from surefit._checks.linear._working import (
     sampled,
 )
 from surefit._decisions.measures import Predictions, predictions_of
+from surefit._decisions.pooling import stacked
 from surefit._decisions.rows import Rows, take
 from surefit._linear.base import LinearEstimator
 from surefit._neighbors.search import Searcher
@@ -93,7 +94,7 @@ def out_of_fold(context: Context, splits: list[Split], model: object = None) -> 
         raise Skip(f"the model cannot predict the rows held out. {error}") from error
     held = np.concatenate([split.held_out for split in splits])
     order = np.argsort(held)
-    predictions = {key: np.concatenate([part[key] for part in parts])[order] for key in parts[0]}
+    predictions = {key: values[order] for key, values in stacked(parts).items()}
     return HeldOut(
         rows if len(held) == len(rows) else rows.take(held[order]), held[order], predictions
     )

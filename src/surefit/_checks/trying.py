@@ -1,6 +1,5 @@
 """What one set of held-out predictions gains on another, such as a remedy's on the model's."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,10 +97,6 @@ def loss_of(models: list[Any], rows: Rows, predictions: Predictions, key: str = 
     if key == "rmse":
         return Loss("squared error", loss.mean**2, 2 * loss.mean * loss.influence)
     return loss
-
-
-def stacked(parts: Sequence[Predictions]) -> Predictions:
-    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
 
 def tried(context: Context, rival: Any) -> Gain:

@@ -3,6 +3,8 @@
 import gc
 import io
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +12,8 @@ from typing import Annotated
 import typer
 
 import surefit
-from surefit._cli.messages import reporting
+from surefit._cli import startup
+from surefit._cli.messages import in_plain_words
 from surefit._cli.outputs import Keep, Outputs, ReportPath, command_of
 
 app = typer.Typer(
@@ -53,7 +56,9 @@ class Severity(StrEnum):
     HIGH = "high"
 
 
-Data = Annotated[Path, typer.Argument(help="A CSV, Parquet or xlsx file, a glob, a folder, or -.")]
+DataPath = Annotated[
+    Path, typer.Argument(help="A CSV, Parquet or xlsx file, a glob, a folder, or -.")
+]
 SavedModel = Annotated[Path, typer.Argument(help="A file saved by `surefit fit` or `save`.")]
 ScoredTarget = Annotated[
     str | None, typer.Option(help="The response column. [default: the model's]")
@@ -82,6 +87,13 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+@contextmanager
+def _running() -> Iterator[None]:
+    with in_plain_words():
+        startup.import_base_classes()
+        yield
+
+
 @app.callback()
 def _options(
     version: Annotated[
@@ -94,7 +106,7 @@ def _options(
 @app.command()
 def fit(
     context: typer.Context,
-    data: Data,
+    data: DataPath,
     target: Annotated[str | None, typer.Option(help="The response column.")] = None,
     model: Annotated[
         Model | None, typer.Option(help="The kind of model. [default: auto, which compares some]")
@@ -252,29 +264,28 @@ def fit(
         "approximation": approximation, "bandwidth": bandwidth, "n_clusters": n_clusters,
         "n_components": _count_or_other(n_components), "covariance_type": covariance_type,
         "shrinkage": _number_or_word(shrinkage), "standardize": standardize, "text": text,
-        "n_neighbors": _count_or_other(n_neighbors), "calibrate": calibrate, "level": level,
+        "n_neighbors": _count_or_other(n_neighbors), "calibrate": calibrate or None, "level": level,
         "explainable": explainable, "time_budget": time_budget, "as_is": as_is,
         "class_weight": class_weight,
     }  # fmt: skip
-    with reporting():
-        from surefit._cli import commands, large
+    with _running():
+        from surefit._cli import fitting, large
+        from surefit._cli.data import Data
         from surefit._files.reading import Reading
 
         reading = Reading(data, encoding, skip_rows, decimal, date_format, sheet)
         parameters = {name: value for name, value in given.items() if value is not None}
+        kind = model and str(model)
+        order = fitting.Order(kind, target, family, categorical or [], drop or [], parameters)
+        outputs = Outputs(out, report, command_of(context), context.params)
         with large.cluster_at(scheduler) as client:
-            files, kind = large.files_of(reading, client), model and str(model)
-            outputs, named = (
-                Outputs(out, report, command_of(context), context.params),
-                (categorical or [], drop or []),
-            )
-            commands.fit(reading, files, kind, target, family, outputs, *named, parameters)
+            fitting.fit(Data(reading, client), order, outputs)
 
 
 @app.command()
 def predict(
     model: SavedModel,
-    data: Data,
+    data: DataPath,
     out: Annotated[
         Path | None, typer.Option(help="A CSV or Parquet file. [default: standard output]")
     ] = None,
@@ -287,18 +298,18 @@ def predict(
     sheet: Sheet = None,
 ) -> None:
     """Write one prediction for each row of DATA."""
-    with reporting():
-        from surefit._cli import commands
+    with _running():
+        from surefit._cli import predicting
         from surefit._files.reading import Reading
 
         reading = Reading(data, encoding, skip_rows, decimal, date_format, sheet)
-        commands.predict(model, reading, out, rate, keep or [])
+        predicting.predict(model, reading, out, rate, keep or [])
 
 
 @app.command()
 def evaluate(
     model: SavedModel,
-    data: Data,
+    data: DataPath,
     target: ScoredTarget = None,
     level: Annotated[float, typer.Option(help="Of the confidence limits.")] = 0.95,
     encoding: Encoding = "utf-8",
@@ -308,18 +319,18 @@ def evaluate(
     sheet: Sheet = None,
 ) -> None:
     """Score a model on DATA that it has not seen, with limits and a no-skill baseline."""
-    with reporting():
-        from surefit._cli import commands
+    with _running():
+        from surefit._cli import evaluating
         from surefit._files.reading import Reading
 
         reading = Reading(data, encoding, skip_rows, decimal, date_format, sheet)
-        commands.evaluate(model, reading, target, level)
+        evaluating.evaluate(model, reading, target, level)
 
 
 @app.command()
 def check(
     model: SavedModel,
-    data: Data,
+    data: DataPath,
     target: ScoredTarget = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
     fail_on: Annotated[
@@ -333,7 +344,7 @@ def check(
 ) -> None:
     """Test DATA for drift, and the model's assumptions too if DATA has the response."""
     reached: set[str] = set()
-    with reporting():
+    with _running():
         from surefit._cli import checking
         from surefit._files.reading import Reading
 
@@ -346,7 +357,7 @@ def check(
 @app.command()
 def warmup() -> None:
     """Compile ahead, for images and servers. It takes a few minutes, once."""
-    with reporting():
+    with _running():
         from surefit._cli.warmup import warm_up
 
         for line in warm_up():

@@ -2,42 +2,35 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
-
-from sklearn.base import is_classifier, is_regressor
 
 import surefit
 from surefit._checks.finding import SEVERITIES
 from surefit._checks.findings import Findings
 from surefit._checks.keys import names_a_group, time_rank
 from surefit._checks.linear.exposure_as_feature import names_an_exposure
-from surefit._cli.commands import open_data, read_for, responses_of, scoring_columns
+from surefit._cli.data import Data
 from surefit._cli.remedies import in_flags
+from surefit._cli.saved import Columns, Saved
 from surefit._decisions.models import core, setting
 from surefit._files.cells import Expected
 from surefit._files.reading import Reading
 from surefit._linear.inference.covariances import cluster_parts
-from surefit.errors import DataError, SurefitError
+from surefit.errors import DataError
 
 
-def _findings(model: Any, path: Path, reading: Reading, target: str | None) -> Findings:
-    is_supervised = is_classifier(model) or is_regressor(model)
-    if target and not is_supervised:
-        raise SurefitError(f"{path} holds a {type(model).__name__}, which has no response.")
-    responses, (files, file) = (
-        responses_of(model, target) if is_supervised else (),
-        open_data(reading),
-    )
-    reading.require_columns(file, [*filter(None, [target])])
-    names = file.table.column_names
-    keys = [name for name in names if names_a_group(name) or time_rank(name) is not None]
-    keys += [*filter(names_an_exposure, names), *filter(None, [setting([model], "time")])]
+def _findings(saved: Saved, data: Data, target: str | None) -> Findings:
+    model, responses = saved.model, saved.responses(target)
+    if target and not saved.is_supervised:
+        raise saved.refusal("has no response")
+    data.require_columns([target])
+    data.require_rows()
+    keys = [name for name in data.names if names_a_group(name) or time_rank(name) is not None]
+    keys += [*filter(names_an_exposure, data.names), *filter(None, [setting([model], "time")])]
     keys += cluster_parts(getattr(core(model), "cluster", None))
     extra: dict[str, Expected] = dict.fromkeys(keys, "any")
-    extra |= scoring_columns(model, responses)
-    table = read_for(model, path, reading, False, extra, (files, file))
+    table = Columns(saved, data, extra | saved.scoring_columns(target)).whole()
     found, reason = surefit.drift(model, table, target), ""
-    if is_supervised and not (responses and set(responses) <= set(names)):
+    if saved.is_supervised and not (responses and set(responses) <= set(data.names)):
         reason = "they need the response. Add its column, or name it with --target."
     try:
         own = (
@@ -57,6 +50,6 @@ def check(
     path: Path, reading: Reading, target: str | None, as_json: bool, flags: Collection[str]
 ) -> set[str]:
     """Prints the findings, and gives each severity that the worst of them reaches."""
-    found = _findings(surefit.load(path), path, reading, target)
-    print(found.to_json() if as_json else in_flags(found, flags))
+    found = _findings(saved := Saved(path), Data(reading), target)
+    print(found.to_json() if as_json else in_flags(found, flags, saved.model))
     return set(SEVERITIES[SEVERITIES.index(found[0].severity) :]) if found else set()

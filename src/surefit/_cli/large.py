@@ -1,12 +1,12 @@
 """Data that the command line reads in chunks: a large file, a glob or a folder."""
 
+import operator
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,6 @@ import pyarrow.parquet
 
 from surefit._chunks.files import FilePlace, Files, scan
 from surefit._chunks.frames import joined, taken
-from surefit._chunks.lazy import add_fields
 from surefit._chunks.opening import collected
 from surefit._chunks.place import Key, Part, Selection, naming
 from surefit._files.cells import Expected
@@ -49,10 +48,6 @@ def files_of(reading: Reading, client: Any = None) -> Files | None:
     return replace(scan(path, client=client), reading=reading, names_flags=True)
 
 
-def paths_of(reading: Reading, files: Files | None) -> Sequence[Path]:
-    return [reading.path] if files is None else files.paths
-
-
 @contextmanager
 def cluster_at(address: str | None) -> Iterator[Any]:
     if address is None:
@@ -83,7 +78,7 @@ def whole(files: Files) -> Any:
     return collected(FilePlace(files, ()), "This command")[0]
 
 
-def _glimpse_of(responses: Sequence[str], size: int, key: Key, part: Part) -> tuple[int, list[Any]]:
+def _glimpse_of(responses: Sequence[str], size: int, key: Key, part: Part) -> list[Any]:
     table, count = part.arguments[0], min(size // (key[1] + 1) + 1, part.n_rows)
     rows: list[Any] = [np.random.default_rng(key).choice(part.n_rows, count, replace=False)]
     for name in responses if part.n_rows else ():
@@ -92,32 +87,26 @@ def _glimpse_of(responses: Sequence[str], size: int, key: Key, part: Part) -> tu
         rows.append(np.unique(codes, return_index=True)[1][:_MOST_SHOWN_VALUES])
         if values.dtype.kind in "fiu":
             rows.append([np.fmin(values, np.inf).argmin(), np.fmax(values, -np.inf).argmax()])
-    return part.n_rows, [taken(table, np.unique(np.concatenate(rows)))]
+    return [taken(table, np.unique(np.concatenate(rows)))]
 
 
-def glimpse(files: Files, responses: Sequence[str]) -> tuple[int, Any]:
-    """The number of rows, and enough of them to guess from: they show the response's values."""
+def glimpse(files: Files, responses: Sequence[str]) -> Any:
+    """Enough rows to guess from: they show the response's values."""
     place = FilePlace(files, ())
     task = partial(_glimpse_of, responses, _GLIMPSED_ROWS // max(len(place.pieces()), 1))
-    n_rows, tables = place.fold(task, add_fields)
+    tables = place.fold(task, operator.add)
     try:
-        return n_rows, joined(tables)
+        return joined(tables)
     except (pyarrow.ArrowException, ValueError) as error:
         raise DataError(f"The files' columns differ in type: {error}") from None
 
 
-def parts_of(files: Files) -> Iterator[Part]:
-    """One at a time and in order, with a row for each line."""
-    place = FilePlace(files, ())
-    place.selection = Selection(keeps_blank_rows=True)
-    for piece in place.pieces():
-        yield from piece()
-
-
-def results_of(task: Any, parts: Iterable[Part]) -> Iterator[Any]:
-    """`task` of each table. A warning that several chunks give is given once."""
-    said: dict[str, list[Any]] = {}
-    for part in parts:
+def results_of(task: Callable[[Any], Any], files: Files, keeps_blanks: bool) -> Iterator[Any]:
+    """`task` of each chunk, in order. A warning that several chunks give is given once."""
+    place, said = FilePlace(files, ()), dict[str, list[Any]]()
+    place.selection = Selection(keeps_blank_rows=keeps_blanks)
+    parts = (part for piece in place.pieces() for part in piece())
+    for part in (part for part in parts if part.n_rows or keeps_blanks):
         with naming(part), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             result = task(part.arguments[0])

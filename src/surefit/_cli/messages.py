@@ -48,7 +48,7 @@ def _say(kind: str, message: object) -> None:
 
 
 @contextmanager
-def reporting() -> Iterator[None]:
+def in_plain_words() -> Iterator[None]:
     """Turn any failure into one line and a non-zero exit, and warnings into one line each."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)

@@ -3,7 +3,6 @@
 from typing import Any, Literal
 
 import numpy as np
-import scipy.optimize
 import scipy.special
 from sklearn.base import BaseEstimator
 

@@ -10,9 +10,6 @@ import numpy as np
 import pandas as pd
 import scipy.special
 from sklearn.base import clone, is_classifier, is_regressor
-from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection._search import BaseSearchCV
-from sklearn.pipeline import Pipeline
 
 from surefit._base.estimator import Estimator
 from surefit._base.roles import Arguments
@@ -24,9 +21,15 @@ from surefit.families import FAMILIES, Family, family_named
 _IMMUTABLE = {type(None), bool, int, float, str}
 
 
+def is_sklearns(model: Any, *names: str) -> bool:
+    """`isinstance` by name: importing scikit-learn's wrappers would double a command's time."""
+    kinds = type(model).__mro__
+    return any(own.__name__ in names and own.__module__.startswith("sklearn.") for own in kinds)
+
+
 def layers(model: Any) -> list[Any]:
     """The model, then each one that it wraps; the fitted ones where there are any."""
-    if isinstance(model, FrozenEstimator | BaseSearchCV):
+    if is_sklearns(model, "FrozenEstimator", "BaseSearchCV"):
         return [model, *layers(getattr(model, "best_estimator_", model.estimator))]
     if isinstance(model, Estimator) and hasattr(model, "model"):
         return [model, *layers(getattr(model, "model_", model.model))]
@@ -56,12 +59,12 @@ def core(model: Any) -> Any:
 def predictor(model: Any) -> Any:
     """As `core`, but through pipelines too."""
     own = core(model)
-    return predictor(own[-1]) if isinstance(own, Pipeline) else own
+    return predictor(own[-1]) if is_sklearns(own, "Pipeline") else own
 
 
 def with_steps(models: Sequence[Any]) -> list[Any]:
     """These models, and the steps of any pipelines inside them."""
-    pipelines = (own for own in map(core, models) if isinstance(own, Pipeline))
+    pipelines = (own for own in map(core, models) if is_sklearns(own, "Pipeline"))
     steps = [step for pipeline in pipelines for _, step in pipeline.steps]
     return [*models, *with_steps(steps)] if steps else list(models)
 
@@ -78,9 +81,9 @@ def setting(models: Sequence[Any], name: str) -> Any:
 def is_prefit(layer: Any) -> bool:
     """Whether this layer leaves the model inside it as it was fitted."""
     if not (isinstance(layer, Estimator) and hasattr(layer, "model")):
-        return isinstance(layer, FrozenEstimator)
+        return is_sklearns(layer, "FrozenEstimator")
     cv = getattr(layer, "cv", None)
-    return (isinstance(cv, str) and cv == "prefit") or isinstance(layer.model, FrozenEstimator)
+    return (isinstance(cv, str) and cv == "prefit") or is_sklearns(layer.model, "FrozenEstimator")
 
 
 def was_fitted_to(model: Any, given: Arguments) -> bool:

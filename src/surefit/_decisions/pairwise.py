@@ -6,7 +6,6 @@ Every fold's model takes all the columns, as the user's new rows will have them.
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import _safe_indexing, get_tags
 

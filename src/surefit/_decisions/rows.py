@@ -13,8 +13,6 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 from sklearn.base import is_classifier
-from sklearn.model_selection._search import BaseSearchCV
-from sklearn.pipeline import Pipeline
 
 from surefit._base.chunked.opening import whole
 from surefit._base.estimator import Estimator
@@ -33,6 +31,7 @@ from surefit._decisions.models import (
     core,
     family_of,
     is_automatic,
+    is_sklearns,
     layers,
     setting,
     unfitted_copy,
@@ -259,14 +258,14 @@ def _as_sequence(value: Any) -> Iterable[Any]:
 
 
 def _needs_group_labels(model: Any) -> bool:
-    if isinstance(model, BaseSearchCV):
+    if is_sklearns(model, "BaseSearchCV"):
         return "Group" in type(model.cv).__name__
     takes_labels = "groups" in inspect.signature(model.fit).parameters
     return takes_labels and not getattr(model, "groups", None)
 
 
 def _fit_parameter(model: Any, name: str) -> str:
-    if isinstance(model, Pipeline):
+    if is_sklearns(model, "Pipeline"):
         return f"{model.steps[-1][0]}__{_fit_parameter(model[-1], name)}"
     parameters = inspect.signature(model.fit).parameters
     if name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values()):

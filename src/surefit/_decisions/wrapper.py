@@ -5,9 +5,8 @@ from copy import deepcopy
 from typing import Any, Self, TypeVar
 
 import numpy as np
+import sklearn
 from sklearn.base import MetaEstimatorMixin, is_classifier
-from sklearn.frozen import FrozenEstimator
-from sklearn.metrics import r2_score
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -20,6 +19,7 @@ from surefit._decisions.models import (
     call,
     core,
     is_prefit,
+    is_sklearns,
     require_predictor,
     warn_of_seen_rows,
     without,
@@ -104,7 +104,7 @@ class Wrapper(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
         require_predictor(self.model_, type(self).__name__)
 
     def _saved_parameters(self) -> dict[str, Any]:
-        if isinstance(self.model, FrozenEstimator):
+        if is_sklearns(self.model, "FrozenEstimator"):
             return {"model": self.model.estimator, "cv": "prefit"}
         return {}
 
@@ -147,7 +147,9 @@ class Wrapper(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
         With a `stand_in`, the folds fit that in place of the model.
         """
         if self._is_prefit:
-            model = self.model.estimator if isinstance(self.model, FrozenEstimator) else self.model
+            model = (
+                self.model.estimator if is_sklearns(self.model, "FrozenEstimator") else self.model
+            )
             return model, [use(model, None, rows)], [np.arange(len(rows))]
         splits = rows.splits(self.cv, seed_of(self.random_state))
 
@@ -209,7 +211,7 @@ class Wrapper(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
         rows = read_rows([self], given, is_fitted=True)
         predicted = rows.call(self, "predict")
         if rows.classes is None:
-            return float(r2_score(rows.y, predicted, sample_weight=rows.weight))
+            return float(sklearn.metrics.r2_score(rows.y, predicted, sample_weight=rows.weight))
         is_right = rows.classes[rows.y] == predicted
         return float(np.average(is_right, weights=rows.weight))
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from surefit._auto.base import AutoModel
+from surefit._auto.streaming import Draw
 from surefit._base.roles import Arguments
 from surefit._checks.check import check
 from surefit._checks.context import Context
@@ -23,6 +24,7 @@ from surefit.errors import SurefitWarning
 LEVEL = 0.95
 _MOST_ROWS_FOR_FOLDS = 50_000  # of more, a fifth of the rows is enough to score
 _FOLDS = 5
+_NEED_ALL_ROWS = ("autocorrelation", "group_leakage", "influence", "time_leakage")
 
 
 class Trial(NamedTuple):
@@ -52,6 +54,7 @@ class Evidence:
     trial: Trial
     findings: Findings
     are_new: bool  # to the model
+    sampled_from: int | None = None  # so many rows, if `given` is only a sample of them
 
     @property
     def automatic(self) -> Any:
@@ -86,10 +89,11 @@ def _scored(model: Any, rows: Rows, predictions: Predictions, how: str) -> Trial
     return Trial(rows, predictions, said, score_table(model, rows, predictions, LEVEL), said)
 
 
-def _remembered(model: Any, rows: Rows) -> Trial:
+def _remembered(model: Any, rows: Rows, draw: Draw | None) -> Trial:
     """An automatic fit has held its training rows out already."""
     table, origin, scores = model.held_out_, rows.training.sample.table.origin, model.final_score_
     positions, values = table.index.to_numpy(), table.drop(columns="is_test").to_numpy()
+    positions = positions if draw is None else np.searchsorted(draw.positions, positions)
     held = rows.take(positions if origin is None else np.searchsorted(origin, positions))
     predictions: Predictions = dict.fromkeys(("mean", "median", "quantile"), values[:, 0])
     if rows.classes is not None:
@@ -118,8 +122,20 @@ def _out_of_fold(context: Context) -> Trial:
     return trial._replace(is_held_out=False)
 
 
-def gather(context: Context, are_new: bool | None) -> Evidence:
-    """`are_new` says whether the model has not seen these rows, if the user knows."""
+def _of_a_sample(findings: Findings) -> Findings:
+    """A check that looks for rows which belong together, or for a few odd ones, cannot pass."""
+    applied = {*findings.passed, *findings.skipped, "group_leakage", "time_leakage"}
+    unsure = [code for code in _NEED_ALL_ROWS if code in applied and code not in findings.codes]
+    passed = (code for code in findings.passed if code not in unsure)
+    skipped = dict.fromkeys(unsure, "a sample cannot show it. Run surefit check on all the rows.")
+    return Findings(findings.subject, findings, passed, findings.skipped | skipped)
+
+
+def gather(context: Context, are_new: bool | None, draw: Draw | None = None) -> Evidence:
+    """`are_new` says whether the model has not seen these rows, if the user knows.
+
+    If they are a sample of its training rows, `draw` says which.
+    """
     model, given, rows, findings = context.model, context.given, context.all_rows, None
     is_automatic = isinstance(model, AutoModel)
     is_remembered = is_automatic and not are_new and was_fitted_to(model, given)
@@ -127,7 +143,10 @@ def gather(context: Context, are_new: bool | None) -> Evidence:
         is_other_size = is_automatic and model._fitted.inputs.n_rows != len(rows)
         are_new = not is_remembered and (is_other_size or not context.is_training)
     if is_remembered:
-        trial, findings = _remembered(model, rows), model._findings  # a file keeps no pictures
+        trial, findings = (
+            _remembered(model, rows, draw),
+            model._findings,
+        )  # a file keeps no pictures
     elif are_new:
         trial = _scored(model, rows, predictions_of(model, rows), "that it was not fitted to")
     else:
@@ -138,4 +157,6 @@ def gather(context: Context, are_new: bool | None) -> Evidence:
             model, X, y, weight, exposure=exposure, offset=offset,
             groups=context.groups, time=context.time, random_state=context.seed,
         )  # fmt: skip
-    return Evidence(model, given, rows, trial, findings, are_new)
+    if draw is None:
+        return Evidence(model, given, rows, trial, findings, are_new)
+    return Evidence(model, given, rows, trial, _of_a_sample(findings), are_new, draw.n_rows)

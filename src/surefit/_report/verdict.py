@@ -105,9 +105,14 @@ def verdict(evidence: Evidence) -> Verdict:
     skill = (
         _skill_with_amounts(evidence) if classes is None else _skill_with_classes(evidence, classes)
     )
-    skill = f"On {trial.scored_on}, {skill}" + " New rows will score worse." * (
-        not trial.is_held_out
-    )
+    skill = f"On {trial.scored_on}, {skill}"
+    if not trial.is_held_out:
+        skill += " New rows will score worse."
+    if evidence.sampled_from is not None:
+        skill += (
+            f" The scores, checks and charts rest on a random {len(evidence.rows):,} of "
+            f"the {evidence.sampled_from:,} rows."
+        )
     return Verdict(*_headline(evidence), [_identity(evidence), skill])
 
 

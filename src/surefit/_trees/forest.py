@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import r2_score
+import sklearn
 
 from surefit._base.classifier import document_class_weight
 from surefit._base.docstrings import documenting
@@ -139,7 +139,7 @@ def _out_of_bag_score(lesson: Lesson, outputs: Floats) -> float:
     if lesson.classes:
         return float(np.average(outputs.argmax(axis=1) == y, weights=weight))
     unit = lesson.task.unit
-    return float(r2_score(y / unit, outputs[:, 0] / unit, sample_weight=weight))
+    return float(sklearn.metrics.r2_score(y / unit, outputs[:, 0] / unit, sample_weight=weight))
 
 
 @document_parameters

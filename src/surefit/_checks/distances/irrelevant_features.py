@@ -15,8 +15,9 @@ from surefit._checks.held_out import folds, refitted
 from surefit._checks.origins import distinct
 from surefit._checks.points import Cloud, cloud
 from surefit._checks.remedies import formula_without
-from surefit._checks.trying import Gain, changed, loss_of, stacked, tried
+from surefit._checks.trying import Gain, changed, loss_of, tried
 from surefit._decisions.measures import predictions_of
+from surefit._decisions.pooling import stacked
 from surefit._runtime.messages import counted, listed
 from surefit._types import Floats
 

@@ -1,7 +1,6 @@
 """A tree model's held-out predictions at each smaller size, from one fit to each fold."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +10,8 @@ from surefit._base.roles import Arguments
 from surefit._checks.capacity import is_grown
 from surefit._checks.context import Context, spread_rows
 from surefit._checks.held_out import fold_fits
-from surefit._checks.trying import stacked
 from surefit._decisions.measures import Predictions
+from surefit._decisions.pooling import joined_rows, stacked
 from surefit._decisions.rows import Rows
 from surefit._engines.cart.pruning import collapse_alphas
 from surefit._engines.trees.layout import LEAF, Features
@@ -52,13 +51,6 @@ def from_totals(model: Any, new: NewRows, totals: Floats) -> Predictions:
         return {"chances": chances, "best": chances.argmax(axis=1)}
     means = totals[:, 0] if is_grown(model) else model._means(new, totals)
     return dict.fromkeys(("mean", "quantile"), means)
-
-
-def joined(parts: Sequence[Rows]) -> Rows:
-    names = ("y", "weight", "exposure", "offset", "clusters")
-    present = (name for name in names if getattr(parts[0], name) is not None)
-    arrays: Any = {name: np.concatenate([getattr(p, name) for p in parts]) for name in present}
-    return replace(parts[0], **arrays)
 
 
 def thinned(
@@ -136,5 +128,5 @@ def stages(context: Context) -> Stages:
         staged = _staged_totals(model, rows, features, sizes)
         found.append([from_totals(model, new, totals) for totals in staged])
     return Stages(
-        joined([rows for _, rows in fits]), sizes, list(map(stacked, zip(*found, strict=True)))
+        joined_rows([rows for _, rows in fits]), sizes, list(map(stacked, zip(*found, strict=True)))
     )

@@ -16,13 +16,13 @@ from surefit._checks.held_out import fold_fits
 from surefit._checks.trees._stages import (
     features_of,
     from_totals,
-    joined,
     stops_itself,
     thinned,
 )
-from surefit._checks.trying import Gain, loss_of, stacked
+from surefit._checks.trying import Gain, loss_of
 from surefit._data.numbers import Numbers
 from surefit._decisions.measures import Predictions
+from surefit._decisions.pooling import joined_rows, stacked
 from surefit._runtime.messages import listed
 from surefit._trees.adaboost import AdaBoostFit
 from surefit._trees.explaining import _variable_gains
@@ -73,7 +73,7 @@ def _shuffled(context: Context, variables: list[int]) -> dict[int, Gain]:
             numbers = Numbers(len(held), [v[order] if own == j else v for v, own in pairs])
             totals = model._predictor.totals(features._replace(numbers=numbers))
             parts.append(from_totals(model, new, totals))
-    rows = joined([held for _, held in fits])
+    rows = joined_rows([held for _, held in fits])
     losses = {j: loss_of([context.model], rows, stacked(parts)) for j, parts in found.items()}
     return {j: Gain.between(losses[j], losses[-1], rows) for j in variables}
 

@@ -17,8 +17,9 @@ from surefit._checks.trees._stages import (
     fits_at_scale,
     stages,
 )
-from surefit._checks.trying import Gain, loss_of, stacked
+from surefit._checks.trying import Gain, loss_of
 from surefit._decisions.measures import Predictions, no_skill, predictions_of
+from surefit._decisions.pooling import stacked
 from surefit._decisions.rows import Rows
 from surefit._formula.parsing import Name
 from surefit._runtime.messages import listed

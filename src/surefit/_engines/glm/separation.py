@@ -9,7 +9,6 @@ import dataclasses
 from typing import NamedTuple, cast
 
 import numpy as np
-import scipy.optimize
 import scipy.sparse
 
 from surefit._chunks.lazy import each, gathered

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.optimize
+import scipy
 from scipy.special import gammaln
 
 from surefit._chunks.lazy import summed

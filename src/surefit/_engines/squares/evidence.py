@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+import scipy
 
 from surefit._design.design import Design
 from surefit._engines.squares.spectrum import Spectrum
@@ -90,4 +90,8 @@ def best_variances(
     grid = np.linspace(top - 40, top + 25, 131)
     best = int(np.argmax([at(point)[2] for point in grid]))
     bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
-    return at(minimize_scalar(lambda x: -at(x)[2], bounds=bounds, options={"xatol": 1e-10}).x)
+    return at(
+        scipy.optimize.minimize_scalar(
+            lambda x: -at(x)[2], bounds=bounds, options={"xatol": 1e-10}
+        ).x
+    )

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import scipy.special
-import scipy.stats
 
 from surefit._base.inputs import NewRows
 from surefit._base.responses import exposure_is_offset, with_exposure, with_log_exposure

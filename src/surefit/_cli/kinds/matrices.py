@@ -1,11 +1,12 @@
-"""Generative and unsupervised models on the command line."""
+"""Generative and unsupervised models."""
 
 from typing import Any
 
 import pandas as pd
 
 import surefit
-from surefit._runtime.messages import counted, printable
+from surefit._cli.kinds.common import headline
+from surefit._runtime.messages import printable
 from surefit._types import Array
 from surefit.errors import SurefitError
 
@@ -38,6 +39,10 @@ _SHARES = {"explained_variance_ratio_": "variance", "weights_": "share", "cluste
 _SHOWN = 12
 
 
+def is_unsupervised(model: Any) -> bool:
+    return type(model).__name__ in UNSUPERVISED.values()
+
+
 def choose(kind: str, family: str | None) -> Any:
     if family is not None and (kind in UNSUPERVISED or family not in ("binomial", "multinomial")):
         raise SurefitError(f"--model {kind} has no {family} family. Leave --family out.")
@@ -45,11 +50,7 @@ def choose(kind: str, family: str | None) -> Any:
 
 
 def describe(model: Any) -> str:
-    inputs = model._fitted.inputs
-    lines = [
-        f"{type(model).__name__}: {counted(inputs.n_rows, 'row')}"
-        + f" ({inputs.n_dropped:,} dropped)" * (inputs.n_dropped > 0)
-    ]
+    lines = [headline(model)]
     lines += [
         f"{label}: {getattr(model, a):.6g}" for a, label in _FIGURES.items() if hasattr(model, a)
     ]

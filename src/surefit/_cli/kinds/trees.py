@@ -1,21 +1,28 @@
-"""Trees, forests and boosting on the command line: choosing the estimator, and summing it up."""
+"""Trees, forests and boosting."""
 
 from typing import Any
 
 import numpy as np
 
 import surefit
+from surefit._cli.kinds.common import headline
 from surefit._runtime.messages import counted, printable
-from surefit._trees.base import TreeFit
 from surefit.errors import SurefitError
 
-_STEMS = {"tree": "DecisionTree", "forest": "RandomForest", "boosting": "GradientBoosting"}
+KINDS = {"tree": "DecisionTree", "forest": "RandomForest", "boosting": "GradientBoosting"}
+ENDINGS = ("Regressor", "Classifier")
 _SHOWN_DEPTH, _SHOWN_COLUMNS = 4, 15
+
+
+def robust_losses() -> tuple[str, ...]:
+    from surefit._trees.objectives import ROBUST_LOSSES  # which imports all of boosting
+
+    return ROBUST_LOSSES
 
 
 def choose(kind: str, family: str, has_classes: bool, parameters: dict[str, Any]) -> Any:
     """The estimator for these flags. Any of `parameters` that it spells otherwise are renamed."""
-    model = getattr(surefit, _STEMS[kind] + ("Classifier" if has_classes else "Regressor"))()
+    model = getattr(surefit, KINDS[kind] + ENDINGS[has_classes])()
     if kind == "boosting":
         return model if has_classes else model.set_params(family=family)
     if "max_leaves" in parameters:
@@ -30,14 +37,10 @@ def choose(kind: str, family: str, has_classes: bool, parameters: dict[str, Any]
 
 
 def describe(model: Any) -> str:
-    fit: TreeFit = model._fitted
-    inputs, n_leaves = fit.inputs, (len(fit.trees.left) + len(fit.trees)) // 2
-    lines = [
-        f"{type(model).__name__}: {counted(inputs.n_rows, 'row')}"
-        + f" ({inputs.n_dropped:,} dropped)" * (inputs.n_dropped > 0)
-        + f", {counted(len(fit.trees), 'tree')}, {n_leaves:,} "
-        + ("leaves" if n_leaves > 1 else "leaf")
-    ]
+    fit = model._fitted
+    n_leaves = (len(fit.trees.left) + len(fit.trees)) // 2
+    leaves = f"{n_leaves:,} {'leaves' if n_leaves > 1 else 'leaf'}"
+    lines = [f"{headline(model)}, {counted(len(fit.trees), 'tree')}, {leaves}"]
     if hasattr(model, "oob_score_"):
         lines.append(f"Out-of-bag {'accuracy' if fit.classes else 'R^2'}: {model.oob_score_:.4f}")
     if len(losses := getattr(model, "validation_loss_", ())):
@@ -45,7 +48,7 @@ def describe(model: Any) -> str:
     shares = model.feature_importances_
     leading = np.argsort(-shares, kind="stable")[:_SHOWN_COLUMNS]
     lines += ["", "Share of gain"]
-    lines += [f"{shares[k]:7.1%}  {printable(inputs.schema.names[k])}" for k in leading]
+    lines += [f"{shares[k]:7.1%}  {printable(fit.inputs.schema.names[k])}" for k in leading]
     if hasattr(model, "rules"):
         is_cut = model.get_depth() > _SHOWN_DEPTH
         lines += ["", f"The top {_SHOWN_DEPTH} levels" if is_cut else "Rules"]

@@ -1,9 +1,9 @@
-"""Kernel models and neighbours on the command line: choosing the estimator, and summing it up."""
+"""Kernel models and neighbours."""
 
 from typing import Any
 
 import surefit
-from surefit._runtime.messages import counted
+from surefit._cli.kinds.common import headline
 from surefit.errors import SurefitError
 
 # For each --model, its classifier and its regressor.
@@ -39,11 +39,7 @@ def choose(kind: str, family: str, has_classes: bool) -> Any:
 
 
 def describe(model: Any) -> str:
-    inputs = model._fitted.inputs
-    lines = [
-        f"{type(model).__name__}: {counted(inputs.n_rows, 'row')}"
-        + f" ({inputs.n_dropped:,} dropped)" * (inputs.n_dropped > 0)
-    ]
+    lines = [headline(model)]
     for attribute, label in _FIGURES.items():
         if isinstance(value := getattr(model, attribute, None), int | float):
             lines.append(f"{label}: {value:.6g}")
