@@ -6,7 +6,7 @@ Every fold's model takes all the columns, as the user's new rows will have them.
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.preprocessing import FunctionTransformer
+import sklearn  # whose pipelines load on first use
 from sklearn.utils import _safe_indexing, get_tags
 
 from surefit._base.estimator import Estimator
@@ -43,9 +43,11 @@ class Square(NamedTuple):
         if np.array_equal(self.positions, np.arange(size)):
             return model.fit(X, y, **options)
         if not isinstance(model, Estimator):
-            chooser = FunctionTransformer(_columns, kw_args={"positions": self.positions})
+            chooser = sklearn.preprocessing.FunctionTransformer(
+                _columns, kw_args={"positions": self.positions}
+            )
             model.fit(chooser.fit_transform(X), y, **options)
-            return Pipeline([("columns", chooser), ("model", model)])
+            return sklearn.pipeline.Pipeline([("columns", chooser), ("model", model)])
         # A weight of zero deletes a row from our own models, which can then still be saved.
         places = np.zeros(size, np.intp)
         places[self.positions] = np.arange(len(y))
