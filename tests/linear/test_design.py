@@ -24,7 +24,7 @@ LAYOUTS = [
 @settings(max_examples=120, deadline=None, derandomize=True, database=None)
 @given(
     n=st.sampled_from([1, 7, 8, 255, 257, 1000, 30_001]),
-    width=st.sampled_from([0, 1, 2, 7, 8, 9, 16, 41]),
+    width=st.sampled_from([0, 1, 2, 7, 8, 9, 16, 41, 127]),
     dtype=st.sampled_from(["f8", "f4", "i8", "i4", "i2", "i1", "u1", "f2", ">f8"]),
     layout=st.sampled_from(LAYOUTS),
     n_sparse=st.sampled_from([0, 1, 11]),
@@ -49,6 +49,7 @@ def test_sums_match_the_expanded_matrix(n, width, dtype, layout, n_sparse, sizes
     close(design.matvec(coef), coef @ matrix.T, 1e-10, 1e-12)
     close(design.rmatvec(vectors), vectors @ matrix, 1e-9, 1e-10)
     close(design.gram(weight), matrix.T * weight @ matrix, 1e-9, 1e-10)
+    close(design.normal_equations(vectors, weight)[0], vectors * weight @ matrix, 1e-9, 1e-10)
     close(design.moments(weight), np.average([matrix, matrix**2], 1, weight), 1e-9, 1e-12)
 
     recipe = rng.normal(size=(1, len(cells)))

@@ -13,6 +13,8 @@ import statsmodels.api as sm
 from support import all_coefficients, close, mixed_frame, quietly, table
 
 import surefit as sf
+from surefit._design.design import Design
+from surefit._engines.glm import fitting
 from surefit.errors import (
     AliasWarning,
     BoundaryWarning,
@@ -299,3 +301,22 @@ def test_size_limit_counts_the_empty_cells_of_a_multinomial_table():
     rows = np.arange(300)
     with pytest.raises(DataError, match="past the limit"):
         sf.LogisticRegression(formula="C(a) * C(b)").fit({"a": rows % 50, "b": rows // 6}, rows % 7)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_two_large_factors_match_their_indicators(family, monkeypatch):
+    """Workers 0 to 19 meet only firms 0 to 4, and `size` is constant within each worker."""
+    rng = np.random.default_rng(0)
+    worker = np.arange(3120) % 520
+    firm = np.where(worker < 20, rng.integers(0, 5, 3120), rng.integers(5, 150, 3120))
+    frame = pd.DataFrame({"worker": worker, "firm": firm, "x": rng.normal(size=3120)})
+    frame["size"] = rng.normal(size=520)[worker]
+    frame["y"] = rng.poisson(np.exp(2 + 0.3 * frame.x + 0.1 * np.sin(firm)))
+    model = sf.GLM(family, formula="y ~ C(worker) + C(firm) + x + size")
+    monkeypatch.setattr(fitting, "_MOST_TABLE_CELLS", 0)
+    with pytest.warns(AliasWarning, match="2 columns aliased"):
+        found = model.fit(frame).summary().coefficients
+    assert model._fitted.covariance.own is not None
+    monkeypatch.setattr(Design, "absorbing", Design.unabsorbed)
+    with pytest.warns(AliasWarning, match="2 columns aliased"):
+        close(found, model.fit(frame).summary().coefficients, 1e-6, atol=1e-9)

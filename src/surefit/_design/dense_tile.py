@@ -14,12 +14,14 @@ from surefit._types import Floats, Integers
 def load_rows(layout: Integers, first: int, count: int, affine: Floats, tile: Floats) -> None:
     address, stride, is_double = row_major_view(layout, first)
     last = affine.shape[1] // LANES - 1
-    for row in range(count):
+    for row in range(count if last else 0):
         for panel in range(last):
             x = read_across(address + row * stride, is_double, panel * LANES, LANES)
             store(tile, (panel, row, 0), _shifted(x, affine, panel * LANES))
+    centre, factor = load(affine, (0, last * LANES)), load(affine, (1, last * LANES))
+    for row in range(count):
         x = read_across(address + row * stride, is_double, last * LANES, len(layout) % LANES)
-        store(tile, (last, row, 0), _shifted(x, affine, last * LANES))
+        store(tile, (last, row, 0), (x - centre) * factor)
 
 
 @inline

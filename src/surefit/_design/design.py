@@ -10,6 +10,7 @@ import scipy.sparse
 
 from surefit._data.memory import SPAN, padded
 from surefit._data.numbers import Numbers
+from surefit._design.gathering import gather_border, gather_sums
 from surefit._design.scaling import Scaling, fill_scaling
 from surefit._design.sweep import (
     NO_MATRIX,
@@ -19,7 +20,6 @@ from surefit._design.sweep import (
     Plan,
     RowFunction,
     Rows,
-    gather_sums,
     gram_shape,
     keep_predictors,
     sweep,
@@ -32,6 +32,8 @@ from surefit._runtime.threads import ordered_sum, row_chunks
 from surefit._types import Array, Floats, Integers, Mask
 
 _LEAST_ABSORBED_LEVELS = 500
+_LEAST_HUGE_CELLS = 4_000_000
+_NO_ZEROS = np.empty(0)
 
 _NO_CODES = Numbers(0)
 _NO_SPARSE: tuple[Integers, Integers, Floats, Floats] = (
@@ -206,11 +208,13 @@ class Design:
         coef = np.ascontiguousarray(coef) if coef.flags.writeable else coef.copy()
         work = self.row_work(len(coef) or n_scores, full_grams) / stride
         core = width if self.absorbed is None else self.gram_shape[1]
-        chunks = row_chunks(n_rows, work, width * (n_scores + 1 + full_grams * core), SPAN * stride)
+        cells = width * (n_scores + 1 + full_grams * core)
+        chunks = row_chunks(n_rows, work, 2 * cells, SPAN * stride)
 
         def sweep_chunk(start: int) -> Floats:
             stop = min(start + chunks.step, n_rows)
-            return sweep(blocks, slots, address, rows, coef, plan, start, stop)
+            zeros = _NO_ZEROS if cells < _LEAST_HUGE_CELLS else self._zeros_for(plan)
+            return sweep(blocks, slots, address, rows, coef, plan, start, stop, zeros)
 
         sums = ordered_sum(sweep_chunk, chunks)
         vectors = np.empty((n_scores + n_grams - full_grams, width))
@@ -222,19 +226,23 @@ class Design:
             return Sums(vectors[:n_scores], vectors[n_scores:], totals)
         return Sums(vectors, [self._gather_bordered(sums, n_scores)] if bordered else grams, totals)
 
+    def _zeros_for(self, plan: Plan) -> Floats:
+        """NumPy gets huge pages, which cost far less to touch than the kernel's own."""
+        n_slots, width = self.gram_shape
+        n_lines = plan.n_scores + plan.n_grams * (1 if plan.diagonal_only else width)
+        return np.zeros(n_lines * n_slots + plan.n_totals)
+
     def _gather_bordered(self, sums: Floats, n_vectors: int) -> Bordered:
         """Only losses with one Gram matrix may absorb a factor."""
         assert self.absorbed is not None
         levels, ones, (n_slots, width) = self.absorbed, self.dense.width, self.gram_shape
-        core, level_slots = self.slots[~levels], self.slots[levels]
-        gram = sums[n_vectors * n_slots :][: n_slots * width]
-        among, nothing = np.empty((1, len(core), len(core))), np.empty(0)
-        gather_sums(self._blocks.level_starts, ones, core, gram, NO_MATRIX, among, nothing)
-        by_slot, border = gram.reshape(n_slots, width), np.empty((len(core), self.n_columns))
-        border[:, ~levels], border[:, levels] = among[0], by_slot[np.ix_(level_slots, core)].T
-        own = np.zeros(self.n_columns)
-        own[levels] = by_slot[level_slots, ones]
-        return Bordered(levels, border, own)
+        gram = sums[n_vectors * n_slots :][: n_slots * width].reshape(n_slots, width)
+        (core,), (columns, rows) = np.nonzero(~levels), np.full((2, n_slots), -1)
+        columns[self.slots], rows[self.slots[core]] = np.arange(len(levels)), np.arange(len(core))
+        found = Bordered(levels, np.zeros((len(core), len(levels))), np.zeros(len(levels)))
+        gather_border(gram, columns, rows, found.border)
+        found.add_diagonal(gram[self.slots, ones] * self.is_level)
+        return found
 
     @property
     def gram_shape(self) -> tuple[int, int]:
@@ -248,7 +256,8 @@ class Design:
 
     def visit(self, function: RowFunction, rows: Rows, start: int, stop: int) -> None:
         """Show `function` the tiles of rows start:stop, in order and on this thread."""
-        sweep(self._blocks, self.slots, function.address, rows, NO_MATRIX, Plan(), start, stop)
+        blocks, address = self._blocks, function.address
+        sweep(blocks, self.slots, address, rows, NO_MATRIX, Plan(), start, stop, _NO_ZEROS)
 
     def matvec(self, coef: Floats, offset: Floats | None = None) -> Floats:
         """`coef @ X.T + offset`."""
@@ -267,6 +276,12 @@ class Design:
         rows = NO_ROWS._replace(weight=as_vector(weight))
         gram: Symmetric = self.sweep(weigh_rows, rows, NO_MATRIX, Plan(n_grams=1)).grams[0]
         return gram
+
+    def normal_equations(self, vectors: Floats, weight: Floats) -> tuple[Floats, Any]:
+        """`(weight * vectors) @ X` and `gram(weight)`, in one pass."""
+        rows = Rows(as_matrix(vectors), as_vector(weight), *NO_ROWS[2:])
+        products, (gram,), _ = self.sweep(weigh_rows, rows, NO_MATRIX, Plan(len(rows.values), 1))
+        return products, gram
 
     def moments(self, weight: Floats | None) -> tuple[Floats, Floats]:
         """The weighted mean and mean square of each column."""

@@ -15,10 +15,11 @@ from surefit._data.memory import SPAN, aligned_zeros, is_row_major, padded, read
 from surefit._design.dense_tile import load_columns, load_rows
 from surefit._design.tile import (
     Tile,
-    add_coded_gram,
     add_dense_gram,
     add_gradient,
+    add_level_gram,
     add_predictor,
+    add_sparse_gram,
     derive_columns,
     square_in_place,
 )
@@ -130,19 +131,27 @@ def _load_coded(blocks: Blocks, first: int, count: int, staged: Floats, tile: Ti
         for row in range(count + 1):
             tile.bounds[row] = indptr[row] - indptr[0]
         for entry in range(tile.bounds[count]):
-            column = np.uint32(indices[entry])
-            tile.slots[entry] = column + len(tile.dense) * LANES
-            tile.values[entry] = data[entry] * blocks.sparse_factor[column]
+            tile.slots[entry] = indices[entry] + len(tile.dense) * LANES
+        for entry in range(tile.bounds[count]):
+            tile.values[entry] = data[entry] * blocks.sparse_factor[np.uint32(indices[entry])]
+
+
+@helper
+def _copy_or_fill(values: Floats, first: int, count: int, otherwise: float, out: Floats) -> None:
+    if len(values):
+        values = values[first:]
+        for row in range(count):
+            out[row] = values[row]
+    else:
+        for row in range(count):
+            out[row] = otherwise
 
 
 @helper
 def _load_roles(rows: Rows, first: int, count: int, batch: Batch) -> None:
-    weight, offset = rows.weight[first:], rows.offset[first:]
-    for row in range(count):
-        batch.weight[row] = weight[row] if len(weight) else 1.0
+    _copy_or_fill(rows.weight, first, count, 1.0, batch.weight)
     for output in range(len(batch.eta)):
-        for row in range(count):
-            batch.eta[output, row] = offset[row] if len(offset) else 0.0
+        _copy_or_fill(rows.offset, first, count, 0.0, batch.eta[output])
 
 
 @helper
@@ -157,7 +166,9 @@ def _most_entries(indptr: Integers, start: int, stop: int, size: int) -> int:
 @inline
 def gram_shape(level_starts: Integers) -> tuple[int, int]:
     """The last factor, the largest, meets only the slots before it, so it needs no columns."""
-    return padded(level_starts[-1]), padded(level_starts[max(len(level_starts) - 2, 0)])
+    width = padded(level_starts[max(len(level_starts) - 2, 0)])
+    # Rows that lay a power of two apart would all fall in the same cache sets.
+    return padded(level_starts[-1]), width + LANES * (width % 128 == 0)
 
 
 @helper
@@ -205,7 +216,8 @@ def _visit_tiles(
                 load_columns(
                     blocks.dense, first, count, blocks.affine, staged, addresses, tile.dense
                 )
-            _load_coded(blocks, first, count, staged[0], tile)
+            if len(tile.levels) or len(blocks.indptr):
+                _load_coded(blocks, first, count, staged[0], tile)
             if blocks.recipes.size:
                 derive_columns(tile, count, blocks.recipes)
             _load_roles(rows, first, count, batch)
@@ -222,8 +234,14 @@ def _visit_tiles(
                 if plan.diagonal_only:
                     add_gradient(tile, count, weight, gradients[plan.n_scores + k])
                 else:
-                    add_dense_gram(tile, count, weight, weighted, grams[k], blocks.dense, following)
-                    add_coded_gram(tile, count, weight, grams[k])
+                    gram = grams[k]
+                    add_dense_gram(
+                        tile.dense, count, weight, weighted, gram, blocks.dense, following
+                    )
+                    if len(tile.levels):
+                        add_level_gram(tile, count, weight, gram)
+                    if len(tile.values):
+                        add_sparse_gram(tile, count, weight, gram)
 
 
 @allocating_kernel
@@ -236,13 +254,17 @@ def sweep(
     plan: Plan,
     start: int,
     stop: int,
+    zeros: Floats,
 ) -> Floats:
-    """The gradients, the Gram matrices and the totals of rows start:stop, end to end, by slot."""
+    """The gradients, the Gram matrices and the totals of rows start:stop, end to end, by slot.
+
+    They are added to `zeros`, unless that is empty.
+    """
     n_slots, width = gram_shape(blocks.level_starts)
     full_grams = plan.n_grams * (1 - plan.diagonal_only)
     n_vectors = plan.n_scores + plan.n_grams - full_grams
     totals_start = (n_vectors + full_grams * width) * n_slots
-    sums = aligned_zeros(totals_start + plan.n_totals)
+    sums = zeros if len(zeros) else aligned_zeros(totals_start + plan.n_totals)
     by_slot = aligned_zeros(len(coef) * n_slots).reshape(len(coef), n_slots)
     for output in range(len(coef)):
         for column in range(len(slots)):
@@ -267,42 +289,14 @@ def sweep(
         sums[totals_start:],
         tile,
     )
-    staged = aligned_zeros(LANES * size)
+    staged = aligned_zeros(2 * LANES * size)
     work = _Work(
         batch,
-        staged.reshape(LANES, size),
+        staged.reshape(2 * LANES, size),
         np.zeros(2 * LANES, np.int64),
-        staged.reshape(size, LANES),
+        staged.reshape(size, 2 * LANES),
         sums[: n_vectors * n_slots].reshape(n_vectors, n_slots),
         sums[n_vectors * n_slots : totals_start].reshape(full_grams, n_slots, width),
     )
     _visit_tiles(blocks, function, rows, by_slot, plan, start, stop, work)
     return sums
-
-
-@kernel
-def gather_sums(
-    level_starts: Integers,
-    ones: int,
-    slots: Integers,
-    sums: Floats,
-    vectors: Floats,
-    grams: Floats,
-    totals: Floats,
-) -> None:
-    """Unpack what `sweep` gave, by column rather than slot, with whole symmetric matrices."""
-    n_slots, width = gram_shape(level_starts)
-    for k in range(len(vectors)):
-        for i in range(len(slots)):
-            vectors[k, i] = sums[k * n_slots + slots[i]]
-    for k in range(len(grams)):
-        gram = sums[(len(vectors) + k * width) * n_slots :]
-        for i in range(len(slots)):
-            for j in range(i + 1):
-                later, earlier = max(slots[i], slots[j]), min(slots[i], slots[j])
-                if later == earlier >= level_starts[0]:
-                    earlier = ones
-                value = gram[later * width + earlier] if earlier < width else 0.0
-                grams[k, i, j] = grams[k, j, i] = value
-    for k in range(len(totals)):
-        totals[k] = sums[len(sums) - len(totals) + k]

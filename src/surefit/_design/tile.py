@@ -14,10 +14,10 @@ from surefit._runtime.intrinsics import (
     Lanes,
     broadcast,
     fma,
-    lane_sum,
     load,
     product_error,
     store,
+    transpose,
 )
 from surefit._types import Floats, Integers
 
@@ -37,13 +37,23 @@ def _add(array: Floats, row: int, column: int, value: Lanes) -> None:
 
 @helper
 def add_predictor(tile: Tile, count: int, coef: Floats, eta: Floats) -> None:
-    """eta += X coef."""
+    """eta += X coef, for eight rows at a time. A tile has rows to spare."""
     dense, levels, bounds, slots, values = tile
-    for row in range(count):
-        products = load(dense, (0, row, 0)) * load(coef, (0,))
-        for panel in range(1, len(dense)):
-            products = fma(load(dense, (panel, row, 0)), load(coef, (panel * LANES,)), products)
-        eta[row] += lane_sum(products)
+    for row in range(0, count, LANES):
+        a = b = c = d = e = f = g = h = broadcast(0.0)
+        for panel in range(len(dense)):
+            own = load(coef, (panel * LANES,))
+            a = fma(load(dense, (panel, row, 0)), own, a)
+            b = fma(load(dense, (panel, row + 1, 0)), own, b)
+            c = fma(load(dense, (panel, row + 2, 0)), own, c)
+            d = fma(load(dense, (panel, row + 3, 0)), own, d)
+            e = fma(load(dense, (panel, row + 4, 0)), own, e)
+            f = fma(load(dense, (panel, row + 5, 0)), own, f)
+            g = fma(load(dense, (panel, row + 6, 0)), own, g)
+            h = fma(load(dense, (panel, row + 7, 0)), own, h)
+        # Each row's lanes are added in the order of `lane_sum`.
+        a, b, c, d, e, f, g, h = transpose((a, b, c, d, e, f, g, h))
+        store(eta, (row,), load(eta, (row,)) + (((a + e) + (c + g)) + ((b + f) + (d + h))))
     for factor in range(len(levels)):
         for row in range(count):
             eta[row] += coef[levels[factor, row]]
@@ -60,21 +70,25 @@ def add_gradient(tile: Tile, count: int, score: Floats, gradient: Floats) -> Non
     """gradient += X' score."""
     dense, levels, bounds, slots, values = tile
     for panel in range(len(dense)):
-        even = odd = broadcast(0.0)  # two chains, as one would wait on its own latency
-        for row in range(0, count - 1, 2):
-            even = fma(load(dense, (panel, row, 0)), broadcast(score[row]), even)
-            odd = fma(load(dense, (panel, row + 1, 0)), broadcast(score[row + 1]), odd)
-        if count % 2:
-            even = fma(load(dense, (panel, count - 1, 0)), broadcast(score[count - 1]), even)
-        store(gradient, (panel * LANES,), load(gradient, (panel * LANES,)) + (even + odd))
+        a = b = c = d = broadcast(0.0)  # four chains, as one would wait on its own latency
+        for quad in range(count // 4):
+            row = 4 * quad
+            a = fma(load(dense, (panel, row, 0)), broadcast(score[row]), a)
+            b = fma(load(dense, (panel, row + 1, 0)), broadcast(score[row + 1]), b)
+            c = fma(load(dense, (panel, row + 2, 0)), broadcast(score[row + 2]), c)
+            d = fma(load(dense, (panel, row + 3, 0)), broadcast(score[row + 3]), d)
+        for row in range(count - count % 4, count):
+            a = fma(load(dense, (panel, row, 0)), broadcast(score[row]), a)
+        store(gradient, (panel * LANES,), load(gradient, (panel * LANES,)) + ((a + b) + (c + d)))
     if len(levels):
         for row in range(count):
             for factor in range(len(levels)):
                 gradient[levels[factor, row]] += score[row]
     if len(values):
         for row in range(count):
+            own = score[row]
             for entry in range(bounds[row], bounds[row + 1]):
-                gradient[slots[entry]] += values[entry] * score[row]
+                gradient[slots[entry]] += values[entry] * own
 
 
 @inline
@@ -89,8 +103,14 @@ def _accumulate_four(
     )
 
 
+@inline
+def _add_four(gram: Floats, row: int, column: int, sums: tuple[Lanes, ...]) -> None:
+    for k in range(4):
+        _add(gram, row + k, column, sums[k])
+
+
 @helper
-def _add_outer_products(
+def _add_block(
     dense: Floats, panel: int, count: int, weighted: Floats, column: int, gram: Floats
 ) -> None:
     """One 8 x 8 block of the Gram matrix, accumulated in registers."""
@@ -103,15 +123,34 @@ def _add_outer_products(
             upper = _accumulate_four(upper, dense, panel, row, lane, right)
             if MANY_REGISTERS:
                 lower = _accumulate_four(lower, dense, panel, row, lane + 4, right)
-        for k in range(4):
-            _add(gram, panel * LANES + lane + k, column, upper[k])
-            if MANY_REGISTERS:
-                _add(gram, panel * LANES + lane + 4 + k, column, lower[k])
+        _add_four(gram, panel * LANES + lane, column, upper)
+        if MANY_REGISTERS:
+            _add_four(gram, panel * LANES + lane + 4, column, lower)
+
+
+@helper
+def _add_two_blocks(
+    dense: Floats, panel: int, count: int, weighted: Floats, column: int, gram: Floats
+) -> None:
+    """Side by side, so that each value that is loaded serves twice."""
+    zero = broadcast(0.0)
+    a: tuple[Lanes, ...] = (zero, zero, zero, zero)
+    b = c = d = a
+    for row in range(count):
+        left, right = load(weighted, (row, 0)), load(weighted, (row, LANES))
+        a = _accumulate_four(a, dense, panel, row, 0, left)
+        b = _accumulate_four(b, dense, panel, row, 0, right)
+        c = _accumulate_four(c, dense, panel, row, 4, left)
+        d = _accumulate_four(d, dense, panel, row, 4, right)
+    _add_four(gram, panel * LANES, column, a)
+    _add_four(gram, panel * LANES, column + LANES, b)
+    _add_four(gram, panel * LANES + 4, column, c)
+    _add_four(gram, panel * LANES + 4, column + LANES, d)
 
 
 @helper
 def add_dense_gram(
-    tile: Tile,
+    dense: Floats,
     count: int,
     weight: Floats,
     weighted: Floats,
@@ -119,51 +158,59 @@ def add_dense_gram(
     layout: Integers,
     next_first: int,
 ) -> None:
-    """The lower triangle of X' W X, in the columns of the dense slots.
+    """The lower triangle of X' W X, among the dense slots.
 
     Meanwhile the rows of `layout` from `next_first` on are fetched from memory.
     """
-    dense, levels, bounds, slots, values = tile
-    block, n_blocks = 0, len(dense) * (len(dense) + 1) // 2
-    for panel in range(len(dense)):
-        column = panel * LANES
-        for row in range(count):
-            store(weighted, (row, 0), load(dense, (panel, row, 0)) * broadcast(weight[row]))
-        for later in range(panel, len(dense)):
-            prefetch_share(layout, next_first, count, block, n_blocks)
-            block += 1
-            _add_outer_products(dense, later, count, weighted, column, gram)
-        if len(levels):
+    n_panels, step = len(dense), 2 if MANY_REGISTERS else 1
+    n_strips = (n_panels + step - 1) // step
+    visit, n_visits = 0, n_strips * n_panels - step * n_strips * (n_strips - 1) // 2
+    for panel in range(0, n_panels, step):
+        for k in range(min(step, n_panels - panel)):
             for row in range(count):
-                right = load(weighted, (row, 0))
-                for factor in range(len(levels)):
-                    _add(gram, levels[factor, row], column, right)
-        if len(values):
-            for row in range(count):
-                right = load(weighted, (row, 0))
-                for entry in range(bounds[row], bounds[row + 1]):
-                    _add(gram, slots[entry], column, broadcast(values[entry]) * right)
+                x = load(dense, (panel + k, row, 0))
+                store(weighted, (row, k * LANES), x * broadcast(weight[row]))
+        for later in range(panel, n_panels):
+            prefetch_share(layout, next_first, count, visit, n_visits)
+            visit += 1
+            if MANY_REGISTERS and later > panel:
+                _add_two_blocks(dense, later, count, weighted, panel * LANES, gram)
+            else:
+                _add_block(dense, later, count, weighted, panel * LANES, gram)
 
 
 @helper
-def add_coded_gram(tile: Tile, count: int, weight: Floats, gram: Floats) -> None:
-    """The rest of the lower triangle, but for each factor's own block.
+def add_level_gram(tile: Tile, count: int, weight: Floats, gram: Floats) -> None:
+    """The factors' rows of the lower triangle, by the dense slots and earlier factors.
 
-    That block is diagonal, and equals the factor's products with the column of ones.
+    A factor's own block is diagonal, and equals its products with the column of ones.
     """
-    _, levels, bounds, slots, values = tile
+    dense, levels = tile.dense, tile.levels
+    for panel in range(len(dense)):
+        for row in range(count):
+            weighted = load(dense, (panel, row, 0)) * broadcast(weight[row])
+            for factor in range(len(levels)):
+                _add(gram, levels[factor, row], panel * LANES, weighted)
     for later in range(1, len(levels)):
         for earlier in range(later):
             for row in range(count):
                 gram[levels[later, row], levels[earlier, row]] += weight[row]
-    if len(values):
-        for row in range(count):
-            for entry in range(bounds[row], bounds[row + 1]):
-                slot, weighted = slots[entry], weight[row] * values[entry]
-                for other in range(bounds[row], entry + 1):
-                    gram[slot, slots[other]] += weighted * values[other]
-                for factor in range(len(levels)):
-                    gram[levels[factor, row], slot] += weighted
+
+
+@helper
+def add_sparse_gram(tile: Tile, count: int, weight: Floats, gram: Floats) -> None:
+    """The rest of the lower triangle, where a sparse column is one of the two."""
+    dense, levels, bounds, slots, values = tile
+    for row in range(count):
+        for entry in range(bounds[row], bounds[row + 1]):
+            slot, weighted = slots[entry], weight[row] * values[entry]
+            for panel in range(len(dense)):
+                _add(gram, slot, panel * LANES, load(dense, (panel, row, 0)) * broadcast(weighted))
+            for other in range(bounds[row], entry):
+                gram[slot, slots[other]] += weighted * values[other]
+            gram[slot, slot] += weighted * values[entry]
+            for factor in range(len(levels)):
+                gram[levels[factor, row], slot] += weighted
 
 
 @helper

@@ -50,17 +50,21 @@ class Bordered:
         self.own += amounts * self.levels
 
     def select(self, columns: Mask) -> Self:
-        border = self.border[np.ix_(columns[self.core], columns)]
+        border = block_of(self.border, columns[self.core], columns)
         return type(self)(self.levels[columns], border, self.own[columns])
 
 
 Symmetric = Floats | Bordered
 
 
+def block_of(matrix: Floats, rows: Mask, columns: Mask) -> Floats:
+    return matrix.compress(rows, axis=0).compress(columns, axis=1)
+
+
 def submatrix(matrix: Symmetric, columns: Mask) -> Symmetric:
     if isinstance(matrix, Bordered):
         return matrix.select(columns)
-    return matrix[np.ix_(columns, columns)]
+    return block_of(matrix, columns, columns)
 
 
 def zeroed_outside(matrix: Symmetric, columns: Mask) -> Symmetric:

@@ -1,16 +1,20 @@
 """A Cholesky factorisation that passes over dependent columns and knows how many digits it kept."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import scipy.sparse
 from scipy.linalg.blas import dsyrk, dtrmm
 
-from surefit._linalg.bordered import Bordered, Symmetric
+from surefit._linalg.bordered import Bordered, Symmetric, block_of
 from surefit._runtime.blas import blas_for_order
 from surefit._runtime.compiling import summing_kernel
+from surefit._runtime.threads import for_each
 from surefit._types import Floats, Integers, Mask
 
 _LEAF_ORDER = 128
+_MOST_SPARSE_SHARE = 0.1
+_ROWS_AT_ONCE = 16  # of a dense matrix, which stay in cache while a sparse one goes by
 _LEAST_NORMAL = 1e-290  # a smaller pivot has no inverse
 
 
@@ -57,6 +61,15 @@ class InverseRoot(NamedTuple):
     def _columns(self) -> Integers:
         """The column that each row of W belongs to."""
         return np.arange(len(self.root)) if self.core is None else self.core
+
+    def select(self, columns: Mask) -> Self:
+        """That of a submatrix, which has all the kept columns."""
+        rows, amplification = columns[self._columns()], self.amplification[columns]
+        found = type(self)(block_of(self.root, rows, columns), amplification, _worst(amplification))
+        if self.own is None:
+            return found
+        core = np.cumsum(columns)[self._columns()[rows]] - 1
+        return found._replace(own=self.own[columns], core=core)
 
     def inverse(self) -> Symmetric:
         """Of a `Bordered` matrix's inverse, only the entries that such a matrix has."""
@@ -110,19 +123,48 @@ def _factorise_bordered(matrix: Bordered, least_pivot: float) -> InverseRoot:
     """Eliminate the levels, and factorise their Schur complement."""
     core, diagonal = matrix.core, matrix.diagonal()
     own = np.divide(1, matrix.own, np.zeros(len(matrix)), where=matrix.own > _LEAST_NORMAL)
-    spread = np.sqrt(own[levels := matrix.levels])
-    explained, root = (
-        np.compress(levels, matrix.border, axis=1) * spread,
-        np.empty(matrix.border.shape),
-    )
-    with blas_for_order(len(core)):
-        complement = matrix.border.take(core, axis=1) - explained @ explained.T
-        root[:, core] = inner = _inverse_root(complement, diagonal[core], least_pivot)
-        root[:, levels] = (inner @ explained) * -spread
+    within = _within_levels(matrix, own)
+    inner = _inverse_root(_times(matrix.border, within.T), diagonal[core], least_pivot)
+    root = _times(inner, within)
     amplification = (own > 0).astype(np.float64)
     amplification[core] = np.einsum("ij,ij,j->i", root, root, diagonal)
-    worst = float(amplification.max()) if amplification.min() > 0 else np.inf
-    return InverseRoot(root, amplification, worst, own, core)
+    return InverseRoot(root, amplification, _worst(amplification), own, core)
+
+
+def _worst(amplification: Floats) -> float:
+    return float(amplification.max(initial=0)) if amplification.all() else np.inf
+
+
+def _within_levels(matrix: Bordered, own: Floats) -> Any:
+    """(core column, column): each less its means within the levels.
+
+    It is sparse if the core holds a second large factor, few of whose levels meet any one of these.
+    """
+    border, ones = matrix.border, (np.arange(len(matrix.border)), matrix.core)
+    if len(border) > _LEAF_ORDER:
+        meets = (border != 0) & matrix.levels
+        if np.count_nonzero(meets) < _MOST_SPARSE_SHARE * meets.size:
+            meets[ones] = True
+            rows, columns = np.divmod(np.flatnonzero(meets), len(matrix))
+            values = np.where(matrix.levels[columns], border[rows, columns] * -own[columns], 1.0)
+            return scipy.sparse.csr_array((values, (rows, columns)), border.shape)
+    within = border * -own
+    within[ones] = 1.0
+    return within
+
+
+def _times(left: Floats, right: Any) -> Floats:
+    if not scipy.sparse.issparse(right):
+        with blas_for_order(len(left)):
+            return np.asarray(left @ right)
+    product, by_column = np.empty((len(left), right.shape[1])), right.T.tocsr()
+
+    def fill(start: int) -> None:
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        product[rows] = (by_column @ left[rows].T).T
+
+    for_each(fill, range(0, len(left), _ROWS_AT_ONCE))
+    return product
 
 
 def _factorise_halves(matrix: Floats, diagonal: Floats, least_pivot: float, root: Floats) -> None:

@@ -14,6 +14,7 @@ import scipy.linalg
 
 from surefit._design.design import Design
 from surefit._design.scaling import Scaling
+from surefit._engines.glm.objective import Factored
 from surefit._linalg.bordered import Symmetric, submatrix
 from surefit._linalg.cholesky import factorise
 from surefit._runtime.blas import single_threaded_blas
@@ -40,12 +41,15 @@ class Basis:
 
     def expand(self, coef: Floats) -> Floats:
         """Coefficients of this basis, as coefficients of the design's own columns."""
-        spread = np.zeros((*coef.shape[:-1], len(self.kept)))
-        spread[..., self.kept] = coef
-        mixed = spread[..., self.derived]
-        spread[..., self.derived] = 0
-        with single_threaded_blas():
-            return spread + mixed @ self.recipes
+        if not coef.shape[-1]:
+            return np.zeros((*coef.shape[:-1], len(self.kept)))
+        spread, used = coef.take(np.cumsum(self.kept) - 1, axis=-1), self.kept[self.derived]
+        mixed = spread[..., self.derived[used]]
+        spread[..., self.derived] = spread[..., np.flatnonzero(~self.kept)] = 0
+        if used.any():
+            with single_threaded_blas():
+                spread += mixed @ self.recipes[used]
+        return spread
 
     def coordinates(self, coef: Floats) -> Floats:
         """Coefficients of this basis that give the same predictions as `coef`."""
@@ -74,7 +78,13 @@ class Basis:
             return (columns * strength) @ columns.T
 
 
-class _Conditioner:
+class Conditioner:
+    """Finds a basis in which `X'WX + diag(strength)` magnifies rounding by no more than a limit.
+
+    It has the columns of an `earlier` one, whose verdict on aliasing stands. That matrix may be
+    `known`, factorised with a least pivot of one over the limit.
+    """
+
     def __init__(
         self,
         design: Design,
@@ -82,18 +92,22 @@ class _Conditioner:
         weight: Floats | None,
         strength: Floats | None,
         earlier: Basis | None,
+        known: Factored | None,
     ) -> None:
         self._threshold = _ALIASED if earlier is None else 0.0
         self._design, self._weight, self._strength = design, weight, strength
         width = design.n_columns
         kept = np.ones(width, bool) if earlier is None else earlier.kept
         self.basis = Basis(kept.copy(), np.empty(0, np.intp), np.empty((0, width)))
-        self.gram = self._measure()
+        self.gram = self._measure() if known is None else known.matrix
+        self._root = None if known is None else known.root
         # Rounding is relative to the values as given, which centring has made look smaller.
         shifts = np.abs(scaling.centre * scaling.factor) * np.sqrt(self.gram.diagonal()[:1].sum())
         shifts[kept] += np.sqrt(self.gram.diagonal())
         self._sizes = shifts
-        self._drop(self.gram.diagonal() == 0)
+        self._drop(empty := self.gram.diagonal() == 0)
+        if self._root is not None and empty.any():
+            self._root = self._root.select(~empty)
 
     def _measure(self) -> Symmetric:
         gram = self.basis.of(self._design).gram(self._weight)
@@ -110,9 +124,9 @@ class _Conditioner:
     def _noise(self, recipes: Floats) -> Floats:
         return np.asarray(self._threshold * np.sum(np.abs(recipes) * self._sizes, axis=1))
 
-    def improve(self, limit: float) -> bool:
+    def _improve(self, limit: float) -> bool:
         """Replace each column whose amplification passes `limit`. False if that settles it."""
-        root = factorise(self.gram, least_pivot=1 / limit)
+        root = self._root = self._root or factorise(self.gram, least_pivot=1 / limit)
         amplification = root.amplification
         (weak,) = np.nonzero((amplification == 0) | (amplification > limit))
         if not len(weak):
@@ -125,7 +139,9 @@ class _Conditioner:
         if not exact.all():
             self.gram = self._measure()
             self._drop_rounding_noise()
-        return bool(amplification[weak].any() or not exact.all())
+        is_settled = not (amplification[weak].any() or self.basis.kept[columns].any())
+        self._root = root.select(root.kept) if is_settled else None
+        return not is_settled
 
     def _round_exact_dependencies(self, recipes: Floats) -> Mask:
         """Settle with one product the dependencies that have simple fractions as coefficients.
@@ -163,28 +179,14 @@ class _Conditioner:
         aliased = places[norms <= self._noise(self.basis.recipes[used])]
         self._drop(np.isin(np.arange(len(self.gram)), aliased))
 
-    def finish(self) -> Basis:
-        """Bring derived columns to the size of the others, by powers of two."""
+    def find(self, limit: float) -> tuple[Basis, Factored | None]:
+        """The basis; and if it only drops columns, the matrix in it."""
+        for _ in range(_MOST_ROUNDS):
+            if not self._improve(limit):
+                break
+        # Bring derived columns to the size of the others, by powers of two.
         used, _, norms = self._derived_norms()
         total = self._design.n_rows if self._weight is None else self._weight.sum()
         self.basis.recipes[used] *= np.exp2(-np.round(np.log2(norms / np.sqrt(total))))[:, None]
-        return self.basis
-
-
-def find_basis(
-    design: Design,
-    scaling: Scaling,
-    weight: Floats | None,
-    strength: Floats | None,
-    limit: float,
-    earlier: Basis | None,
-) -> Basis:
-    """A basis in which `X'WX + diag(strength)` magnifies rounding by no more than `limit`.
-
-    It has the columns of an `earlier` one, whose verdict on aliasing stands.
-    """
-    conditioner = _Conditioner(design, scaling, weight, strength, earlier)
-    for _ in range(_MOST_ROUNDS):
-        if not conditioner.improve(limit):
-            break
-    return conditioner.finish()
+        root = self._root
+        return self.basis, None if root is None or used.any() else Factored(self.gram, root)

@@ -13,7 +13,7 @@ import numpy as np
 from surefit._chunks.lazy import stream_of, together
 from surefit._design.design import Design
 from surefit._design.scaling import Scaling
-from surefit._engines.glm.basis import Basis, find_basis
+from surefit._engines.glm.basis import Basis, Conditioner
 from surefit._engines.glm.boundary import follow_barrier, reachable_edges, touches_edge
 from surefit._engines.glm.firth import Jeffreys, maximise_penalised
 from surefit._engines.glm.newton import Solution
@@ -218,14 +218,17 @@ class _Fitter:
         self.objective = self._given = Objective(design, loss)
         if request.alpha:
             self._penalise()
+        limit = _MOST_PENALISED_AMPLIFICATION if request.alpha else _MOST_AMPLIFICATION
+        self._limit = limit = limit if design.absorbed is None else _MOST_ABSORBED_AMPLIFICATION
+        # The one Hessian of least squares then serves to find aliasing too.
+        if is_plain := loss.is_quadratic and not request.alpha:
+            self.objective.least_pivot = 1 / limit
         self._null_coef, null_deviance = first_coef(design, loss)
         self._point, null_totals = self._first_point(null_deviance)
         self._null_deviance = null_totals if loss.is_quadratic else null_totals[:1]
-        limit = _MOST_PENALISED_AMPLIFICATION if request.alpha else _MOST_AMPLIFICATION
-        self._limit = limit = limit if design.absorbed is None else _MOST_ABSORBED_AMPLIFICATION
         curvature = self._point.curvature
         if isinstance(curvature, Factored) and curvature.root.worst > limit:
-            self._change_basis(loss.weight, limit, self._point.coef)
+            self._change_basis(loss.weight, self._point.coef, curvature if is_plain else None)
 
     def _penalise(self) -> None:
         objective, scaling = self.objective, self._scaling
@@ -262,17 +265,23 @@ class _Fitter:
         point = objective.evaluate(self._null_coef, "expected")
         return point, point.totals if null_totals is None else null_totals
 
-    def _change_basis(self, weight: Floats | None, limit: float, coef: Floats) -> None:
+    def _change_basis(self, weight: Floats | None, coef: Floats, known: Factored | None) -> None:
         """Move to a basis that is sound under these weights, and start again from `coef`."""
         given, ridge, old = self._given.design, self._given.ridge, self._basis
         strength = None if ridge is None else ridge.strength
-        self._basis = new = find_basis(given, self._scaling, weight, strength, limit, old)
+        conditioner = Conditioner(given, self._scaling, weight, strength, old, known)
+        new, curvature = conditioner.find(self._limit)
+        self._basis = new
         ridge = ridge and dataclasses.replace(ridge, strength=new.penalty(ridge.strength))
         self.objective = Objective(new.of(given), self.objective.loss, ridge)
         self._null_coef, coef = (
             new.coordinates(c if old is None else old.expand(c)) for c in (self._null_coef, coef)
         )
-        self._point = self.objective.evaluate(coef, "expected")
+        if known is None or curvature is None:
+            self._point = self.objective.evaluate(coef, "expected")
+        else:
+            point = self.objective.evaluate(coef)
+            self._point = dataclasses.replace(point, curvature=curvature, information="expected")
 
     def _weights_cost_digits(self, limit: Limit, solution: Solution) -> bool:
         """Whether working weights of very different sizes have spoilt a sound basis."""
@@ -315,7 +324,7 @@ class _Fitter:
         solution, on_edge = self._minimise(limit, self._point)
         if not on_edge and self._weights_cost_digits(limit, solution):
             coef, iterations = solution.point.coef, limit.iterations
-            self._change_basis(self.objective.row_results(coef, 1)[1], self._limit, coef)
+            self._change_basis(self.objective.row_results(coef, 1)[1], coef, None)
             limit = Limit(self.objective, self._null_coef, scale, iterations)
             solution, on_edge = self._minimise(limit, self._point)
         return limit, solution, on_edge

@@ -17,8 +17,6 @@ from surefit._types import Floats, Mask
 
 Information = Literal["expected", "observed"]
 
-_LEAST_PIVOT = 1e-14
-
 
 @dataclass(slots=True)
 class Ridge:
@@ -52,13 +50,10 @@ class Ridge:
 class Factored:
     """A Hessian, factorised. One matrix serves all outputs unless the loss couples them."""
 
-    def __init__(self, matrix: Symmetric, free: Mask | None, by: Any = factorise) -> None:
-        self.matrix = matrix
-        self.root: InverseRoot = by(
-            matrix if free is None else zeroed_outside(matrix, free), _LEAST_PIVOT
-        )
-        self.is_definite = self.root.worst < math.inf or (
-            free is not None and bool((self.root.kept == free).all())
+    def __init__(self, matrix: Symmetric, root: InverseRoot, free: Mask | None = None) -> None:
+        self.matrix, self.root = matrix, root
+        self.is_definite = root.worst < math.inf or (
+            free is not None and bool((root.kept == free).all())
         )
 
     def solve(self, gradient: Floats, accuracy: float) -> Floats:
@@ -112,6 +107,7 @@ class Objective(HasRows):
     free: Mask | None = None  # coefficients that may move, flattened
     implicit: bool = False
     stride: int = 1  # use one tile of rows in this many
+    least_pivot: float = 1e-14  # as for `factorise`
 
     @property
     def stream(self) -> Any:
@@ -139,11 +135,15 @@ class Objective(HasRows):
             results = rows.out if self.stream is None else self.row_results(coef, n_grams, observed)
             curvature = Implicit(self, results[n_outputs:], grams)
         elif n_grams:
-            matrix = join_blocks(grams)
-            if self.ridge is not None:
-                self.ridge.add_to(matrix)
-            curvature = Factored(matrix, self.free, getattr(self.design, "factorise", factorise))
+            curvature = self._factored(join_blocks(grams))
         return Point(coef, value, descent, totals, curvature, information)
+
+    def _factored(self, matrix: Symmetric) -> Factored:
+        if self.ridge is not None:
+            self.ridge.add_to(matrix)
+        movable = matrix if self.free is None else zeroed_outside(matrix, self.free)
+        root = getattr(self.design, "factorise", factorise)(movable, self.least_pivot)
+        return Factored(matrix, root, self.free)
 
     @by_chunk
     def row_results(self, coef: Floats, n_states: int = 0, observed: bool = False) -> Floats:

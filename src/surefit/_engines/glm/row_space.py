@@ -18,6 +18,7 @@ from surefit._runtime.threads import ordered_sum
 from surefit._types import Floats
 
 _BLOCK_CELLS = 200_000
+_ORDERS_OF_OWN_GRAM = range(32, 1000)  # where the pass is quicker than BLAS
 _MOST_AMPLIFICATION = 1e5
 _LEAST_EIGENVALUE = 1e-14  # as a share of the largest
 
@@ -53,6 +54,8 @@ class _Rows:
 
     def products(self, start: int) -> Floats:
         block = self.block(start)
+        if len(block) in _ORDERS_OF_OWN_GRAM:
+            return np.asarray(Design.of_matrix(block.T, intercept=False).gram())
         with single_threaded_blas():
             return block @ block.T
 
