@@ -1,9 +1,10 @@
 """The Gaussian linear model with a Gaussian prior: its evidence, and its posterior."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-import scipy
 
 from surefit._design.design import Design
 from surefit._engines.squares.spectrum import Spectrum
@@ -11,6 +12,8 @@ from surefit._saved import record
 from surefit._types import Floats
 
 _BLOCK_CELLS = 2**20
+_GRID = np.linspace(-40, 25, 131)  # logarithms of the penalty over the largest eigenvalue
+_ZOOMS, _FRACTIONS = 3, np.linspace(0, 1, 25)
 
 
 @record
@@ -77,21 +80,31 @@ def best_variances(
     """
     values, squares, null = spectrum.values, spectrum.products[0] ** 2, spectrum.null_deviances[0]
 
-    def at(log_ratio: float) -> tuple[float, float, float]:
-        ratio = math.exp(log_ratio)
-        misfit = max(null - float(np.sum(squares / (values + ratio))), 1e-15 * null, 1e-200)
-        own = noise or (prior * ratio if prior else misfit / max(n_free, 1))
-        volume = n_free * math.log(2 * math.pi * own) + float(np.log1p(values / ratio).sum())
-        return own / ratio, own, -0.5 * (volume + misfit / own)
+    def at(log_ratios: Floats) -> tuple[Floats, Any, Floats]:
+        ratios = np.exp(log_ratios)
+        widened = values / ratios[:, None] + 1
+        misfit = np.maximum(null - (squares / widened).sum(1) / ratios, max(1e-15 * null, 1e-200))
+        own = noise or (prior * ratios if prior else misfit / max(n_free, 1))
+        volume = n_free * np.log(2 * math.pi * own) + np.log(widened).sum(1)
+        return own / ratios, own, -0.5 * (volume + misfit / own)
 
     if prior and noise:
-        return at(math.log(noise / prior))
-    top = math.log(values.max(initial=1e-100))
-    grid = np.linspace(top - 40, top + 25, 131)
-    best = int(np.argmax([at(point)[2] for point in grid]))
-    bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
-    return at(
-        scipy.optimize.minimize_scalar(
-            lambda x: -at(x)[2], bounds=bounds, options={"xatol": 1e-10}
-        ).x
-    )
+        best = math.log(noise / prior)
+    else:
+        best = _peak(lambda points: at(points)[2], math.log(values.max(initial=1e-100)) + _GRID)
+    prior, noise, evidence = np.hstack(at(np.array([best]))).tolist()
+    return prior, noise, evidence
+
+
+def _peak(heights_at: Callable[[Floats], Floats], points: Floats) -> float:
+    """By ever finer grids and then a parabola, as many points cost hardly more than one."""
+    heights = heights_at(points)
+    for _ in range(_ZOOMS):
+        best = int(heights.argmax())
+        low, high = points[max(best - 1, 0)], points[min(best + 1, len(points) - 1)]
+        heights = heights_at(points := low + (high - low) * _FRACTIONS)
+    best = int(heights.argmax())
+    if best in (0, len(points) - 1):
+        return float(points[best])
+    rise, fall = heights[best] - heights[best - 1], heights[best] - heights[best + 1]
+    return float(points[best] + (points[1] - points[0]) * (rise - fall) / (rise + fall) / 2)

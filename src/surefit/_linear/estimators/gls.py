@@ -186,9 +186,12 @@ def _steps(training: Training, time: str) -> Integers:
 def _series(training: Training, groups: str | None, time: str | None) -> Series:
     table, weight = training.sample.table, training.sample.weight
     rows = np.arange(table.n_rows)
+    root_weight: Floats = np.ones(len(rows)) if weight is None else np.sqrt(weight)
+    if groups is time is None:
+        return Series(np.maximum(rows - 1, 0), np.ones(1), 1 * (rows == 0), root_weight)
     group = 0 * rows if groups is None else groups_of(role_column(training, groups, "groups")).codes
     steps = rows if time is None else _steps(training, time)
-    order = rows if groups is time is None else np.lexsort((steps, group))
+    order = np.lexsort((steps, group))
     continues = np.r_[False, np.diff(group[order]) == 0]
     previous, gaps = rows.copy(), np.full(len(rows), np.inf)
     previous[order[continues]] = order[np.flatnonzero(continues) - 1]
@@ -201,5 +204,4 @@ def _series(training: Training, groups: str | None, time: str | None) -> Series:
     if groups is not None and not continues.any():
         raise DataError(f"{groups!r} gives each row a series of its own, so none is correlated.")
     distinct, gap_of = np.unique(gaps, return_inverse=True)
-    root_weight: Floats = np.ones(len(rows)) if weight is None else np.sqrt(weight)
-    return Series(previous, distinct, gap_of, root_weight)
+    return Series(previous, distinct[:-1], gap_of, root_weight)
