@@ -99,6 +99,29 @@ def dependent(family: str, kind: str) -> Trial:
     return trial
 
 
+def skewed_tail(cov: str) -> Trial:
+    """The ninth decile of lognormal noise, beside four columns that have no effect."""
+    model = sf.QuantileRegression(0.9, cov=cov)
+
+    def trial(rng: np.random.Generator) -> float:
+        X = rng.normal(size=(500, 5))
+        model.fit(X, SLOPE * X[:, 0] + rng.lognormal(size=500))
+        return _covers(model.summary().coefficients, "x0")
+
+    return trial
+
+
+def rare_level(cov: str) -> Trial:
+    """x marks 15 rows of 4,000."""
+    model, x = _model("quantile", cov=cov), 1.0 * (np.arange(4000) < 15)
+
+    def trial(rng: np.random.Generator) -> float:
+        data = {"x": x, "y": SLOPE * x + rng.normal(size=len(x))}
+        return _covers(model.fit(data).summary().coefficients)
+
+    return trial
+
+
 def surveyed(rng: np.random.Generator) -> float:
     """Rows are sampled by their response, and weighted back."""
     data = _independent(rng, "gaussian", 4000)
@@ -136,6 +159,7 @@ _FAMILIES = (
     "inverse_gaussian",
     "tweedie",
 )
+_KERNELS = ("adaptive", "kernel")
 TRIALS = {
     **{f"classical {family}": clean(family) for family in (*_FAMILIES, "multinomial")},
     **{f"HC{k} {f}": uneven(f, cov=f"HC{k}") for k in range(4) for f in ("gaussian", "poisson")},
@@ -150,8 +174,10 @@ TRIALS = {
     "nid quantile": clean("quantile", 1000, cov="nid"),
     "nid quantile, misspecified": uneven("quantile", cov="nid"),
     "iid quantile": clean("quantile", 5000, cov="iid"),
-    "kernel quantile": uneven("quantile"),
-    "kernel quantile, 200 rows": clean("quantile", 200),
+    **{f"{c} quantile": uneven("quantile", cov=c) for c in _KERNELS},
+    **{f"{c} quantile, 200 rows": clean("quantile", 200, cov=c) for c in _KERNELS},
+    **{f"{c} quantile, skewed tail": skewed_tail(c) for c in _KERNELS},
+    **{f"{c} quantile, rare level": rare_level(c) for c in _KERNELS},
     "profile binomial": limits("binomial", 100, "profile"),
     "profile firth": limits("binomial", 30, "profile", firth=True),
     "bootstrap gaussian": limits("gaussian", 200, "bootstrap"),

@@ -19,6 +19,11 @@ def test_intervals_of_a_coefficient(name):
     assert 0.93 <= coverage(name, 2000) <= 0.97
 
 
+@pytest.mark.parametrize("data", ["200 rows", "skewed tail", "rare level"])
+def test_default_quantile_intervals_where_a_normal_bandwidth_misleads(data):
+    assert abs(coverage(f"adaptive quantile, {data}", 400) - 0.95) <= 0.033  # three errors
+
+
 @pytest.mark.parametrize(
     "family", ["gaussian", "gamma", "inverse_gaussian", "poisson", "negative_binomial", "tweedie"]
 )

@@ -78,7 +78,7 @@ def test_quantiles_follow_units_and_offsets():
     close(found[1:].to_numpy() * [[1e16], [1e12]], expected, 1e-6)
 
 
-@pytest.mark.parametrize("cov", ["nid", "iid", "kernel"])
+@pytest.mark.parametrize("cov", ["adaptive", "nid", "iid", "kernel"])
 def test_quantile_frequency_weights_repeat_rows(cov):
     settings = {"quantile": 0.35, "formula": "normal ~ x + z", "cov": cov}
     counted = sf.QuantileRegression(weights="w", weight_type="frequency", **settings).fit(FRAME)
@@ -133,7 +133,7 @@ def test_ties_and_exact_fits(tmp_path):
     tied = sf.QuantileRegression(formula="binary ~ h", cov="nid").fit(
         FRAME.assign(binary=FRAME.x > 1)
     )
-    assert tied.summary().cov == "kernel"
+    assert tied.summary().cov == "adaptive"
     exact = sf.QuantileRegression(formula="I(2 * x + 1) ~ x").fit(FRAME)
     close(all_coefficients(exact), [1, 2])
     exact.save(tmp_path / "model")

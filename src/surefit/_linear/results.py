@@ -16,8 +16,9 @@ from surefit._types import Array, Floats
 from surefit.families import LINKS, Link
 
 CovarianceType = Literal[
-    "classical", "HC0", "HC1", "HC2", "HC3", "cluster", "newey_west", "iid", "nid", "kernel"
-]
+    "classical", "HC0", "HC1", "HC2", "HC3", "cluster", "newey_west",
+    "adaptive", "iid", "nid", "kernel",
+]  # fmt: skip
 
 
 @record

@@ -7,6 +7,7 @@ a sample says which side the others are on, and that is checked afterwards.
 
 import dataclasses
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,11 @@ class QuantileSolver:
         self.size = float(max(tame.max(), -tame.min()))  # which sets the responses' rounding
         self._y = tame - self._design.matvec(self._origin)[0]
 
+    @cached_property
+    def variances(self) -> Floats:
+        """Of each row's least-squares prediction, for noise of variance one."""
+        return predictor_variances(self._design, self._optimum.inverse_root)
+
     def residuals(self, coef: Floats) -> Floats:
         """With wild responses pulled in."""
         return np.asarray(self._y - self._design.matvec(coef - self._origin)[0])
@@ -102,7 +108,7 @@ class QuantileSolver:
         return found._replace(coef=found.coef + self._origin)
 
     def _draw(self, size: int) -> _Screen:
-        variances = predictor_variances(self._design, self._optimum.inverse_root)
+        variances = self.variances
         chance = variances * self._weight
         chance = np.minimum(size / 2 * (chance / chance.sum() + self._weight / len(chance)), 1)
         (rows,) = np.nonzero(np.random.default_rng(0).random(len(chance)) < chance)

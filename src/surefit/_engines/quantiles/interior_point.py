@@ -59,9 +59,9 @@ def solve_program(
     curvature, forces = np.empty(len(weight)), np.empty((2, len(weight)))
     for iteration in range(1, max_iter + 1):
         _derivatives(residuals, weight, mu, quantile, curvature, forces)
-        descents = design.rmatvec(forces)
+        descents, hessian = design.normal_equations(forces, curvature)
         descents[:1] += program.pull
-        steps = factorise(design.gram(curvature), _LEAST_PIVOT).solve(descents)
+        steps = factorise(hessian, _LEAST_PIVOT).solve(descents)
         moves, n_steps = design.matvec(steps), n_steps + 1
         step, move = steps[:1], moves[0]
         if math.isfinite(reached := _duality_gap(residuals, move, weight, mu)):
@@ -121,13 +121,16 @@ def _force(residual: float, near: float, quantile: float) -> float:
 def _derivatives(
     residuals: Floats, weight: Floats, mu: float, quantile: float, curvature: Floats, forces: Floats
 ) -> None:
-    """Each row's part in the descent; then its change if `mu` were to fall to zero, linearly."""
+    """Each row's part in the descent; then its change if `mu` were to fall to zero, linearly.
+
+    Both are over the row's curvature, as the responses of a weighted least-squares step.
+    """
     force, drift = forces[0], forces[1]
     for row in range(len(residuals)):
         near, slope = _share(residuals[row], mu)
         curvature[row] = weight[row] * slope
-        force[row] = weight[row] * _force(residuals[row], near, quantile)
-        drift[row] = weight[row] * slope * residuals[row]
+        force[row] = _force(residuals[row], near, quantile) / slope
+        drift[row] = residuals[row]
 
 
 @summing_kernel

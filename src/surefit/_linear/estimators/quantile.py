@@ -28,6 +28,7 @@ from surefit._linear.results import Covariance, LinearFit
 from surefit._linear.study import Solver, Study
 from surefit._runtime.messages import require_number
 from surefit._runtime.threads import Jobs
+from surefit._types import Floats
 from surefit.errors import SurefitError
 
 _LEAST_PIVOT = 1e-12
@@ -43,11 +44,11 @@ class QuantileRegression(LeastSquares):
     Parameters
     ----------
     quantile : float, default=0.5
-    cov : {"kernel", "nid", "iid", "cluster", "newey_west"}, optional
-        The first three are R's. "kernel", the default, holds however the noise varies between rows,
-        and errs on the wide side in small samples. "nid" takes two more fits, and assumes that
-        nearby quantiles are linear too. "iid", also called "classical", assumes the same noise in
-        every row. Where ties defeat those two, "kernel" replaces them.
+    cov : {"adaptive", "kernel", "nid", "iid", "cluster", "newey_west"}, optional
+        "adaptive", the default, holds however the noise is shaped, or varies between rows. The next
+        three are R's. "kernel" sets its bandwidth as though the noise were normal. "nid" takes two
+        more fits, and assumes that nearby quantiles are linear too. "iid", also called "classical",
+        assumes the same noise in every row. Where ties defeat those two, "adaptive" replaces them.
     max_iter : int, default=500
         The most interior-point steps.
     formula, offset, weights, groups, time, weight_type, cluster, lags, missing, unseen
@@ -57,14 +58,14 @@ class QuantileRegression(LeastSquares):
     --------
     >>> import surefit as sf
     >>> model = sf.QuantileRegression(formula="foodexp ~ income").fit(sf.load_example("engel"))
-    >>> model.summary().coefficients[["estimate", "std_error"]].round(4)
+    >>> model.summary("kernel").coefficients[["estimate", "std_error"]].round(4)
                estimate  std_error
     term
     Intercept   81.4822    30.2153
     income       0.5602     0.0373
     """
 
-    _covariances = ("kernel", "nid", "iid", "classical", "cluster", "newey_west")
+    _covariances = ("adaptive", "kernel", "nid", "iid", "classical", "cluster", "newey_west")
 
     quantile: float
 
@@ -116,7 +117,7 @@ class QuantileRegression(LeastSquares):
     def _covariance(self, study: Study, errors: Errors) -> Covariance | None:
         sandwiches = self._sandwiches(errors, study)
         if not sandwiches and errors.cov in ("nid", "iid"):
-            return self._covariance(study, Errors("kernel"))
+            return self._covariance(study, Errors("adaptive"))
         return sandwich_covariance(study, errors, sandwiches) if sandwiches else None
 
     def _sandwiches(self, errors: Errors, study: Study) -> list[Sandwich]:
@@ -127,14 +128,7 @@ class QuantileRegression(LeastSquares):
         weight = np.ones(len(residuals)) if fit.loss.weight is None else fit.loss.weight
         if study.n <= fit.rank or np.abs(residuals).max() <= 1e-13 * fit.solver.size:
             return []
-        precision = weight if self.weight_type == "precision" else np.ones(len(weight))
-        if errors.cov == "nid":
-            density = sparsity.by_neighbouring_fits(fit.solver, quantile, study.n)
-        else:
-            estimate: Any = sparsity.by_kernel
-            if errors.cov == "iid":
-                estimate = partial(sparsity.by_order_statistics, rank=fit.rank)
-            density = precision * estimate(precision * residuals, counts, quantile, study.n)
+        density = self._densities(errors.cov, study, residuals)
         root = factorise(fit.optimum.design.gram(weight * density), _LEAST_PIVOT)
         if root.worst > 1 / _LEAST_PIVOT and errors.cov not in ("nid", "iid"):
             # Some level has no row near the plane, which can lie anywhere between two of them.
@@ -149,6 +143,21 @@ class QuantileRegression(LeastSquares):
             scores = weight * (quantile - (residuals < 0)) * is_off
         optimum = dataclasses.replace(fit.optimum, root=root)
         return [Sandwich(optimum, scores[None] * fit.loss.target_units[0], meats)]
+
+    def _densities(self, cov: str, study: Study, residuals: Floats) -> Floats:
+        fit, quantile, counts = study.fit, float(self.quantile), study.request.repeats
+        assert isinstance(fit, QuantileFit)
+        if cov == "nid":
+            return sparsity.by_neighbouring_fits(fit.solver, quantile, study.n)
+        weight = 1.0 if fit.loss.weight is None or counts is not None else fit.loss.weight
+        precision = weight if self.weight_type == "precision" else 1.0
+        given = precision * residuals, counts, quantile, study.n
+        if cov == "kernel":
+            return precision * sparsity.by_kernel(*given)
+        if cov == "iid":
+            return precision * sparsity.by_order_statistics(*given, fit.rank)
+        leverage = weight * fit.solver.variances
+        return precision * sparsity.by_adaptive_kernel(*given, leverage, fit.rank)
 
     def _score(self, given: Arguments) -> float:
         with Jobs(self.n_jobs):
