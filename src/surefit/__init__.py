@@ -1,5 +1,6 @@
 """Classical statistical learning for tables: fast fits and honest error bars."""
 
+import gc
 import time
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -215,5 +216,11 @@ if not TYPE_CHECKING:  # a visible __getattr__ would let any misspelt name pass 
             return import_module(f"surefit.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'surefit' has no attribute {name!r}")
-        globals()[name] = value = getattr(import_module(_HOMES[name]), name)
+        was_collecting = gc.isenabled()
+        gc.disable()  # importing makes no garbage, yet looking for some takes a tenth of its time
+        try:
+            globals()[name] = value = getattr(import_module(_HOMES[name]), name)
+        finally:
+            if was_collecting:
+                gc.enable()
         return value

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -222,3 +223,16 @@ def test_progress_shows_only_in_a_terminal_and_is_erased(monkeypatch, terminal):
     sf.GLM("gamma", formula="foodexp ~ income").fit(sf.load_example("engel"))
     assert ("Fitting: " in stream.getvalue()) == terminal
     assert not stream.getvalue().rstrip("\r").rpartition("\r")[2].strip()
+
+
+def test_a_busy_pool_keeps_no_finished_work_alive(four_cores):
+    release = threading.Event()
+    threads.offer(release.wait, max(3, threads._pool._size))
+    try:
+        data = np.zeros(3)
+        reference = weakref.ref(data)
+        assert threads.parallel_map(len, [data, data]) == [3, 3]
+        del data
+        assert reference() is None
+    finally:
+        release.set()

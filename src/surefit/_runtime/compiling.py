@@ -9,8 +9,10 @@ import numba
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.types.misc import unliteral
 from numba.extending import register_jitable
+from numba.mviewbuf import memoryview_get_buffer
 
 from surefit._runtime.kernel_cache import KernelCache
+from surefit._runtime.linking import KernelCompiler
 from surefit._types import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -44,7 +46,9 @@ def kernel(
     name = function.__name__ + (f"_{variant}" if variant else "")
     function.__qualname__ = name  # it becomes a symbol, which must differ between variants
     options = _STRICT | ({"fastmath": {"reassoc", "nsz", "contract"}} if reorder_sums else {})
-    dispatcher = numba.njit(nogil=True, _nrt=allocates, **options)(function)
+    dispatcher = numba.njit(
+        function, nogil=True, _nrt=allocates, pipeline_class=KernelCompiler, **options
+    )
     if cache:
         dispatcher._cache = KernelCache(function.__module__, name)
     return cast(Function, dispatcher)
@@ -87,6 +91,12 @@ def _address(dispatcher: Any, signature: tuple[Any, ...]) -> int:
     dispatcher.compile(signature)
     result = dispatcher.overloads[signature]
     return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
+
+
+def first_address(array: Array) -> int:
+    """`array.ctypes.data`, in a fraction of the time."""
+    address: int = memoryview_get_buffer(array, True)
+    return address
 
 
 def frozen(array: Array) -> Array:

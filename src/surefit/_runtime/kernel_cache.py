@@ -22,6 +22,7 @@ import numpy as np
 import platformdirs
 from numba.core import compiler, config, serialize
 from numba.core.caching import NullCache
+from numba.core.runtime import rtsys
 
 import surefit
 from surefit._runtime import progress
@@ -81,7 +82,7 @@ class KernelCache(NullCache):  # type: ignore[misc]
         return cache_folder() / f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:24]}"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        target_context.refresh()
+        rtsys.initialize(target_context)  # all that loaded code needs of `refresh`, which is slow
         with contextlib.suppress(OSError):
             stored = self._path(sig, target_context.codegen()).read_bytes()
             digest, payload = stored[:32], stored[32:]

@@ -24,6 +24,8 @@ from numba.extending import (
 )
 from numba.np.arrayobj import populate_array
 
+from surefit._runtime.compiling import first_address
+
 _WORD = ir.IntType(64)
 
 
@@ -42,7 +44,7 @@ class Pinned:
             if isinstance(value, np.ndarray):
                 if not value.flags.c_contiguous:
                     raise TypeError(f"{type(self).__name__}.{name} is not in C order.")
-                words += (value.ctypes.data, *value.shape)
+                words += (first_address(value), *value.shape)
                 kinds.append((value.dtype, value.ndim))
             elif isinstance(value, Pinned):
                 words.append(value.address)
@@ -55,7 +57,7 @@ class Pinned:
                 kinds.append(types.int64)
         kind = _type_of(type(self).__name__, tuple(vars(self)), tuple(kinds))
         memory = np.array(words, np.int64)
-        vars(self).update(_numba_type_=kind, _memory=memory, address=memory.ctypes.data)
+        vars(self).update(_numba_type_=kind, _memory=memory, address=first_address(memory))
 
 
 class _PinnedType(types.Type):

@@ -4,9 +4,11 @@ The caller always works too, and never waits for a helper that has not started. 
 come from several threads at once, or find every helper busy, and still finish.
 """
 
+import functools
 import os
 import queue
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from numbers import Integral
@@ -27,7 +29,7 @@ _MOST_CHUNK_WORK = 400_000_000
 _PREFERRED_CHUNKS = 64
 
 _n_jobs: ContextVar[int | None] = ContextVar("n_jobs", default=None)
-# Counting cores reads several files, so a block of `Jobs` does it once.
+# The count of cores, which holds for a whole block of `Jobs`.
 _cores: ContextVar[list[int] | None] = ContextVar("cores", default=None)
 
 
@@ -49,13 +51,24 @@ class Jobs:
         _cores.reset(self._tokens[1])
 
 
+def _count_cores() -> int:
+    affinity = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+    return _recent(joblib.cpu_count, affinity, int(time.monotonic()))
+
+
+@functools.lru_cache(maxsize=1)
+def _recent(count: Callable[[], int], affinity: int, second: int) -> int:
+    """A container's quota is read from several files, which takes longer than most predictions."""
+    return int(count())
+
+
 def thread_count() -> int:
     """Threads to use now, within the process's CPU affinity and container quota."""
     n_jobs = _n_jobs.get()
     if n_jobs == 1:
         return 1
     known = _cores.get()
-    cores = known[0] if known else int(joblib.cpu_count())
+    cores = known[0] if known else _count_cores()
     if known == []:
         known.append(cores)
     if n_jobs is None:
@@ -177,9 +190,18 @@ def for_each(
         for item in items:
             consume(task(item))
         return
-    run = _OrderedRun(task, items, consume, lead=4 * threads)
-    offer(run.help, threads - 1)
-    run.lead()
+    # A busy pool takes up the offer late. By then it must not be keeping the task's data alive.
+    under_way = [_OrderedRun(task, items, consume, lead=4 * threads)]
+    offer(functools.partial(_help, under_way), threads - 1)
+    try:
+        under_way[0].lead()
+    finally:
+        under_way.clear()
+
+
+def _help(under_way: list[_OrderedRun[Any, Any]]) -> None:
+    for run in under_way.copy():
+        run.help()
 
 
 def parallel_map(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
