@@ -44,6 +44,16 @@ class Inputs:
         is_positive = self.class_factors is None or bool(np.all(self.class_factors > 0))
         return is_positive and self.fingerprint.ndim == 2 and len(self.fingerprint) == 3
 
+    def takes_as_it_is(self, X: Any) -> bool:
+        """Whether X is a matrix whose columns are the features, and no role is needed beside it."""
+        schema = self.schema
+        return (
+            type(X) is np.ndarray
+            and X.ndim == 2
+            and not (schema.named or self.has_formula or self.has_offset or self.has_exposure)
+            and X.shape[1] == len(schema.layout) == schema.kinds.count("number")
+        )
+
     def describes_same_data(self, other: "Inputs") -> bool:
         if (self.n_rows, self.fingerprint.shape) != (other.n_rows, other.fingerprint.shape):
             return False
@@ -110,6 +120,9 @@ class NewRows:
         full = np.full((self.n_rows, *values.shape[1:]), blank)
         full[rows] = values
         return full
+
+
+ALL_ROWS = NewRows(Table.of_columns(0, {}), None, None, 0)  # for rows that needed no reading
 
 
 def without_nulls(table: Table, arrays: list[Any], remedy: str) -> tuple[Table, list[Any]]:

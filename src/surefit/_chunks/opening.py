@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from surefit._chunks.cluster import Partitions, is_dask
@@ -16,7 +15,6 @@ from surefit._chunks.place import Iterated, Key, Part, Place
 from surefit._runtime.available_memory import available_bytes
 from surefit.errors import DataError
 
-_PLAIN = frozenset({np.ndarray, pd.DataFrame, dict})
 _MOST_MEMORY_SHARE = 0.25  # joining the chunks copies them, and so do most fits
 
 
@@ -31,17 +29,23 @@ def _is_chunk(item: Any) -> bool:
 
 
 def is_chunked(X: Any) -> bool:
-    if type(X) in _PLAIN:
+    if _is_in_memory(type(X)):  # type: ignore[arg-type]
         return False
     if isinstance(X, list | tuple):
         return len(X) > 0 and (_is_chunk(X[0]) or _is_path(X[0]))
     if isinstance(X, str | os.PathLike | Files) or is_dask(X):
         return True
-    if isinstance(X, Mapping | bytes | set | range) or any(
-        hasattr(type(X), name) for name in ("__array__", "shape", "columns")
+    return callable(X) or hasattr(X, "__iter__") or hasattr(X, "to_batches")
+
+
+@lru_cache(maxsize=64)
+def _is_in_memory(kind: type) -> bool:
+    if issubclass(kind, list | tuple | str | os.PathLike | Files) or hasattr(
+        kind, "__dask_graph__"
     ):
         return False
-    return callable(X) or hasattr(X, "__iter__") or hasattr(X, "to_batches")
+    is_table = any(hasattr(kind, name) for name in ("__array__", "shape", "columns"))
+    return is_table or issubclass(kind, Mapping | bytes | set | range)
 
 
 def place_of(X: Any, others: tuple[Any, ...]) -> Place:

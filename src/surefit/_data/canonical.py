@@ -1,4 +1,4 @@
-"""Sorting a sparse matrix's rows. Text vectorisers leave them short and out of order."""
+"""Any sparse matrix as valid CSR with sorted rows. Text vectorisers leave them out of order."""
 
 from typing import Any
 
@@ -14,8 +14,40 @@ _MOST_RANKED = 400  # entries in a row; counting ranks takes time quadratic in t
 
 
 def canonical(matrix: Any) -> Any:
-    """A copy of a valid CSR array, with sorted indices and duplicates summed."""
-    if matrix.indices.dtype == np.int32 and np.diff(matrix.indptr).max() <= _MOST_RANKED:
+    """A float64 CSR array whose indices kernels can trust. It shares what needs no change."""
+    # In float64 first, or duplicate entries would be summed in a type that can overflow.
+    if matrix.format == "coo":
+        matrix = scipy.sparse.coo_array((matrix.data.astype(float), matrix.coords), matrix.shape)
+    matrix = scipy.sparse.csr_array(matrix, dtype=np.float64)
+    starts, columns = (frozen(np.ascontiguousarray(a)) for a in (matrix.indptr, matrix.indices))
+    if len(columns) == len(matrix.data) and _is_canonical(starts, columns, matrix.shape[1]):
+        matrix.has_canonical_format = True
+        return matrix
+    matrix.check_format(full_check=True)
+    return _sorted_copy(matrix)
+
+
+@kernel
+def _is_canonical(starts: Integers, columns: Integers, width: int) -> bool:
+    """Columns may fall only where a row starts. Counting the falls needs no loop for each row."""
+    if starts[0] != 0 or starts[len(starts) - 1] != len(columns):
+        return False
+    falls, is_outside = 0, len(columns) > 0 and not 0 <= columns[0] < width
+    for k in range(np.uint64(1), np.uint64(len(columns))):
+        falls += columns[k] <= columns[k - np.uint64(1)]
+        is_outside |= (columns[k] < 0) | (columns[k] >= width)
+    for row in range(len(starts) - 1):
+        start, stop = starts[row], starts[row + 1]
+        if not start <= stop <= len(columns):
+            return False
+        if 0 < start < stop:
+            falls -= columns[start] <= columns[start - 1]
+    return falls == 0 and not is_outside
+
+
+def _sorted_copy(matrix: Any) -> Any:
+    """With duplicates summed."""
+    if matrix.indices.dtype == np.int32 and np.diff(matrix.indptr).max(initial=0) <= _MOST_RANKED:
         given = (frozen(np.ascontiguousarray(a)) for a in (matrix.indices, matrix.data))
         starts, spare = matrix.indptr.astype(np.int32), np.empty(_MOST_RANKED + _BLOCK)
         columns, values = np.empty(matrix.nnz, np.int32), np.empty(matrix.nnz)

@@ -1,7 +1,9 @@
 """Categorical columns: integer codes and the levels that they stand for."""
 
 import datetime
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
+from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,9 @@ from surefit._types import Array, Floats, Integers, Mask
 
 Level = str | bool | int | float | None
 
+FEW_ROWS = 200  # up to here, Python numbers text sooner than a library can be called
+
+_MOST_WIDENED = 32_768
 _BATCH = 1024
 _COPIES = 4  # neighbouring rows add to different copies, so that none waits for the one before
 _UNWEIGHTED = frozen(np.empty(0))
@@ -43,25 +48,62 @@ def code_type(n_levels: int) -> type[np.signedinteger[Any]]:
 
 def categories_from_codes(codes: Integers, levels: Sequence[Any], keep_order: bool) -> Categories:
     """Drop unused levels, merge equal ones, and sort them unless told not to. Code -1 is null."""
-    counts = _level_totals(codes, len(levels), None)
-    plain = [*map(_plain_level, levels), None]
-    occurs = np.roll(counts, -1) > 0
-    used = dict.fromkeys(level for level, found in zip(plain, occurs, strict=True) if found)
-    known: list[Any] = [level for level in used if level is not None]
-    if not keep_order:
-        known.sort(key=lambda level: (isinstance(level, str), level))
-    ordered = (*known, None) if None in used else tuple(known)
-    position = {level: code for code, level in enumerate(ordered)}
-    new_codes = np.array([position.get(level, 0) for level in plain], code_type(len(ordered)))
-    unchanged = not occurs[-1] and np.array_equal(new_codes[:-1], np.arange(len(levels)))
-    if unchanged and codes.dtype == new_codes.dtype:
-        return Categories(codes, ordered)
-    return Categories(new_codes[codes], ordered)
+    n_nulls, *counts = _level_totals(codes, len(levels), None).tolist()
+    return renumbered(codes, levels, [*counts, n_nulls], keep_order)
+
+
+def renumbered(
+    codes: Integers, levels: Sequence[Any], occurs: Sequence[Any], keep_order: bool
+) -> Categories:
+    """As `categories_from_codes`, when it is known whether each level occurs, and then null."""
+    plain = [*(level if type(level) is str else _plain_level(level) for level in levels), None]
+    ordered = _in_order(itertools.compress(plain, occurs), keep_order)
+    position = dict(zip(ordered, itertools.count()))
+    new_codes = [position.get(level, 0) for level in plain]
+    dtype = code_type(len(ordered))
+    if not occurs[-1] and new_codes[:-1] == list(range(len(levels))):
+        return Categories(codes.astype(dtype, copy=False), ordered)
+    return Categories(look_up(np.array(new_codes, dtype), codes), ordered)
 
 
 def categories_from_values(values: Array) -> Categories:
+    if len(values) <= FEW_ROWS and values.dtype == object:
+        labels = values.tolist()
+        if set(map(type, labels)) <= {str, NoneType}:
+            return categories_from_text(labels)
     codes, levels = pd.factorize(values)
-    return categories_from_codes(codes, levels.tolist(), keep_order=False)
+    occurs = [True] * len(levels) + [codes.min(initial=0) < 0]
+    return renumbered(codes, levels.tolist(), occurs, keep_order=False)
+
+
+def categories_from_text(labels: list[str | None]) -> Categories:
+    levels = _in_order(labels, keep_order=False)
+    position = dict(zip(levels, itertools.count()))
+    codes = np.fromiter(map(position.__getitem__, labels), code_type(len(levels)), len(labels))
+    return Categories(codes, levels)
+
+
+def _in_order(levels: Iterable[Level], keep_order: bool) -> tuple[Level, ...]:
+    """Each once: numbers, then text, unless they `keep_order`. Null is last."""
+    distinct: dict[Any, bool] = dict.fromkeys(levels, True)
+    null = (None,) if distinct.pop(None, False) else ()
+    if keep_order:
+        return (*distinct, *null)
+    try:
+        return (*sorted(distinct), *null)
+    except TypeError:
+        return (*sorted(distinct, key=lambda level: (isinstance(level, str), level)), *null)
+
+
+def look_up(table: Array, codes: Integers) -> Array:
+    """`table[codes]`. NumPy first widens the codes, which is quick only while they fit in cache."""
+    if len(codes) <= _MOST_WIDENED:
+        return table.take(codes)
+    found = np.empty(len(codes), table.dtype)
+    for first in range(0, len(codes), _MOST_WIDENED):
+        rows = slice(first, first + _MOST_WIDENED)
+        table.take(codes[rows], out=found[rows], mode="wrap")  # other modes copy `out`
+    return found
 
 
 def iso_date(days: float) -> str:

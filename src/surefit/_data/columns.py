@@ -8,11 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from surefit._data.categories import (
+    FEW_ROWS,
     Categories,
     categories_from_codes,
+    categories_from_text,
     categories_from_values,
     iso_date,
+    renumbered,
 )
+from surefit._data.strings import is_text, number_strings
 from surefit._types import Array, Mask
 from surefit.errors import DataError
 
@@ -22,6 +26,11 @@ Kind = Literal["number", "boolean", "date", "duration", "category", "empty"]
 _DAY = np.timedelta64(1, "D")
 _NUMBER_TYPES = {"integer", "floating", "mixed-integer-float", "decimal"}
 _DATE_TYPES = {"date", "datetime", "datetime64"}
+_POLARS_AS_NUMPY = {"Object", "Float32", "Float64"} | {
+    f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)
+}
+_INT32 = pa.int32()
+_LEAST_COMPILED_ROWS = 3_000  # on fewer, the gain would not repay compiling
 
 
 class Column(NamedTuple):
@@ -106,29 +115,46 @@ def _from_mixed(values: Array, nulls: Mask, name: str) -> Column:
     )
 
 
-def from_pandas(series: Any, name: str) -> Column:
-    dtype = series.dtype
+def from_pandas(values: Any, name: str) -> Column:
+    """A series, or the array inside one."""
+    dtype = values.dtype
     if isinstance(dtype, np.dtype):
-        return from_numpy(series.values, name)
+        return from_numpy(np.asarray(values), name)
+    array = values.array if isinstance(values, pd.Series | pd.Index) else values
+    if isinstance(array, pd.arrays.ArrowExtensionArray):
+        return from_arrow(array.__arrow_array__(), name)
     if isinstance(dtype, pd.CategoricalDtype):
-        codes, levels = series.array.codes, dtype.categories.tolist()
-        return Column("category", categories_from_codes(codes, levels, keep_order=True))
-    if isinstance(series.array, pd.arrays.ArrowExtensionArray):
-        return from_arrow(pa.array(series.array), name)
+        levels = pandas_labels(dtype.categories)
+        return Column("category", categories_from_codes(array.codes, levels, keep_order=True))
     if isinstance(dtype, pd.DatetimeTZDtype):
-        return from_numpy(series.dt.tz_convert(None).to_numpy(), name)
+        return from_numpy(array.tz_convert(None).to_numpy(), name)
     if dtype.kind in "fiub":
-        values = (
-            series.to_numpy(np.float64, na_value=np.nan) if series.hasnans else series.to_numpy()
-        )
-        return Column("boolean" if dtype.kind == "b" else "number", values)
-    return _from_objects(series.to_numpy(object), name)
+        has_nulls = np.asarray(array.isna()).any()
+        numbers = array.to_numpy(np.float64, na_value=np.nan) if has_nulls else array.to_numpy()
+        return Column("boolean" if dtype.kind == "b" else "number", numbers)
+    return _from_objects(np.asarray(array, object), name)
+
+
+def pandas_labels(index: Any) -> list[Any]:
+    """`index.tolist()`, which is slow on text."""
+    is_arrow = getattr(index.dtype, "storage", None) == "pyarrow" and index.dtype.kind == "O"
+    labels: list[Any] = index.array.__arrow_array__().to_pylist() if is_arrow else index.tolist()
+    return labels
+
+
+def from_polars(series: Any, name: str) -> Column:
+    kind = type(series.dtype).__name__
+    if kind in _POLARS_AS_NUMPY:
+        return from_numpy(series.to_numpy(), name)
+    if kind == "String":  # `to_arrow` would copy it
+        return from_arrow(pa.chunked_array(series), name)
+    return from_arrow(series.to_arrow(), name)
 
 
 def from_arrow(array: Any, name: str) -> Column:
     kind, is_a = array.type, pa.types
-    if is_a.is_string(kind) or is_a.is_large_string(kind) or is_a.is_string_view(kind):
-        return _from_dictionary(pc.dictionary_encode(array))
+    if is_text(kind):
+        return _from_strings(array)
     if is_a.is_dictionary(kind):
         return _from_dictionary(array)
     if is_a.is_null(kind):
@@ -142,10 +168,20 @@ def from_arrow(array: Any, name: str) -> Column:
     return from_numpy(array.to_numpy(zero_copy_only=False), name)
 
 
+def _from_strings(array: Any) -> Column:
+    if len(array) <= FEW_ROWS:
+        return Column("category", categories_from_text(array.to_pylist()))
+    if len(array) < _LEAST_COMPILED_ROWS or (numbered := number_strings(array)) is None:
+        return _from_dictionary(pc.dictionary_encode(array))
+    codes, levels = numbered
+    occurs = [True] * len(levels) + [array.null_count > 0]
+    return Column("category", renumbered(codes, levels, occurs, keep_order=False))
+
+
 def _from_dictionary(array: Any) -> Column:
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-    indices = array.indices.cast(pa.int32())
+    indices = array.indices if array.type.index_type == _INT32 else array.indices.cast(_INT32)
     codes = (indices.fill_null(-1) if indices.null_count else indices).to_numpy()
     levels = array.dictionary.to_pylist()
     return Column("category", categories_from_codes(codes, levels, array.type.ordered))

@@ -4,11 +4,14 @@ Kernels get a *layout*, a table of addresses and strides, rather than the arrays
 compiled loop serves every dtype and order, and a data frame is never copied into a matrix.
 """
 
+import math
+from typing import Any
+
 import numpy as np
 
-from surefit._runtime.compiling import allocating_kernel, helper, inline
+from surefit._runtime.compiling import allocating_kernel, first_address, helper, inline
 from surefit._runtime.intrinsics import LANES, Lanes, prefetch, read, read_lanes, start_of
-from surefit._types import Floats, Integers
+from surefit._types import Array, Floats, Integers
 
 ADDRESS, STRIDE, KIND = range(3)  # the fields of a layout's row
 _FLOAT64, _FLOAT32, _INT64, _INT32, _INT16, _INT8 = range(6)
@@ -29,9 +32,18 @@ def padded(count: int) -> int:
     return (count + LANES - 1) // LANES * LANES
 
 
+def aligned(shape: tuple[int, ...], dtype: Any = np.float64, make: Any = np.empty) -> Array:
+    """An array that starts on a cache line, so that no vector access straddles two.
+
+    `make` is `np.empty` or `np.zeros`. NumPy's memory, unlike Numba's, gets huge pages.
+    """
+    memory = make(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -first_address(memory) % CACHE_LINE)
+
+
 @allocating_kernel
 def aligned_zeros(size: int) -> Floats:
-    """Zeros that start on a cache line, so that no vector access straddles two."""
+    """As `aligned`, for kernels."""
     memory = np.zeros(size + LANES)
     skip = -start_of(memory) % CACHE_LINE // 8
     return memory[skip : skip + size]

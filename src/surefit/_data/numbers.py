@@ -6,6 +6,7 @@ import numpy as np
 
 from surefit._data.memory import KINDS
 from surefit._data.scan import Scan, scan_columns
+from surefit._runtime.compiling import first_address
 from surefit._types import Array
 
 _NO_LAYOUT = np.empty((0, 3), np.int64)
@@ -23,11 +24,13 @@ class Numbers:
         for block in self.blocks:
             if len(block) != n_rows:
                 raise ValueError(f"A column has {len(block)} rows, not {n_rows}.")
-            address, kind, strides = block.ctypes.data, KINDS[block.dtype], block.strides
-            width = block.shape[1] if block.ndim == 2 else 1
-            start, step = len(layout), strides[-1]
-            layout += [address, strides[0], kind] * width
-            if width > 1 and step:
+            address, kind, strides = first_address(block), KINDS[block.dtype], block.strides
+            if len(strides) == 1:
+                layout += (address, strides[0], kind)
+                continue
+            start, width, step = len(layout), block.shape[1], strides[1]
+            layout += (address, strides[0], kind) * width
+            if step:
                 layout[start::3] = range(address, address + width * step, step)
         self.width = len(layout) // 3
         self.layout = np.array(layout, np.int64).reshape(-1, 3) if layout else _NO_LAYOUT

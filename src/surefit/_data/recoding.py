@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from surefit._data.categories import Categories, Level, code_type
+from surefit._data.categories import Categories, Level, code_type, look_up
 from surefit._runtime.messages import counted, listed, warn
 from surefit._types import Integers
 from surefit.errors import DataError, UnseenLevelWarning
@@ -25,11 +25,11 @@ def recode(
     if column.levels == levels:
         return column.codes, False
     size, known = len(levels), dict(zip(levels, range(len(levels)), strict=True))
-    new_codes = np.array([known.get(level, size) for level in column.levels], code_type(size + 1))
-    codes = new_codes[column.codes]
-    unseen = [level for level in column.levels if level not in known]
-    if not unseen:
+    new_codes = [known.get(level, size) for level in column.levels]
+    codes = look_up(np.array(new_codes, code_type(size + 1)), column.codes)
+    if size not in new_codes:
         return codes, False
+    unseen = [level for level in column.levels if level not in known]
     were_text, are_text = _text_kinds(levels), _text_kinds(unseen)
     if were_text and are_text and were_text.isdisjoint(are_text):
         raise DataError(

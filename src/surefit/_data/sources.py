@@ -1,6 +1,8 @@
 """The user's table, opened but not yet read. Only the columns that a model uses are converted."""
 
 import functools
+import itertools
+import sys
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -14,7 +16,16 @@ import scipy.sparse
 
 from surefit._chunks.opening import collected, is_chunked, place_of
 from surefit._data.canonical import canonical
-from surefit._data.columns import Column, Kind, as_categories, from_arrow, from_numpy, from_pandas
+from surefit._data.columns import (
+    Column,
+    Kind,
+    as_categories,
+    from_arrow,
+    from_numpy,
+    from_pandas,
+    from_polars,
+    pandas_labels,
+)
 from surefit._data.device import Device, DeviceNumbers, is_device_array, to_host
 from surefit._data.numbers import Numbers
 from surefit._data.table import Table
@@ -23,7 +34,7 @@ from surefit._runtime.threads import parallel_map
 from surefit._types import Array
 from surefit.errors import DataError
 
-_LEAST_THREADED_ROWS = 20_000
+_LEAST_THREADED_ROWS = 100_000
 _MOST_COPIED_ROWS = 2_000  # up to here, one copy of a frame costs less than a look-up a column
 
 
@@ -41,7 +52,7 @@ class Source(ABC):
 
     @functools.cached_property
     def _positions(self) -> dict[str, int]:
-        positions = {name: position for position, name in enumerate(self.names)}
+        positions = dict(zip(self.names, itertools.count()))
         if len(positions) < len(self.names):
             positions |= {name: -1 for name, count in Counter(self.names).items() if count > 1}
         return positions
@@ -138,16 +149,7 @@ class _SparseSource(Source):
     def __init__(self, matrix: Any) -> None:
         if matrix.dtype.kind == "c":
             raise DataError("Complex data not supported: X holds complex numbers.")
-        # In float64 first, or duplicate entries would be summed in a type that can overflow.
-        if matrix.format == "coo":
-            matrix = scipy.sparse.coo_array(
-                (matrix.data.astype(float), matrix.coords), matrix.shape
-            )
-        matrix = scipy.sparse.csr_array(matrix, dtype=np.float64)
-        matrix.check_format(full_check=True)  # kernels trust the indices
-        if not matrix.has_canonical_format:
-            matrix = canonical(matrix)
-        self._matrix = matrix
+        self._matrix = canonical(matrix)
         self.n_rows, self.names = matrix.shape[0], _positional_names(matrix.shape[1])
 
     def _column_at(self, position: int, label: str) -> Column:
@@ -162,42 +164,75 @@ class _SparseSource(Source):
         return Table(names, (kind,) * len(names), Numbers(self.n_rows), sparse=matrix)
 
 
-class _PandasSource(Source):
-    def __init__(self, frame: Any) -> None:
-        self._frame, self.index, self.n_rows = frame, frame.index, len(frame)
-        self._labels = frame.columns.tolist()
-        self.names = tuple(map(str, self._labels))
-        self.named = self._labels != list(range(len(self._labels)))
+class _FrameSource(Source):
+    """A frame that may be all of one numeric type, and is then read as a matrix."""
 
-    def _column_at(self, position: int, label: str) -> Column:
-        return from_pandas(self._frame[self._labels[position]], label)
-
-    def read(self, names: tuple[str, ...]) -> Table:
-        whole = names == self.names and len(self._positions) == len(names)
-        if whole and self.n_rows <= _MOST_COPIED_ROWS:
-            dtypes = set(self._frame.dtypes.tolist())
-            if all(isinstance(dtype, np.dtype) and dtype.kind in "fi" for dtype in dtypes):
-                return _matrix_table(names, self._frame.to_numpy(np.float64))
-        return self.read_columns(names)
-
-
-class _NarwhalsSource(Source):
     named = True
 
+    @abstractmethod
+    def _as_matrix(self) -> Array | None: ...
+
+    def read(self, names: tuple[str, ...]) -> Table:
+        is_whole = names == self.names and 0 < len(names) == len(self._positions)
+        matrix = self._as_matrix() if is_whole and self.n_rows <= _MOST_COPIED_ROWS else None
+        return self.read_columns(names) if matrix is None else _matrix_table(names, matrix)
+
+
+class _PandasSource(_FrameSource):
+    """A series costs more than predicting from it, so this goes round pandas' public names."""
+
     def __init__(self, frame: Any) -> None:
-        self._frame, self._labels = frame, tuple(frame.columns)
-        self.n_rows, self.names = len(frame), self._labels
+        self._frame, self.index, self.n_rows = frame, frame.index, len(frame)
+        self._values = getattr(frame, "_get_column_array", None) or (lambda j: frame.iloc[:, j])
+        labels = pandas_labels(frame.columns)
+        self.names = tuple(map(str, labels))
+        self.named = labels != list(range(len(labels)))
 
     def _column_at(self, position: int, label: str) -> Column:
-        return _from_narwhals(self._frame.get_column(self._labels[position]), label)
+        values = self._values(position)
+        return (from_numpy if type(values) is np.ndarray else from_pandas)(values, label)
+
+    def _as_matrix(self) -> Array | None:
+        dtype = self._values(0).dtype
+        is_plain = isinstance(dtype, np.dtype) and dtype.kind in "fi"
+        is_plain = is_plain and getattr(self._frame, "_is_homogeneous_type", False)
+        return self._frame.to_numpy() if is_plain else None
 
 
-def _from_narwhals(series: Any, label: str) -> Column:
-    if series.dtype == nw.Object:
-        return from_numpy(series.to_numpy(), label)
-    native = series.to_native()  # `to_arrow` would copy even a column of one chunk
-    is_whole = isinstance(native, pa.ChunkedArray) and native.num_chunks == 1
-    return from_arrow(native.chunk(0) if is_whole else series.to_arrow(), label)
+class _PolarsSource(_FrameSource):
+    def __init__(self, frame: Any) -> None:
+        self._frame, self.n_rows, self.names = frame, len(frame), tuple(frame.columns)
+
+    def _column_at(self, position: int, label: str) -> Column:
+        return from_polars(self._frame.to_series(position), label)
+
+    def _as_matrix(self) -> Array | None:
+        kind, *others = set(map(type, self._frame.dtypes))
+        return None if others or kind.__name__ != "Float64" else self._frame.to_numpy()
+
+
+class _ArrowSource(Source):
+    named = True
+
+    def __init__(self, table: Any) -> None:
+        self._table, self.n_rows, self.names = table, len(table), tuple(table.schema.names)
+
+    def _column_at(self, position: int, label: str) -> Column:
+        return from_arrow(self._table.column(position), label)
+
+
+def _is_polars(value: Any, kind: str) -> bool:
+    return (polars := sys.modules.get("polars")) is not None and isinstance(
+        value, getattr(polars, kind, ())
+    )
+
+
+def _in_known_library(wrapped: Any) -> Any:
+    """A frame or series of any library that narwhals knows, in one that is read here."""
+    library = wrapped.implementation
+    if library.is_pandas_like():
+        return wrapped.to_pandas()
+    return wrapped.to_native() if library.is_polars() else wrapped.to_arrow()
 
 
 def _as_array(values: Any, label: str) -> Array:
@@ -221,15 +256,21 @@ def open_table(X: Any) -> Source:
         return _MatrixSource(X)
     if isinstance(X, pd.DataFrame):
         return _PandasSource(X)
-    if isinstance(X, Source):
-        return X
+    if _is_polars(X, "DataFrame"):
+        return _PolarsSource(X)
+    if isinstance(X, pa.Table | pa.RecordBatch):
+        return _ArrowSource(X)
+    if scipy.sparse.issparse(X):
+        _require_two_dimensions(X, X.ndim)
+        return _SparseSource(X)
+    return X if isinstance(X, Source) else _open_other(X)
+
+
+def _open_other(X: Any) -> Source:
     if is_device_array(X):
         source = open_table(to_host(X))
         source.device = Device(X)
         return source
-    if scipy.sparse.issparse(X):
-        _require_two_dimensions(X, X.ndim)
-        return _SparseSource(X)
     if is_chunked(X):
         return open_table(collected(place_of(X, (None,)), "This")[0])
     if isinstance(X, Mapping) and X and all(map(pd.api.types.is_scalar, X.values())):
@@ -240,13 +281,11 @@ def open_table(X: Any) -> Source:
             return _PandasSource(pd.DataFrame(X))
         except ValueError as error:
             raise DataError(f"The columns of X do not make a table: {error}") from None
-    if isinstance(X, pa.RecordBatch):
-        X = pa.table(X)
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         frame = frame.collect()
     if isinstance(frame, nw.DataFrame):
-        return _NarwhalsSource(frame)
+        return open_table(_in_known_library(frame))
     matrix = _as_array(X, "X")
     _require_two_dimensions(X, matrix.ndim)
     return _MatrixSource(matrix)
@@ -269,13 +308,15 @@ def read_vectors(values: Any, label: str) -> tuple[list[Column], tuple[str, ...]
     if type(values) is not np.ndarray:
         if isinstance(values, pd.Series):
             return [from_pandas(values, label)], None
+        if _is_polars(values, "Series"):
+            return [from_polars(values, label)], None
         if isinstance(values, pa.Array | pa.ChunkedArray):
             return [from_arrow(values, label)], None
         if isinstance(values, pd.api.extensions.ExtensionArray | pd.Index):
             return [from_pandas(pd.Series(values), label)], None
         native = nw.from_native(values, pass_through=True, allow_series=True)
         if isinstance(native, nw.Series):
-            return [_from_narwhals(native, label)], None
+            return read_vectors(_in_known_library(native), label)
         if not (isinstance(native, nw.DataFrame) or scipy.sparse.issparse(values)):
             values = _as_array(values, label)
     if isinstance(values, np.ndarray) and values.ndim != 2:

@@ -36,6 +36,7 @@ _LEAST_HUGE_CELLS = 4_000_000
 _NO_ZEROS = np.empty(0)
 
 _NO_CODES = Numbers(0)
+_NO_PLAN = Plan()
 _NO_SPARSE: tuple[Integers, Integers, Floats, Floats] = (
     frozen(np.empty(0, np.int64)),
     frozen(np.empty(0, np.int32)),
@@ -55,6 +56,9 @@ class Sums(NamedTuple):
     gradient: Floats  # (score, column)
     grams: Any  # a `Symmetric` for each Gram matrix, or (Gram matrix, column) for diagonals
     totals: Floats
+
+
+_NO_SUMS = Sums(NO_MATRIX, (), np.empty(0))
 
 
 def as_vector(values: Array | None) -> Floats:
@@ -90,32 +94,15 @@ class Design:
         self.dense, self.sparse, self.factors, self.cells = dense, sparse, factors, cells
         self.has_intercept = len(cells) > 0 and int(cells[0]) == dense.width
         n_dense, n_sparse = padded(dense.width + 1), 0 if sparse is None else sparse.shape[1]
-        affine = _unscaled(dense.width).copy()
-        self.slots, self._codes, starts = cells, _NO_CODES, [n_dense + n_sparse]
-        if factors or n_sparse:
-            self._place_coded_blocks(starts)
+        starts, slot_of_cell = _slots(dense.width, n_sparse, tuple(map(_size, factors)))
+        self.slots = slot_of_cell[cells] if factors or n_sparse else cells
+        self._codes = _code_columns(self.n_rows, factors)
         csr = _NO_SPARSE if sparse is None else _csr_arrays(sparse)
-        self._blocks = Blocks(
-            dense.layout, affine, self._codes.layout, np.array(starts), *csr, NO_MATRIX
-        )
+        affine = _unscaled(dense.width).copy()
+        self._blocks = Blocks(dense.layout, affine, self._codes.layout, starts, *csr, NO_MATRIX)
         self.n_columns = len(cells)
         self._coded = len(factors) + len(csr[2]) / (self.n_rows or 1)
         self._work = _row_work(n_dense // LANES, 0, self._coded)
-
-    def _place_coded_blocks(self, starts: list[int]) -> None:
-        """Give factors their slots, the largest last, and extend `starts` with them."""
-        sizes = [factor.n_levels for factor in self.factors]
-        order = sorted(range(len(sizes)), key=sizes.__getitem__)
-        for index in order:
-            starts.append(starts[-1] + sizes[index])
-        levels = {index: np.arange(starts[k], starts[k + 1]) for k, index in enumerate(order)}
-        slot_of_cell = [
-            np.arange(self.dense.width + 1),
-            np.arange(padded(self.dense.width + 1), starts[0]),
-            *(levels[index] for index in range(len(sizes))),
-        ]
-        self.slots = np.concatenate(slot_of_cell)[self.cells]
-        self._codes = Numbers(self.n_rows, [self.factors[index].codes for index in order])
 
     @classmethod
     def of_matrix(cls, matrix: Array, intercept: bool) -> Self:
@@ -165,7 +152,7 @@ class Design:
         part, blocks = copy.copy(self), self._blocks
         part.n_rows, part.dense = len(rows), self.dense.take(rows)
         part.factors = [Factor(codes[rows], size) for codes, size in self.factors]
-        part._codes = Numbers(len(rows), [f.codes for f in sorted(part.factors, key=_size)])
+        part._codes = _code_columns(len(rows), part.factors)
         part.sparse = None if self.sparse is None else self.sparse[rows]
         csr = _NO_SPARSE if part.sparse is None else _csr_arrays(part.sparse)
         part._blocks = Blocks(
@@ -217,6 +204,8 @@ class Design:
             return sweep(blocks, slots, address, rows, coef, plan, start, stop, zeros)
 
         sums = ordered_sum(sweep_chunk, chunks)
+        if not len(sums):
+            return _NO_SUMS
         vectors = np.empty((n_scores + n_grams - full_grams, width))
         bordered = full_grams and self.absorbed is not None
         grams = np.empty((0, 0, 0) if bordered else (full_grams, width, width))
@@ -263,7 +252,7 @@ class Design:
         """`coef @ X.T + offset`."""
         out = np.empty((len(coef), self.n_rows))
         rows = Rows(NO_ROWS.values, NO_VECTOR, as_vector(offset), NO_ROWS.parameters, out)
-        self.sweep(keep_predictors, rows, coef, Plan())
+        self.sweep(keep_predictors, rows, coef, _NO_PLAN)
         return out
 
     def rmatvec(self, vectors: Floats) -> Floats:
@@ -331,6 +320,20 @@ class Design:
 
 def _size(factor: Factor) -> int:
     return factor.n_levels
+
+
+def _code_columns(n_rows: int, factors: Sequence[Factor]) -> Numbers:
+    return Numbers(n_rows, [f.codes for f in sorted(factors, key=_size)]) if factors else _NO_CODES
+
+
+@functools.lru_cache(maxsize=4)
+def _slots(width: int, n_sparse: int, sizes: tuple[int, ...]) -> tuple[Integers, Integers]:
+    """`Blocks.level_starts`, with the largest factor last, and the slot of each cell."""
+    order = np.argsort(sizes, kind="stable")
+    starts = np.cumsum([padded(width + 1) + n_sparse, *sorted(sizes)])
+    levels = (np.arange(starts[k], starts[k + 1]) for k in np.argsort(order))
+    sparse = np.arange(padded(width + 1), starts[0])
+    return starts, np.concatenate([np.arange(width + 1), sparse, *levels])
 
 
 def _row_work(given_panels: int, derived_panels: int, coded: float) -> tuple[float, float, float]:

@@ -26,6 +26,7 @@ from surefit._chunks.lazy import each
 from surefit._data.sources import Source
 from surefit._data.table import Table
 from surefit._design.design import Design
+from surefit._design.plain_product import plain_product
 from surefit._engines.glm.fitting import Request, Standing, fit_linear, is_solvable
 from surefit._engines.uncertainty.covariance import Sandwich
 from surefit._formula.encoder import Encoder
@@ -57,7 +58,7 @@ from surefit._runtime.progress import Progress
 from surefit._runtime.threads import Jobs
 from surefit._types import Array, Floats
 from surefit.errors import BoundaryWarning, DataError, SurefitError
-from surefit.families import FAMILIES
+from surefit.families import FAMILIES, LINKS
 
 
 class LinearEstimator(Estimator):
@@ -307,6 +308,12 @@ class LinearEstimator(Estimator):
             bool(self.firth),
         )
 
+    def _plain_predictors(self, X: Any) -> Floats | None:
+        """As `_predictors`, for a small matrix that needs no reading. Otherwise None."""
+        fit = self._require_fitted()
+        is_plain = fit.inputs.takes_as_it_is(X) and not fit.encoder.variables
+        return plain_product(X, fit.coef, fit.encoder.intercept) if is_plain else None
+
     def _predictors(self, table: Table, offset: Floats | None, exposure: Floats | None) -> Floats:
         """(output, row). Exposure is included only under links that take it as an offset."""
         fit = self._fitted
@@ -332,10 +339,14 @@ class LinearEstimator(Estimator):
         return eta if offset is None else eta + put(offset.astype(np.float64))
 
     def _means(self, rows: NewRows | Sample) -> Floats:
+        means = self._means_at(self._predictors(rows.table, rows.offset, rows.exposure))
+        return with_exposure(self._fitted.response.link_function, means, rows.exposure)
+
+    def _means_at(self, eta: Floats) -> Floats:
         link = self._fitted.response.link_function
-        means = link.inverse(self._predictors(rows.table, rows.offset, rows.exposure))
+        means: Floats = eta if link is LINKS["identity"] else link.inverse(eta)
         self._report_impossible_means(means)
-        return with_exposure(link, means, rows.exposure)
+        return means
 
     def _report_impossible_means(self, means: Floats) -> None:
         response = self._fitted.response

@@ -40,6 +40,9 @@ class LinearRegressor(RegressorMixin, LinearModel):  # type: ignore[misc]
         A model that was fitted with an exposure or an offset needs it here, as a column or as an
         argument. Pass `exposure=1` for a rate.
         """
+        if exposure is offset is None and (eta := self._plain_predictors(X)) is not None:
+            means = self._means_at(eta)
+            return means.T if self._fitted.response.is_table else means[0]
         with Jobs(self.n_jobs):
             rows = self._read_new_rows(Arguments(X, exposure=exposure, offset=offset))
             means = self._means(rows)

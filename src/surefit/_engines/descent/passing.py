@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from surefit._data.memory import SPAN, padded
+from surefit._data.memory import SPAN, aligned, padded
 from surefit._data.numbers import Numbers
 from surefit._data.scan import HIGH, LOW
 from surefit._design.design import Design
@@ -12,7 +12,7 @@ from surefit._design.sweep import Batch
 from surefit._design.tile import Tile
 from surefit._engines.descent import steps
 from surefit._engines.descent.losses import first_intercepts, has_fixed_dispersion, response_moments
-from surefit._engines.descent.state import Descent, Moments, Shrinkage, aligned
+from surefit._engines.descent.state import Descent, Moments, Shrinkage
 from surefit._engines.descent.steps import BATCH, Chunk, Learner, Round, Scratch
 from surefit._engines.losses.single import Loss
 from surefit._linalg.cholesky import factorise
@@ -68,7 +68,7 @@ class Pass:
         size = self._affine.shape[1]
         self._learner = Learner(
             state.plane, state.average, state.coded, state.tallies, state.clock, state.pace,
-            np.zeros(state.plane.shape), aligned(len(state.hessians), size, size),
+            np.zeros(state.plane.shape), aligned((len(state.hessians), size, size), make=np.zeros),
             *self._penalties(shrinkage), float(shrinkage.alpha), float(shrinkage.fixed),
             float(state.response.weight), math.inf if loss.is_quadratic else 1.0,
         )  # fmt: skip
@@ -295,7 +295,7 @@ class _Visit:
             design.n_rows,
         )  # fmt: skip
         (n_outputs, n_slots), n_tiles = learner.plane.shape, _most_batches(state.order)
-        tiles = aligned(n_tiles, n_slots // LANES, BATCH + 1, LANES)
+        tiles = aligned((n_tiles, n_slots // LANES, BATCH + 1, LANES), make=np.zeros)
         self._work = Scratch(
             np.zeros((LANES, BATCH)), np.zeros(2 * LANES, np.int64), np.zeros(BATCH + 1, np.uint32),
             np.zeros(n_entries + int(steps.AHEAD), np.uint32), np.zeros(n_entries),
@@ -305,7 +305,7 @@ class _Visit:
         )  # fmt: skip
         nothing = np.empty(0, np.uint32)
         tile = Tile(tiles[0], np.empty((0, 0), np.uint32), nothing, nothing, np.empty(0))
-        eta, score, curvature = aligned(3, n_outputs, BATCH)
+        eta, score, curvature = aligned((3, n_outputs, BATCH), make=np.zeros)
         scratch = np.zeros((n_outputs + 2, BATCH))
         self._batch = Batch(eta, np.zeros(BATCH), score, curvature, scratch, state.totals, tile)
 

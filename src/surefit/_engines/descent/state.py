@@ -1,11 +1,10 @@
 """All that a pass remembers between chunks."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from surefit._data.memory import CACHE_LINE, padded
+from surefit._data.memory import aligned, padded
 from surefit._engines.descent.far_rows import FarRows
 from surefit._engines.descent.steps import STIFFNESS
 from surefit._saved import record
@@ -184,14 +183,8 @@ class Descent:
 Memory = Descent | Quadratic
 
 
-def aligned(*shape: int) -> Floats:
-    """Zeros that start on a cache line. NumPy's, unlike Numba's, get huge pages."""
-    memory = np.zeros(math.prod(shape) + CACHE_LINE // 8)
-    return memory[-memory.ctypes.data % CACHE_LINE // 8 :][: math.prod(shape)].reshape(shape)
-
-
 def _blank_coded(cells: Integers, order: int, n_outputs: int, n_coded: int) -> Floats:
-    coded = aligned(n_outputs, n_coded, 4)
+    coded = aligned((n_outputs, n_coded, 4), make=np.zeros)
     if n_coded > len(used := cells[cells >= order] - order):  # reference levels stay at zero
         coded[:, np.setdiff1d(np.arange(n_coded), used), STIFFNESS] = _FROZEN
     return coded

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from surefit._data.memory import aligned
 from surefit._engines.distances.measures import TILE, scaled_separation
-from surefit._engines.distances.points import Rows, aligned
+from surefit._engines.distances.points import Rows
 from surefit._engines.distances.words import dots_of_four, write_vectors
 from surefit._runtime.compiling import helper, inline, kernel
 from surefit._runtime.distance_lanes import WORDS, read_words, two_least

@@ -1,17 +1,16 @@
 """Points, and the two layouts in which kernels read them."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from surefit._data.memory import CACHE_LINE
+from surefit._data.memory import aligned
 from surefit._runtime.compiling import frozen, kernel
 from surefit._runtime.pinned import Pinned
 from surefit._runtime.threads import row_chunks, thread_count
-from surefit._types import Array, Floats, Integers
+from surefit._types import Floats, Integers
 
 Points = Any  # a C-ordered float64 matrix, or a canonical CSR array; a point is a row
 
@@ -40,14 +39,6 @@ def squared_norms(points: Points) -> Floats:
     if is_sparse(points):
         return np.asarray(points.multiply(points).sum(axis=1))
     return np.asarray(np.einsum("ij,ij->i", points, points))
-
-
-def aligned(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
-    """Unset memory that starts on a cache line."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + CACHE_LINE, np.uint8)
-    skip = -memory.ctypes.data % CACHE_LINE
-    return np.ndarray(shape, dtype, memory, skip)
 
 
 def few_chunks(count: int, row_work: float, multiple: int = 1) -> range:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from surefit._data.memory import aligned
 from surefit._engines.distances.measures import (
     DOT,
     SQUARED,
@@ -15,7 +16,7 @@ from surefit._engines.distances.measures import (
     strip_length,
 )
 from surefit._engines.distances.nearest import Found, offer
-from surefit._engines.distances.points import Panels, Points, Rows, aligned
+from surefit._engines.distances.points import Panels, Points, Rows
 from surefit._runtime.compiling import helper, kernel
 from surefit._runtime.intrinsics import LANES, count_below, load
 from surefit._runtime.pinned import Pinned

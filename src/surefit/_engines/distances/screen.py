@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from surefit._data.memory import aligned
 from surefit._engines.distances.measures import SQUARED, TILE, separation
 from surefit._engines.distances.nearest import Found, offer
-from surefit._engines.distances.points import aligned, squared_norms
+from surefit._engines.distances.points import squared_norms
 from surefit._engines.distances.words import GROUP, VECTORS, group_dots
 from surefit._runtime.compiling import helper, inline, kernel, summing_kernel
 from surefit._runtime.distance_lanes import WORDS, lanes_from, lowest_bit

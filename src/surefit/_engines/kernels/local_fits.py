@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from surefit._data.memory import aligned
 from surefit._engines.distances.measures import SQUARED, TILE, measure_strip
-from surefit._engines.distances.points import Panels, Rows, aligned
+from surefit._engines.distances.points import Panels, Rows
 from surefit._runtime import scalar
 from surefit._runtime.compiling import helper, kernel, summing_kernel
 from surefit._runtime.pinned import Pinned

@@ -5,12 +5,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from surefit._data.memory import aligned
 from surefit._engines.distances.measures import TILE, strip_length
 from surefit._engines.distances.points import (
     Panels,
     Points,
     Rows,
-    aligned,
     as_dense,
     few_chunks,
     like,

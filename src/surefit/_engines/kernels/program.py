@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from surefit._data.memory import aligned
 from surefit._engines.distances.measures import EXPANDED, SQUARED, TILE, measure_strip, strip_length
-from surefit._engines.distances.points import Panels, Rows, aligned
+from surefit._engines.distances.points import Panels, Rows
 from surefit._runtime import scalar
 from surefit._runtime.compiling import helper, inline
 from surefit._runtime.intrinsics import fma, from_bits, lesser, to_bits

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from surefit._data.memory import aligned
 from surefit._engines.distances.measures import TILE
-from surefit._engines.distances.points import Rows, aligned, few_chunks, squared_norms
+from surefit._engines.distances.points import Rows, few_chunks, squared_norms
 from surefit._engines.distances.words import GROUP, VECTORS, group_dots, write_vectors
 from surefit._runtime.compiling import inline, kernel, summing_kernel
 from surefit._runtime.pinned import Pinned

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from surefit._engines.distances.points import Panels, Points, Rows, aligned, is_sparse, whole_steps
+from surefit._data.memory import aligned
+from surefit._engines.distances.points import Panels, Points, Rows, is_sparse, whole_steps
 from surefit._engines.kernels.matrices import Compiled, Similarity
 from surefit._engines.kernels.program import evaluate_strip, new_workspace, quickest
 from surefit._runtime.compiling import helper, inline, kernel

@@ -10,7 +10,7 @@ import scipy.special
 from surefit._base.chunked.device_rows import staying
 from surefit._base.chunked.scores import averaging_chunks
 from surefit._base.classifier import Classifier, document_class_weight
-from surefit._base.inputs import NewRows, Training
+from surefit._base.inputs import ALL_ROWS, NewRows, Training
 from surefit._base.one_pass import (
     N_BUCKETS,
     Hashing,
@@ -162,6 +162,8 @@ class LogisticRegression(Classifier, OnePass, Penalised):
         return self._partial_fit(given, Hashing(hashed, n_buckets), classes)
 
     def _scores(self, X: Any, offset: Any) -> tuple[NewRows, Floats]:
+        if offset is None and (eta := self._plain_predictors(X)) is not None:
+            return ALL_ROWS, eta
         with Jobs(self.n_jobs):
             rows = self._read_new_rows(Arguments(X, offset=offset))
             return rows, self._predictors(rows.table, rows.offset, None)
