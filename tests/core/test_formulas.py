@@ -162,8 +162,8 @@ def test_separated_levels_do_not_drag_the_average_level():
         ("normal ~ s(g)", "needs numbers"),
         ("normal ~ C(g, ref='fir')", "does not occur"),
         ("normal ~ C(g, contr.sum)", "written out"),
-        ("normal ~ (.)**9", "too many terms"),
-        ("normal ~ " + "*".join(f"I(x+{k})" for k in range(40)), "too many terms"),
+        (f"normal ~ ({'+'.join(f'I(x+{k})' for k in range(40))})**9", "too many terms"),
+        ("normal ~ " + "*".join(f"I(x+{k})" for k in range(40)), "at most 10 variables"),
     ],
 )
 def test_bad_formulas(text, message):

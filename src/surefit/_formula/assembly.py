@@ -17,8 +17,9 @@ from surefit._data.categories import code_type
 from surefit._data.numbers import Numbers
 from surefit._data.table import Table
 from surefit._design.design import Design, Factor
+from surefit._formula.limits import refusing_overflow, require_few_columns
 from surefit._types import Array, Integers
-from surefit.errors import DataError, FormulaError
+from surefit.errors import FormulaError
 
 
 class Terms(NamedTuple):
@@ -28,12 +29,11 @@ class Terms(NamedTuple):
 
 
 Encoded = Array | Factor | Terms
-
-_MOST_CELLS = 20_000_000
+Block = Literal["dense", "sparse", "factor"]
 
 
 class Grid(NamedTuple):
-    block: Literal["dense", "sparse", "factor"]
+    block: Block
     start: int  # within its block
     shape: tuple[int, ...]
 
@@ -53,38 +53,42 @@ class Assembly:
         self._sizes = {"dense": self._given.width, "sparse": n_sparse, "factor": 0}
 
     def add_product(self, label: str, given: Sequence[Encoded]) -> Grid:
+        if len(given) == 1 and isinstance(factor := given[0], Factor):
+            self._factors.append(factor)
+            return self._place("factor", (factor.n_levels,))
         parts = [part for part in given if not isinstance(part, Terms)]
         if len(parts) < len(given):
             return self._add_text(label, given)
         shape = tuple(part.n_levels if isinstance(part, Factor) else len(part) for part in parts)
         size = math.prod(shape)
-        if size > _MOST_CELLS:
-            raise DataError(
-                f"The term {label!r} would have {size:,} columns; the limit is {_MOST_CELLS:,}. "
-                "Merge rare levels, or drop the interaction."
-            )
+        require_few_columns(f"The term {label!r}", size)
         strides = [math.prod(shape[:axis]) for axis in range(len(shape))]
         axes = list(zip(parts, strides, strict=True))
         coded = [(part, stride) for part, stride in axes if isinstance(part, Factor)]
         numeric = [(part, stride) for part, stride in axes if not isinstance(part, Factor)]
-        block: Any = "sparse" if coded and numeric else "factor" if coded else "dense"
-        grid = Grid(block, self._sizes[block], shape)
-        self._sizes[block] += size
+        block: Block = "sparse" if coded and numeric else "factor" if coded else "dense"
+        grid = self._place(block, shape)
         if block == "factor":
             self._factors.append(Factor(_joint_codes(coded, size), size))
         elif block == "dense":
-            self._dense += [values for _, values in _products(numeric)]
+            self._dense += [values for _, values in _products(label, numeric)]
         else:
             codes = _joint_codes(coded, size).astype(np.int32) + grid.start
-            self._entries += [(codes + offset, values) for offset, values in _products(numeric)]
+            self._entries += [
+                (codes + offset, values) for offset, values in _products(label, numeric)
+            ]
         return grid
 
     def _add_text(self, label: str, parts: Sequence[Encoded]) -> Grid:
         if len(parts) > 1 or not isinstance(parts[0], Terms):
             raise FormulaError(f"The term {label!r} crosses a text column, which must stand alone.")
-        grid = Grid("sparse", self._sizes["sparse"], parts[0].matrix.shape[1:])
+        grid = self._place("sparse", parts[0].matrix.shape[1:])
         self._texts.append((grid.start, parts[0].matrix))
-        self._sizes["sparse"] += grid.shape[0]
+        return grid
+
+    def _place(self, block: Block, shape: tuple[int, ...]) -> Grid:
+        grid = Grid(block, self._sizes[block], shape)
+        self._sizes[block] += math.prod(shape)
         return grid
 
     @property
@@ -134,14 +138,14 @@ def _joint_codes(factors: list[tuple[Factor, int]], size: int) -> Integers:
     return np.asarray(sum(f.codes.astype(dtype) * dtype(stride) for f, stride in factors))
 
 
-def _products(numeric: list[tuple[Array, int]]) -> list[tuple[int, Array]]:
+def _products(label: str, numeric: list[tuple[Array, int]]) -> list[tuple[int, Array]]:
     """Each product of one column from every variable, with its offset in the grid, ascending."""
     multiply = functools.partial(np.multiply, dtype=np.float64)
     options = [[(k * stride, row) for k, row in enumerate(rows)] for rows, stride in numeric]
-    return [
-        (
-            sum(offset for offset, _ in chosen),
-            functools.reduce(multiply, (row for _, row in chosen)),
-        )
-        for chosen in itertools.product(*reversed(options))
-    ]
+    if len(options) == 1:
+        return options[0]
+    with refusing_overflow(label):
+        return [
+            (sum(at for at, _ in chosen), functools.reduce(multiply, (row for _, row in chosen)))
+            for chosen in itertools.product(*reversed(options))
+        ]

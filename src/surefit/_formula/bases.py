@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 
 from surefit._runtime.compiling import frozen, kernel
 from surefit._runtime.threads import for_each, row_chunks
@@ -79,6 +80,8 @@ def learn_polynomials(
     label: str, x: Floats, weight: Floats | None, degree: Any = 1, raw: Any = False
 ) -> Powers | OrthogonalPolynomials:
     degree = _column_count(label, "degree", degree)
+    if type(raw) is not bool:
+        raise FormulaError(f"In {label}, raw must be True or False.")
     if raw:
         return Powers(degree)
     if len(np.unique(x[: 50 * degree])) <= degree and (distinct := len(np.unique(x))) <= degree:
@@ -86,12 +89,12 @@ def learn_polynomials(
             f"{label} needs more distinct values than its degree, but has {distinct}."
         )
     weight = np.ones(len(x)) if weight is None else weight
-    centres, norms = [], [np.sqrt(weight.sum())]
+    centres, norms, roots = [], [np.sqrt(weight.sum())], np.sqrt(weight)
     previous, current = np.zeros(len(x)), np.full(len(x), 1 / norms[0])
     for _ in range(degree):
         centres.append(np.sum(weight * x * current**2))
         raised = _raise(x, centres[-1], current, norms[-1], previous)
-        norms.append(np.sqrt(np.sum(weight * raised**2)))
+        norms.append(scipy.linalg.norm(roots * raised, check_finite=False))  # without overflow
         previous, current = current, raised / norms[-1]
     return OrthogonalPolynomials(np.array(centres), np.array(norms))
 
@@ -171,7 +174,7 @@ def _evaluate_pieces(
 def learn_spline(
     label: str, x: Floats, weight: Floats | None, df: Any = None, knots: Any = None
 ) -> NaturalSpline:
-    low, high = x.min(), x.max()
+    low, high = float(x.min()), float(x.max())
     if low == high:
         raise FormulaError(f"{label} needs at least two distinct values, but all are {low:g}.")
     if knots is None:

@@ -26,14 +26,14 @@ def full_rank_pieces(
 
 def _merge(pieces: list[Piece]) -> list[Piece]:
     """Join any piece `A` and piece `A:contrasts(f)` into `A:f`, smallest first."""
-    merged: list[Piece] = []
+    merged: dict[Piece, int] = {}  # each one's position
     for piece in sorted(pieces, key=len):
-        for smaller in merged:
-            extra = set(piece) - set(smaller)
-            if len(piece) == len(smaller) + 1 and len(extra) == 1 and min(extra)[1]:
-                joined = tuple((v, reduced and (v, True) not in extra) for v, reduced in piece)
-                merged = _merge([*(other for other in merged if other != smaller), joined])
-                break
+        smaller = {piece[:k] + piece[k + 1 :]: k for k, (_, reduced) in enumerate(piece) if reduced}
+        if found := smaller.keys() & merged.keys():
+            first = min(found, key=merged.__getitem__)
+            joined = tuple((v, own and k != smaller[first]) for k, (v, own) in enumerate(piece))
+            others = [other for other in merged if other != first]
+            merged = dict(zip(_merge([*others, joined]), itertools.count()))
         else:
-            merged.append(piece)
-    return merged
+            merged[piece] = len(merged)
+    return list(merged)

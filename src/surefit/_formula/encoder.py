@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -16,9 +17,16 @@ from surefit._design.design import Design, Factor, dense_cells
 from surefit._design.device import dense_design
 from surefit._formula.assembly import Assembly, Encoded, Grid, Terms
 from surefit._formula.coding import full_rank_pieces
-from surefit._formula.factors import CategoricalVariable, NumericVariable, evaluate, learn_variable
+from surefit._formula.factors import (
+    CategoricalVariable,
+    NumericVariable,
+    evaluate,
+    extent_of,
+    learn_variable,
+)
 from surefit._formula.gaps import average_over_levels, is_undetermined
 from surefit._formula.hashing import HashedVariable
+from surefit._formula.limits import require_room
 from surefit._formula.parsing import Name
 from surefit._formula.text import TextVariable, learn_text
 from surefit._formula.variables import variable as parsed
@@ -26,6 +34,9 @@ from surefit._runtime.messages import listed, warn
 from surefit._saved import record
 from surefit._types import Floats, Integers, Mask
 from surefit.errors import DataError, UnseenLevelWarning
+
+# Each encoder's last layout, and its cells: finding them costs more than predicting a few rows.
+_CELLS: WeakKeyDictionary["Encoder", tuple[Any, Integers]] = WeakKeyDictionary()
 
 
 @record
@@ -154,12 +165,13 @@ class Encoder:
             else assembly.add_product(self.term_label(term), [encoded[v] for v in term.variables])
             for term in self.terms
         ]
-        cells: list[Integers] = [
-            np.array([assembly.ones_cell] if self.intercept else [], dtype=np.intp)
-        ]
-        for term, grid in zip(self.terms, grids, strict=True):
-            cells.append(assembly.first_cell(grid) + self._kept_cells(term, grid.shape))
-        return assembly, grids, np.concatenate(cells)
+        known = _CELLS.get(self)
+        if known is None or known[0] != (assembly.ones_cell, grids):
+            cells: list[Integers] = [np.full(int(self.intercept), assembly.ones_cell)]
+            for term, grid in zip(self.terms, grids, strict=True):
+                cells.append(assembly.first_cell(grid) + self._kept_cells(term, grid.shape))
+            _CELLS[self] = known = (assembly.ones_cell, grids), np.concatenate(cells)
+        return assembly, grids, known[1]
 
     def _kept_cells(self, term: Product | Run, shape: tuple[int, ...]) -> Integers:
         if isinstance(term, Run):
@@ -188,6 +200,8 @@ class Encoder:
         probes: Floats | None,
     ) -> Floats:
         """`coef @ X.T + offset` for new rows. `probes` tell which of them training determines."""
+        if not self.variables:
+            return self.design(table, ()).matvec(coef, offset)
         encoded = self.encode(table, refuse_unseen)
         if probes is None or not (crossed := self._crossed_factors()):
             return self.multiply(table, encoded, coef, offset)
@@ -299,6 +313,8 @@ def learn_encoder(
     )
     variables = tuple(learn(list(index)) if learn else learned)
     numbered = [[index[name] for name in term] for term in named]
+    extents = list(map(extent_of, variables))
+    require_room([[extents[v] for v in term] for term in numbered], table.n_rows)
     if full_rank:
         categorical = {v for v, own in enumerate(variables) if isinstance(own, CategoricalVariable)}
         pieces = list(full_rank_pieces(numbered, categorical, intercept))

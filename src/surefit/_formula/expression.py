@@ -13,7 +13,12 @@ from surefit._data.columns import Column
 from surefit._runtime.messages import listed
 from surefit.errors import FormulaError
 
-QUOTED = r"""`[^`]*`|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+# A quote that is never closed runs to the end, or searching for its end would take quadratic time.
+_STRING = r"""'(?:[^'\\]|\\.)*'?|"(?:[^"\\]|\\.)*"?"""
+QUOTED = rf"`[^`]*`|{_STRING}"
+_STAND_IN = r"\b_quoted_\d+_\b"
+MOST_CHARACTERS = 100_000
+MOST_DEPTH = 200  # of brackets, and of the operations in an expression
 
 Columns = Mapping[str, Column]
 Value = Column | float | str
@@ -57,29 +62,53 @@ _COMPARISONS: dict[type, Callable[..., Any]] = {
 }
 
 
+class Unquoted(NamedTuple):
+    """Text in which back-quoted names have become identifiers, which any parser leaves alone."""
+
+    text: str
+    names: dict[str, str]  # of each identifier
+
+    @classmethod
+    def of(cls, text: str) -> "Unquoted":
+        names: dict[str, str] = {}
+
+        def identifier(match: re.Match[str]) -> str:
+            if match[0][0] in "'\"":
+                return match[0]
+            names[own := f"_quoted_{len(names)}_"] = match[0].strip("`")
+            return f" {own} "
+
+        return cls(re.sub(rf"{QUOTED}|{_STAND_IN}", identifier, text).strip(), names)
+
+    def restore(self, text: str) -> str:
+        def quoted(match: re.Match[str]) -> str:
+            return f"`{self.names[match[0]]}`" if match[0] in self.names else match[0]
+
+        return re.sub(rf"{_STRING}|{_STAND_IN}", quoted, text) if self.names else text
+
+
 class Syntax(NamedTuple):
-    """A term's syntax tree, in which back-quoted names have become placeholders."""
+    """A term's syntax tree."""
 
     text: str
     tree: ast.expr
-    quoted: dict[str, str]
+    quoted: dict[str, str]  # the names that identifiers stand for
 
     @classmethod
     def parse(cls, text: str) -> "Syntax":
-        quoted: dict[str, str] = {}
-
-        def placeholder(match: re.Match[str]) -> str:
-            if not match[0].startswith("`"):
-                return match[0]
-            name = f"_quoted_{len(quoted)}_"
-            quoted[name] = match[0][1:-1]
-            return name
-
+        if len(text) > MOST_CHARACTERS:
+            raise FormulaError(f"A term may have at most {MOST_CHARACTERS:,} characters.")
+        unquoted = Unquoted.of(text)
         try:
-            tree = ast.parse(re.sub(QUOTED, placeholder, text), mode="eval").body
+            syntax = cls(text, ast.parse(unquoted.text, mode="eval").body, unquoted.names)
         except (SyntaxError, ValueError, RecursionError, MemoryError):
-            raise FormulaError(f"The term {text!r} is not a valid expression.") from None
-        return cls(text, tree, quoted)
+            raise FormulaError(f"The term {text!r:.200} is not a valid expression.") from None
+        level: list[ast.AST] = [syntax.tree]
+        for _ in range(MOST_DEPTH + 2):  # a name has a node below it
+            level = [child for node in level for child in ast.iter_child_nodes(node)]
+        if level:
+            raise syntax.refusal(f"it is more than {MOST_DEPTH} operations deep")
+        return syntax
 
     def name(self, node: ast.expr) -> str | None:
         """The name that a node spells, dots included (`Sepal.Length`), if it is one."""
@@ -90,7 +119,7 @@ class Syntax(NamedTuple):
         return None
 
     def refusal(self, reason: str) -> FormulaError:
-        return FormulaError(f"The term {self.text!r} is not supported: {reason}.")
+        return FormulaError(f"The term {self.text!r:.200} is not supported: {reason}.")
 
 
 class Expression:
@@ -140,6 +169,9 @@ class Expression:
             case ast.Compare(left=left, ops=[op], comparators=[right]):
                 return self._operation(op, [left, right])
             case ast.Compare(left=left, ops=[op, *ops], comparators=[middle, *others]):
+                # The middle is evaluated twice, so nesting would double the work at each level.
+                if any(isinstance(node, ast.Compare) for node in ast.walk(middle)):
+                    raise self.syntax.refusal("a chain of comparisons holds another comparison")
                 halves = [ast.Compare(left, [op], [middle]), ast.Compare(middle, ops, others)]
                 return self._operation(ast.And(), list(halves))
         if isinstance(node, ast.Call) and self.syntax.name(node.func) == "offset":

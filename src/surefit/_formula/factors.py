@@ -16,6 +16,7 @@ from surefit._formula.bases import (
     learn_polynomials,
     learn_spline,
 )
+from surefit._formula.limits import Extent, refusing_overflow
 from surefit._formula.parsing import Name
 from surefit._formula.variables import variable
 from surefit._runtime.messages import listed
@@ -42,7 +43,8 @@ class NumericVariable:
         """One row for each column."""
         if self.basis is None:
             return values[None]
-        return self.basis.expand(values.astype(np.float64, copy=False))
+        with refusing_overflow(self.label):
+            return self.basis.expand(values.astype(np.float64, copy=False))
 
 
 @record
@@ -74,6 +76,13 @@ class CategoricalVariable:
         """Training codes. Unseen levels, if there are any, share one more code."""
         codes, has_unseen = recode(self.label, self.levels, column, _AS_AVERAGE, refuse_unseen)
         return Factor(codes, len(self.levels) + has_unseen)
+
+
+def extent_of(own: Any) -> Extent:
+    if isinstance(own, CategoricalVariable):
+        return Extent(own.label, len(own.levels), 1)
+    width = own.basis.width if isinstance(own, NumericVariable) and own.basis else 1
+    return Extent(own.label, width, width)
 
 
 def evaluate(name: Name, table: Table) -> Column:
@@ -112,7 +121,8 @@ def learn_variable(
     if wrapper is None:
         return NumericVariable(*name, column.kind == "boolean", None)
     learn = learn_polynomials if wrapper == "poly" else learn_spline
-    basis = learn(name.label, values.astype(np.float64, copy=False), weight, **options)
+    with refusing_overflow(name.label):
+        basis = learn(name.label, values.astype(np.float64, copy=False), weight, **options)
     return NumericVariable(*name, False, basis)
 
 
