@@ -12,8 +12,8 @@ from surefit._design.design import Design
 from surefit._engines.paths.columns import add_columns
 from surefit._engines.paths.problem import PathProblem
 from surefit._engines.paths.rules import response_factor
-from surefit._engines.paths.tall import Squares
 from surefit._engines.paths.walker import RowTerms, Solution, Walker, terms_of
+from surefit._engines.squares.sums import Squares
 from surefit._runtime.blas import single_threaded_blas
 from surefit._runtime.intrinsics import LANES
 from surefit._runtime.progress import report
@@ -23,6 +23,7 @@ from surefit._types import Floats, Integers
 _FOLD_TOL = 1e-2  # it changes a held-out deviance by far less than its standard error
 # As a share of the first. From Gram matrices, lower scores are mostly rounding, and would choose.
 _LEAST_SCORE = 1e-12
+_LEAST_THREADED_CELLS = 60_000  # below this, threads only contend for the interpreter
 _CLEAR_RISE = 3.0  # in standard errors of the folds' differences from their best
 
 
@@ -63,7 +64,7 @@ class _Fold:
         solutions = problem.follow(self.walker, alphas, 1e-6 if self._squares else _FOLD_TOL)
         if self._squares is not None:
             with single_threaded_blas():
-                return self._squares.deviances(problem.matrix(solutions).toarray())
+                return self._squares.deviances(problem.dense(solutions))
         found = [later(_deviance, self._terms, self._predictors(own)) for own in solutions]
         return np.array([deviance() for deviance in found])
 
@@ -107,7 +108,9 @@ def cross_validate(
     for problem in targets:
         if problem.has_squares:
             problem.squares  # noqa: B018  (before the threads ask for it)
-    for_folds = partial(together, targets[0].design, otherwise=parallel_map)
+    design = targets[0].design
+    is_small = design.n_columns * (design.n_rows + 20 * design.n_columns) < _LEAST_THREADED_CELLS
+    for_folds = partial(together, design, otherwise=map if is_small else parallel_map)
     folds = for_folds(lambda split: [_Fold(problem, *split) for problem in targets], splits)
     weights = np.array([own[0].weight for own in folds])
     factors = np.array([response_factor(problem.loss) for problem in targets])

@@ -16,6 +16,7 @@ from surefit._runtime.pinned import Pinned
 from surefit._runtime.threads import for_each, row_chunks
 from surefit._types import Floats, Integers
 
+BLOCK = 4  # columns that are screened together
 _NO_ENTRIES: tuple[Any, ...] = np.zeros(1, np.int64), np.empty(0, np.uint32), np.empty(0)
 
 
@@ -218,23 +219,36 @@ def _moments(columns: Columns, weight: Floats, start: int, stop: int, out: Float
 
 @helper
 def _eight_dots(columns: Columns, column: int, scores: Floats, out: Floats) -> None:
-    place = columns.places[column]
-    a = b = c = d = broadcast(0.0)
-    if place >= 0:
-        x = columns.dense[place]
-        one, two, three = np.uint64(1), np.uint64(2), np.uint64(3)
-        for four in range(len(x) // 4):
-            row = np.uint64(4 * four)
-            a = fma(broadcast(x[row]), load(scores, (row, 0)), a)
-            b = fma(broadcast(x[row + one]), load(scores, (row + one, 0)), b)
-            c = fma(broadcast(x[row + two]), load(scores, (row + two, 0)), c)
-            d = fma(broadcast(x[row + three]), load(scores, (row + three, 0)), d)
-        for last in range(len(x) - len(x) % 4, len(x)):
-            a = fma(broadcast(x[last]), load(scores, (last, 0)), a)
-    else:
-        for entry in entries_of(columns, place):
-            a = fma(broadcast(columns.values[entry]), load(scores, (columns.rows[entry], 0)), a)
-    store(out, (0,), (a + b) + (c + d))
+    """Of a sparse column."""
+    total = broadcast(0.0)
+    for entry in entries_of(columns, columns.places[column]):
+        total = fma(broadcast(columns.values[entry]), load(scores, (columns.rows[entry], 0)), total)
+    store(out, (0,), total)
+
+
+@helper
+def _block_dots(columns: Columns, first: int, scores: Floats, out: Floats) -> None:
+    """Of `BLOCK` columns, of which the dense ones share each load of the scores."""
+    places, last, has_dense = columns.places, len(columns.places) - 1, False
+    for k in range(BLOCK):
+        has_dense |= places[min(first + k, last)] >= 0
+    if has_dense:
+        dense = columns.dense
+        w, x = dense[max(places[first], 0)], dense[max(places[min(first + 1, last)], 0)]
+        y = dense[max(places[min(first + 2, last)], 0)]
+        z = dense[max(places[min(first + 3, last)], 0)]
+        a = b = c = d = broadcast(0.0)
+        for row in range(np.uint64(len(w))):
+            own = load(scores, (row, 0))
+            a, b = fma(broadcast(w[row]), own, a), fma(broadcast(x[row]), own, b)
+            c, d = fma(broadcast(y[row]), own, c), fma(broadcast(z[row]), own, d)
+        store(out, (0, 0), a)
+        store(out, (1, 0), b)
+        store(out, (2, 0), c)
+        store(out, (3, 0), d)
+    for k in range(min(BLOCK, len(places) - first)):
+        if places[first + k] < 0:
+            _eight_dots(columns, first + k, scores, out[k])
 
 
 @kernel
@@ -254,15 +268,16 @@ def screen(
     `scores` is (output, row, solution). It gives each variable's entry alpha at the last solution,
     and the first solution at which it should not have been zero.
     """
-    for column in range(start, min(stop, len(columns.places))):
+    stop = min(stop, len(columns.places))
+    for first in range(start, stop, BLOCK):
         for output in range(len(scores)):
-            _eight_dots(columns, column, scores[output], spare)
-            v = column * len(scores) + output
-            breaches[v] = LANES
-            largest = 0.0
-            for k in range(LANES):
-                largest = max(largest, abs(spare[k]))
-            is_suspect = largest > threshold(rules[v], alphas[-1])
-            for k in range(len(alphas) - 1 if is_suspect else -1, -1, -1):
-                breaches[v] = k if entry_alpha(rules[v], spare[k]) > alphas[k] else breaches[v]
-            entries[v] = entry_alpha(rules[v], spare[len(alphas) - 1])
+            _block_dots(columns, first, scores[output], spare)
+            for column in range(first, min(first + BLOCK, stop)):
+                v, own, largest = column * len(scores) + output, spare[column - first], 0.0
+                breaches[v] = LANES
+                for k in range(LANES):
+                    largest = max(largest, abs(own[k]))
+                is_suspect = largest > threshold(rules[v], alphas[-1])
+                for k in range(len(alphas) - 1 if is_suspect else -1, -1, -1):
+                    breaches[v] = k if entry_alpha(rules[v], own[k]) > alphas[k] else breaches[v]
+                entries[v] = entry_alpha(rules[v], own[len(alphas) - 1])

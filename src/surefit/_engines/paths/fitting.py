@@ -26,10 +26,12 @@ def without_strength(penalty: Penalty) -> Penalty:
 def _separation(problem: PathProblem, coef: Floats) -> tuple[Mask, Mask | None]:
     """The columns with no finite estimate, and their rows. Only those left free can have none."""
     penalty, is_separated = problem.penalty, np.zeros(coef.shape[1], bool)
+    if not problem.loss.can_separate:
+        return is_separated, None
     is_free = (penalty.factors == 0) | (coef.any(axis=0) & (penalty.relax == 1))
     is_free &= ((penalty.low < coef) & (coef < penalty.high)).all(axis=0)
     count = int(is_free[penalty.n_intercepts :].sum()) * len(coef)
-    if not (0 < count <= _MOST_SEARCHED_ORDER and problem.loss.can_separate):
+    if not 0 < count <= _MOST_SEARCHED_ORDER:
         return is_separated, None
     (free,) = is_free.nonzero()
     design = copy_of(problem.design).select(free)
@@ -41,9 +43,10 @@ def _separation(problem: PathProblem, coef: Floats) -> tuple[Mask, Mask | None]:
 def fit_at(problem: PathProblem, walker: Walker, alpha: float) -> Fit:
     (solution,) = problem.follow(walker, [alpha], FIT_TOL)
     design, loss = problem.design, problem.loss
-    intercepts, slopes = problem.to_user([solution])
-    coef = slopes.toarray().reshape(-1, problem.n_outputs).T
-    coef = np.hstack([intercepts.T, coef]) if design.has_intercept else np.ascontiguousarray(coef)
+    (intercepts, slopes), first = problem.user_entries([solution]), int(design.has_intercept)
+    columns, outputs = np.divmod(slopes.variables, problem.n_outputs)
+    coef = np.zeros((problem.n_outputs, design.n_columns))
+    coef[:, :first], coef[outputs, columns + first] = intercepts.T, slopes.values
     unit = response_factor(loss)
     totals = np.array([solution.deviance / unit / unit])
     if not isinstance(loss, SquaredLoss):

@@ -1,9 +1,12 @@
 """A quadratic model of the loss whose Hessian is held as a matrix."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from surefit._engines.paths.penalty import (
     GROUP,
+    Groups,
     allowance,
     best_coordinate,
     best_group,
@@ -14,16 +17,27 @@ from surefit._engines.paths.penalty import (
 )
 from surefit._engines.paths.support import (
     Support,
+    dot,
     step_on_support,
     subtract_multiple,
     updating_work,
 )
-from surefit._runtime.compiling import helper, kernel
+from surefit._runtime.compiling import helper, inline, kernel
 from surefit._types import Floats
 
 _MOST_EPOCHS = 200_000
-_CALL_WORK = 2e8  # multiplications, after which Python gets to hear Ctrl-C
-_MOST_CALLS = 2000
+CALL_WORK = 2e8  # multiplications, after which Python gets to hear Ctrl-C
+MOST_CALLS = 2000
+
+
+class Gram(NamedTuple):
+    """A `GramModel`, as kernels take it. Its arrays may have room to spare."""
+
+    centred: Floats  # the Hessian, with the intercepts eliminated
+    lean: Floats  # of the intercepts, on each other variable
+    inverse: Floats  # of the intercepts' own Hessian
+    curvatures: Floats  # of each variable; in a group, enough to stand for the whole
+    support: Support
 
 
 class GramModel:
@@ -32,58 +46,73 @@ class GramModel:
     def __init__(self, hessian: Floats, n_intercepts: int, room: int = 0) -> None:
         self._n_intercepts, self.size = n_intercepts, n_intercepts
         corner = hessian[:n_intercepts, :n_intercepts]
-        self._inverse = (
-            np.linalg.pinv(corner, 1e-12, hermitian=True) if n_intercepts > 1 else 1 / corner
-        )
-        self.room = max(room, len(hessian))
+        inverse = np.linalg.pinv(corner, 1e-12, hermitian=True) if n_intercepts > 1 else 1 / corner
+        self.room = room = max(room, len(hessian))
         # An odd multiple of eight keeps rows aligned, and out of each other's cache sets.
-        self._gram = np.empty((self.room, (self.room + 7) // 8 * 8 | 8))
-        self._lean = np.empty((n_intercepts, self.room))  # of the intercepts, on each variable
-        self._support, self._bounds = Support.empty(self.room), np.empty(0)
+        centred, lean = np.empty((room, (room + 7) // 8 * 8 | 8)), np.empty((n_intercepts, room))
+        inverse = np.ascontiguousarray(inverse, np.float64)
+        self._gram = Gram(centred, lean, inverse, np.empty(room), Support.empty(room))
         self.extend(hessian[n_intercepts:])
 
     def extend(self, rows: Floats) -> None:
         """Add variables, given their rows of the Hessian."""
-        first = self._n_intercepts
+        first, (centred, lean, inverse, curvatures, _) = self._n_intercepts, self._gram
         old, new = self.size - first, rows.shape[1] - first
-        self._lean[:, old:new] = self._inverse @ rows[:, :first].T
-        self._gram[old:new, :new] = rows[:, first:] - rows[:, :first] @ self._lean[:, :new]
-        self._gram[:old, old:new] = self._gram[old:new, :old].T
-        self.size = rows.shape[1]
+        lean[:, old:new] = inverse @ rows[:, :first].T
+        _add_rows(np.ascontiguousarray(rows), lean, centred, curvatures)
+        self.size, self._covers_groups = rows.shape[1], False
+
+    def for_rules(self, rules: Floats, groups: Groups) -> Gram:
+        if groups and not self._covers_groups and rules[:, GROUP].max() > 1:
+            _cover_groups(self._gram, rules[self._n_intercepts :])
+            self._covers_groups = True
+        return self._gram
 
     def minimise(
-        self, rules: Floats, alpha: float, tol: float, coef: Floats, descent: Floats
+        self, rules: Floats, groups: Groups, alpha: float, tol: float, coef: Floats, descent: Floats
     ) -> tuple[Floats, Floats]:
         """The model's penalised minimum, and minus its gradient there."""
-        first, target, slope = self._n_intercepts, coef.copy(), descent.copy()
-        lean, rules = self._lean[:, : self.size - first], rules[first:]
-        slope[first:] -= descent[:first] @ lean
-        slope[:first] = 0
-        if len(self._bounds) != len(rules):
-            self._bounds = _group_curvatures(self._gram, rules)
-        for _ in range(_MOST_CALLS):
-            own = target[first:], slope[first:]
-            if _descend(self._gram, self._support, rules, self._bounds, alpha, tol, *own):
+        gram, target, slope = self.for_rules(rules, groups), coef.copy(), descent.copy()
+        for _ in range(MOST_CALLS):
+            if descend(*gram, rules, groups, alpha, tol, target, slope) < CALL_WORK:
                 break
-        target[:first] += self._inverse @ descent[:first] - lean @ (target[first:] - coef[first:])
         return target, slope
 
 
-def _group_curvatures(gram: Floats, rules: Floats) -> Floats:
-    """For each group, a multiple of its Hessian's diagonal that is at least the whole of it."""
-    bounds, stop = np.maximum(gram.diagonal()[: len(rules)], 0), 0
+@kernel
+def _add_rows(rows: Floats, lean: Floats, centred: Floats, curvatures: Floats) -> None:
+    first = len(lean)
+    new = rows.shape[1] - first
+    old = new - len(rows)
+    for v in range(old, new):
+        own, source = centred[v, :new], rows[v - old, first:]
+        for other in range(new):
+            own[other] = source[other]
+        for k in range(first):
+            subtract_multiple(own, lean[k], rows[v - old, k])
+        curvatures[v] = max(own[v], 0.0)
+    for other in range(old):
+        for v in range(old, new):
+            centred[other, v] = centred[v, other]
+
+
+def _cover_groups(gram: Gram, rules: Floats) -> None:
+    """Give each group a multiple of its Hessian's diagonal that is at least the whole of it."""
+    bounds, stop = gram.curvatures, 0
     for start in np.flatnonzero(rules[:, GROUP] > 1).tolist():
         if start >= stop:
             own = slice(start, stop := start + int(rules[start, GROUP]))
-            scale = np.sqrt(np.maximum(bounds[own], 1e-12 * bounds[own].max() + 1e-300))
-            bounds[own] = scale**2 * np.linalg.eigvalsh(gram[own, own] / scale / scale[:, None])[-1]
-    return bounds
+            block = gram.centred[own, own]
+            diagonal = block.diagonal().clip(0)
+            scale = np.sqrt(np.maximum(diagonal, 1e-12 * diagonal.max() + 1e-300))
+            bounds[own] = scale**2 * np.linalg.eigvalsh(block / scale / scale[:, None])[-1]
 
 
 @helper
 def _epoch(
     gram: Floats,
     rules: Floats,
+    groups: Groups,
     curvatures: Floats,
     alpha: float,
     tol: float,
@@ -95,7 +124,7 @@ def _epoch(
     n_moves, v = 0, 0
     while v < len(coef):
         rule, best = rules[v], spare[: int(rules[v, GROUP])]
-        if len(best) > 1:
+        if groups is not None and len(best) > 1:
             moves = group_length(rules[v:], coef[v:], False) > 0
             moves = moves or group_violation(rules[v:], alpha, tol, coef[v:], descent[v:]) > 1
             if moves:
@@ -113,35 +142,51 @@ def _epoch(
     return n_moves
 
 
+@inline
+def _shift_intercepts(lean: Floats, sign: float, coef: Floats) -> None:
+    for k in range(len(lean)):
+        coef[k] += sign * dot(coef[len(lean) :], lean[k])
+
+
 @kernel
-def _descend(
-    gram: Floats,
-    support: Support,
-    rules: Floats,
+def descend(
+    centred: Floats,
+    lean: Floats,
+    inverse: Floats,
     curvatures: Floats,
+    support: Support,
+    all_rules: Floats,
+    groups: Groups,
     alpha: float,
     tol: float,
-    coef: Floats,
-    descent: Floats,
-) -> bool:
+    all_coef: Floats,
+    all_descent: Floats,
+) -> float:
     """Coordinate descent, and a Newton step whenever the epochs have cost as much as it would.
 
-    False if it paused before the end.
+    Gives its work, which reaches `CALL_WORK` only if it paused before the end.
     """
-    has_groups, work = False, 0.0
-    for rule in rules:
-        has_groups |= rule[GROUP] > 1
+    first, has_groups, work = len(lean), False, 0.0
+    rules, coef, descent = all_rules[first:], all_coef[first:], all_descent[first:]
+    _shift_intercepts(lean, 1.0, all_coef)
+    for k in range(first):
+        subtract_multiple(descent, lean[k], all_descent[k])
+        subtract_multiple(all_coef[:first], inverse[k], -all_descent[k])
+        all_descent[k] = 0.0
+    if groups is not None:
+        for v in range(len(coef)):
+            has_groups |= rules[v, GROUP] > 1
     for _ in range(_MOST_EPOCHS if has_groups else _MOST_EPOCHS // 100):
         if not has_groups and updating_work(support, rules, alpha, coef) <= support.credit[0]:
-            step_on_support(support, gram, rules, alpha, coef, descent)
+            step_on_support(support, centred, rules, alpha, coef, descent)
             support.credit[0] = 0.0
-        if worst_violation(rules, alpha, tol, coef, descent) <= 1:
-            return True
-        if work > _CALL_WORK:
-            return False
-        n_moves = _epoch(gram, rules, curvatures, alpha, tol, coef, descent, support.spare[0])
+        if work >= CALL_WORK or worst_violation(rules, groups, alpha, tol, coef, descent) <= 1:
+            break
+        spare = support.spare[0]
+        n_moves = _epoch(centred, rules, groups, curvatures, alpha, tol, coef, descent, spare)
         if not n_moves:
-            return True
+            break
         work += n_moves * (len(coef) + 200.0)
         support.credit[0] += 4 * n_moves * (len(coef) + 200.0)
-    return True
+    _shift_intercepts(lean, -1.0, all_coef)
+    return work

@@ -3,7 +3,12 @@
 A *variable* is one output's coefficient of one column; those of a column are adjacent. Its *rule*
 is a row of numbers. With `z = spread * coef`, it adds `alpha * (l1 * |z| + l2 / 2 * z^2)` to half
 the deviance. The variables of a group share `l1`, and their `|z|` is the length of all of theirs.
+
+Kernels take `groups`, which is True if any rule has one, and otherwise None: Numba then leaves
+their code uncompiled.
 """
+
+from typing import Literal
 
 import numpy as np
 
@@ -14,6 +19,8 @@ from surefit._types import Floats
 L1, L2, SPREAD, LOW, HIGH, UNIT, GROUP = range(7)
 RULE_SIZE = 7
 _ROUNDING = 2e-13
+
+Groups = Literal[True] | None
 
 
 @inline
@@ -95,12 +102,12 @@ def group_violation(
 
 @kernel
 def worst_violation(
-    rules: Floats, alpha: float, tol: float, coef: Floats, descent: Floats
+    rules: Floats, groups: Groups, alpha: float, tol: float, coef: Floats, descent: Floats
 ) -> float:
     """Of the Karush-Kuhn-Tucker conditions, in allowances: at most 1 at a solution."""
     worst, v = 0.0, 0
     while v < len(coef):
-        if rules[v, GROUP] > 1:
+        if groups is not None and rules[v, GROUP] > 1:
             worst = max(worst, group_violation(rules[v:], alpha, tol, coef[v:], descent[v:]))
         else:
             missed = violation(rules[v], alpha, coef[v], descent[v])
@@ -111,30 +118,28 @@ def worst_violation(
 
 
 @kernel
-def penalty_value(rules: Floats, alpha: float, coef: Floats) -> float:
+def penalty_value(rules: Floats, groups: Groups, alpha: float, coef: Floats) -> float:
     total, next_group = 0.0, 0
     for v in range(len(coef)):
         if v == next_group:
             next_group += int(rules[v, GROUP])
-            is_group = rules[v, GROUP] > 1
-            length = (
-                group_length(rules[v:], coef[v:], False)
-                if is_group
-                else abs(coef[v]) * rules[v, SPREAD]
-            )
+            if groups is not None and rules[v, GROUP] > 1:
+                length = group_length(rules[v:], coef[v:], False)
+            else:
+                length = abs(coef[v]) * rules[v, SPREAD]
             total += alpha * rules[v, L1] * length
         total += 0.5 * ridge(rules[v], alpha) * coef[v] * coef[v]
     return total
 
 
 @kernel
-def entry_alphas(rules: Floats, descent: Floats, out: Floats) -> None:
-    """A group's is at its first variable."""
+def entry_alphas(rules: Floats, groups: Groups, descent: Floats, out: Floats) -> None:
+    """A group's is at its first variable. Those with no threshold are passed over."""
     v = 0
     while v < len(descent):
-        if rules[v, GROUP] > 1:
+        if groups is not None and rules[v, GROUP] > 1:
             out[v] = group_length(rules[v:], descent[v:], True) / rules[v, L1]
-        else:
+        elif rules[v, L1] > 0:
             out[v] = entry_alpha(rules[v], descent[v])
         v += int(rules[v, GROUP])
 

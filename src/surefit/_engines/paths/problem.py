@@ -4,7 +4,7 @@ import copy
 import dataclasses
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -16,13 +16,14 @@ from surefit._engines.losses.single import Loss, SquaredLoss
 from surefit._engines.paths.columns import Columns, columns_of
 from surefit._engines.paths.penalty import GROUP, L1, L2, SPREAD, UNIT
 from surefit._engines.paths.rules import Penalty, Spread, n_outputs_of, response_factor, rules_for
-from surefit._engines.paths.tall import RidgeWalker, Squares, SquaresWalker, TallWalker
+from surefit._engines.paths.squares import RidgeWalker, SquaresWalker
+from surefit._engines.paths.tall import TallWalker
 from surefit._engines.paths.walker import Solution, Walker
 from surefit._engines.paths.wide import WideWalker
+from surefit._engines.squares.sums import Squares
 from surefit._runtime.blas import single_threaded_blas
-from surefit._runtime.intrinsics import LANES
 from surefit._runtime.progress import report
-from surefit._types import Floats
+from surefit._types import Floats, Integers
 from surefit.errors import DataError
 
 FIT_TOL = 1e-10
@@ -34,6 +35,20 @@ _APPROACH_TOL, _APPROACH_RATIO = 0.02, 0.6
 _MOST_TALL_ORDER, _ALWAYS_TALL_ORDER = 2500, 120
 _MOST_EXACT_DF_ORDER = 2000
 _TRACE_WEIGHT = 1e-6
+
+
+class Entries(NamedTuple):
+    """Of a matrix with a row for each solution, in order."""
+
+    rows: Integers
+    variables: Integers
+    values: Floats
+
+
+def _entries(solutions: Sequence[Solution]) -> Entries:
+    variables, values = [s.variables for s in solutions], [s.coef for s in solutions]
+    rows = np.arange(len(values)).repeat(list(map(len, values)))
+    return Entries(rows, np.concatenate(variables), np.concatenate(values))
 
 
 class PathProblem:
@@ -141,54 +156,64 @@ class PathProblem:
         with single_threaded_blas():
             while len(found) < len(alphas):
                 first = alphas[len(found)]
-                walker.advance(_approach(min(walker.alpha, walker.top), first), _APPROACH_TOL, 0.0)
+                if between := _approach(min(walker.alpha, walker.top), first):
+                    walker.advance(between, _APPROACH_TOL, 0.0)
                 batch = [first]
-                for alpha in alphas[len(found) + 1 : len(found) + LANES]:
-                    if alpha < _APPROACH_RATIO * batch[-1]:
+                for alpha in alphas[len(found) + 1 : len(found) + walker.batch_size]:
+                    if walker.top and alpha < _APPROACH_RATIO * batch[-1]:
                         break
                     batch.append(alpha)
                 found += walker.advance(batch, tol, self.penalty.relax)
                 report("alpha {:.3g}, with {:,} coefficients", batch[-1], len(found[-1].coef))
         return found
 
-    def matrix(self, solutions: Sequence[Solution]) -> Any:
-        """(solution, variable), as CSR."""
-        starts = np.cumsum([0, *(len(solution.coef) for solution in solutions)])
-        variables = np.concatenate([solution.variables for solution in solutions])
-        values = np.concatenate([solution.coef for solution in solutions])
-        shape = len(solutions), self.design.n_columns * self.n_outputs
-        return scipy.sparse.csr_array((values, variables, starts), shape)
+    def dense(self, solutions: Sequence[Solution]) -> Floats:
+        """(solution, variable), on the normalised design."""
+        rows, variables, values = _entries(solutions)
+        coefs = np.zeros((len(solutions), self.design.n_columns * self.n_outputs))
+        coefs[rows, variables] = values
+        return coefs
 
-    def to_user(self, solutions: Sequence[Solution]) -> tuple[Floats, Any]:
-        """The intercepts, as (solution, output), and the slopes, as CSR (solution, variable)."""
-        matrix, n_outputs = self.matrix(solutions), self.n_outputs
+    def user_entries(self, solutions: Sequence[Solution]) -> tuple[Floats, Entries]:
+        """The intercepts, as (solution, output), and the slopes that are not zero."""
+        n_outputs, (rows, variables, values) = self.n_outputs, _entries(solutions)
         if n_outputs > 1:
-            matrix = self._centred_over_classes(matrix)
-        columns, outputs = np.divmod(matrix.indices, n_outputs)
-        matrix.data *= self.scaling.factor[columns] / response_factor(self.loss)
+            rows, variables, values = self._centred_over_classes(Entries(rows, variables, values))
+        columns, outputs = np.divmod(variables, n_outputs)
+        values = values * (self.scaling.factor[columns] / response_factor(self.loss))
         if not self.design.has_intercept:
-            return np.zeros((len(solutions), n_outputs)), matrix
-        cells = np.repeat(np.arange(len(solutions)), np.diff(matrix.indptr)) * n_outputs + outputs
-        parts = matrix.data * np.where(columns == 0, 1.0, -self.scaling.centre[columns])
-        intercepts: Any = np.bincount(cells, parts, len(solutions) * n_outputs).reshape(
-            -1, n_outputs
-        )
+            return np.zeros((len(solutions), n_outputs)), Entries(rows, variables, values)
+        is_slope = columns > 0
+        parts = values * np.where(is_slope, -self.scaling.centre[columns], 1.0)
+        sums: Any = np.bincount(rows * n_outputs + outputs, parts, len(solutions) * n_outputs)
+        intercepts = sums.reshape(-1, n_outputs)
         if isinstance(self.loss, SquaredLoss):
             intercepts = intercepts + self.loss.centre[0]
         elif n_outputs > 1:
             intercepts = intercepts - intercepts.mean(1, keepdims=True)
-        return intercepts, matrix[:, n_outputs:]
+        slopes = Entries(rows[is_slope], variables[is_slope] - n_outputs, values[is_slope])
+        return intercepts, slopes
 
-    def _centred_over_classes(self, matrix: Any) -> Any:
+    def to_user(self, solutions: Sequence[Solution]) -> tuple[Floats, Any]:
+        """The same, with the slopes as CSR (solution, variable)."""
+        intercepts, (rows, variables, values) = self.user_entries(solutions)
+        starts = np.searchsorted(rows, np.arange(len(solutions) + 1))
+        width = (self.design.n_columns - self.design.has_intercept) * self.n_outputs
+        slopes = scipy.sparse.csr_array((values, variables, starts), (len(solutions), width))
+        return intercepts, slopes
+
+    def _centred_over_classes(self, entries: Entries) -> Entries:
         """Only the differences between classes matter, where no penalty or bound chooses."""
         penalty, n_classes = self.penalty, self.n_outputs
         is_free = (penalty.factors == 0) & np.isinf(penalty.low) & np.isinf(penalty.high)
-        if not is_free[penalty.n_intercepts :].any():
-            return matrix
+        if not (is_free[penalty.n_intercepts :].any() and len(entries.rows)):
+            return entries
+        shape = entries.rows[-1] + 1, len(is_free) * n_classes
+        matrix = scipy.sparse.csr_array((entries.values, entries[:2]), shape)
         mean = np.full((n_classes, n_classes), 1 / n_classes)
-        return matrix - matrix @ scipy.sparse.kron(
-            scipy.sparse.diags_array(is_free * 1.0), mean, "csr"
-        )
+        means = scipy.sparse.kron(scipy.sparse.diags_array(is_free * 1.0), mean, "csr")
+        centred = (matrix - matrix @ means).tocoo()
+        return Entries(centred.row, centred.col, centred.data)
 
     def deviations(self, walker: Walker) -> Floats:
         """The standard deviation of each slope's column, in the user's units."""

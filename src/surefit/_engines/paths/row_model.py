@@ -111,13 +111,13 @@ class RowModel:
         step = conjugate_gradients(
             lambda v: (bend(v) + ridge * v) * is_free, scale.__mul__, pull, 1e-6, 2 * n_steps
         )
-        before = penalty_value(rules, alpha, coef)
+        before = penalty_value(rules, None, alpha, coef)
         for share in 0.25 ** np.arange(8):
             trial = (coef + share * step).clip(rules[:, LOW], rules[:, HIGH])
             trial[trial * signs < 0] = 0
             change = trial - coef
             if (
-                change @ (0.5 * bend(change) - descent) + penalty_value(rules, alpha, trial)
+                change @ (0.5 * bend(change) - descent) + penalty_value(rules, None, alpha, trial)
                 <= before
             ):
                 _shift(columns, outputs, change, rows)

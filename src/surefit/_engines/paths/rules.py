@@ -1,5 +1,6 @@
 """From the user's penalty, and the columns' spreads in some rows, to each variable's rule."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -44,6 +45,9 @@ class Spread(NamedTuple):
     square: Floats
     null_deviance: float
     score_squares: float  # at the null model: the weighted sum of unweighted scores' squares
+
+
+RuleMaker = Callable[[Spread], Floats]
 
 
 def n_outputs_of(loss: Loss) -> int:

@@ -19,21 +19,23 @@ from surefit._engines.paths.penalty import (
     L2,
     LOW,
     UNIT,
+    Groups,
     entry_alphas,
     penalty_value,
     worst_violation,
 )
 from surefit._engines.paths.rules import Spread, n_outputs_of
+from surefit._runtime.intrinsics import LANES
 from surefit._types import Floats, Integers
 from surefit.errors import DataError
 
 FOREVER = 1e100  # an alpha at which only unpenalised variables move
 _LEAST_RELAXED_SHARE = 1e-9  # of alpha, so that separation still has an answer
-_INNER_SHARE = 0.3  # of the tolerance, for the quadratic model
 _FRESH_RATE = 0.01  # how much a step on a new Hessian cuts the violation
+INNER_SHARE, MOST_INNER_TOL = 0.3, 0.01  # for the quadratic model: of the tolerance, and at most
+GOOD_ENOUGH = 1e-7  # a violation that rounding may leave on ill-conditioned columns
 _MOST_HALVINGS = 40
 _MOST_STRICTNESS = 1e-3
-_GOOD_ENOUGH = 1e-7  # a violation that rounding may leave on ill-conditioned columns
 
 
 class Solution(NamedTuple):
@@ -129,6 +131,7 @@ class Walker:
     n_intercepts: int
 
     max_iter = 100
+    batch_size = LANES  # the most alphas that `advance` should get
     n_steps = 0
     _waste = 0.0  # in passes, since the Hessian was new
     _hessian_cost = 0.0
@@ -164,7 +167,8 @@ class Walker:
     def _start(self, intercepts: Floats) -> None:
         """Fit whatever is not penalised."""
         self.n_intercepts, self._is_smooth = len(intercepts), not self.all_rules[:, L1].any()
-        self.coef = np.clip(0.0, self.rules[:, LOW], self.rules[:, HIGH])
+        self._groups: Groups = True if self.all_rules[:, GROUP].max() > 1 else None
+        self.coef = np.minimum(np.maximum(self.rules[:, LOW], 0.0), self.rules[:, HIGH])
         self.coef[: len(intercepts)] = intercepts
         self.deviance, self.descent = self._evaluate(self.coef)
         self._refresh()
@@ -173,12 +177,11 @@ class Walker:
             self.settle(FOREVER, 1e-10)
         self.top = float(self.entry_alphas(self.rules, self.descent).max(initial=0))
 
-    @staticmethod
-    def entry_alphas(rules: Floats, descent: Floats) -> Floats:
+    def entry_alphas(self, rules: Floats, descent: Floats) -> Floats:
         """0 for variables that have no threshold."""
         entries = np.zeros(len(descent))
-        entry_alphas(rules, descent, entries)
-        return np.where(rules[:, L1] > 0, entries, 0.0)
+        entry_alphas(rules, self._groups, descent, entries)
+        return entries
 
     def advance(self, alphas: Sequence[float], tol: float, relax: float) -> list[Solution]:
         """The solutions at these falling alphas."""
@@ -195,7 +198,7 @@ class Walker:
                 self.coef[kept],
                 self.deviance,
                 worst * tol,
-                worst * tol <= max(tol, _GOOD_ENOUGH),
+                worst * tol <= max(tol, GOOD_ENOUGH),
             )
         rules, coef, place = self.rules, self.coef, (self.alpha, self._ratio)
         self.rules = rules.copy()
@@ -229,14 +232,16 @@ class Walker:
                 self._refresh()
                 self._waste, guess = 0.0, None
             # While the model is wrong by far more than the tolerance, solve it roughly.
-            inner = tol * max(_INNER_SHARE, 0.0 if self._is_quadratic else 1e-4 * worst)
-            if not self._step(alpha, min(inner, 0.01) * self._strictness, guess, is_fresh):
+            inner = tol * max(INNER_SHARE, 0.0 if self._is_quadratic else 1e-4 * worst)
+            if not self._step(
+                alpha, min(inner, MOST_INNER_TOL) * self._strictness, guess, is_fresh
+            ):
                 if is_fresh and guess is None:
                     break
                 self._waste = math.inf
             guess, before = None, worst
             worst = self._worst(alpha, tol)
-            if is_fresh and 0.5 * before < worst <= _GOOD_ENOUGH / tol:
+            if is_fresh and 0.5 * before < worst <= GOOD_ENOUGH / tol:
                 break
             if worst > 1:
                 self._waste += max(1 - math.log(worst / before) / math.log(_FRESH_RATE), 0)
@@ -248,18 +253,22 @@ class Walker:
             relative = self.descent[units > 0] / units[units > 0]
             size = math.sqrt(float(relative @ relative) / max(len(relative), 1))
             self._strictness = min(max(size, _MOST_STRICTNESS), 1.0)
-        return worst_violation(self.rules, alpha, tol * self._strictness, self.coef, self.descent)
+        tol *= self._strictness
+        return worst_violation(self.rules, self._groups, alpha, tol, self.coef, self.descent)
+
+    def _penalty(self, alpha: float, coef: Floats) -> float:
+        return penalty_value(self.rules, self._groups, alpha, coef)
 
     def _step(self, alpha: float, tol: float, guess: Floats | None, may_shorten: bool) -> bool:
         self.n_steps += 1
         target, slope = self._propose(
             alpha, tol, self.descent if guess is None else self.descent + guess
         )
-        limit = 0.5 * self.deviance + penalty_value(self.rules, alpha, self.coef)
+        limit = 0.5 * self.deviance + self._penalty(alpha, self.coef)
         limit += 1e-13 * (limit + self.spread.null_deviance)
         for halvings in range(_MOST_HALVINGS if may_shorten else 1):
             deviance, descent = self._evaluate(target)
-            if 0.5 * deviance + penalty_value(self.rules, alpha, target) <= limit:
+            if 0.5 * deviance + self._penalty(alpha, target) <= limit:
                 if slope is not None and not (halvings or self._is_quadratic):
                     known = guess if guess is not None else self._defect
                     self._defect = descent - slope + (0 if known is None else known)

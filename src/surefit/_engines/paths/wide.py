@@ -11,13 +11,12 @@ import numpy as np
 
 from surefit._data.memory import aligned_zeros
 from surefit._engines.losses.single import Loss
-from surefit._engines.paths.columns import Columns, add_columns, screen
+from surefit._engines.paths.columns import BLOCK, Columns, add_columns, screen
 from surefit._engines.paths.gram_model import GramModel
 from surefit._engines.paths.hessians import dense_rows, sparse_rows
 from surefit._engines.paths.penalty import HIGH, L1, LOW
 from surefit._engines.paths.row_model import RowModel
-from surefit._engines.paths.rules import n_outputs_of
-from surefit._engines.paths.tall import RuleMaker
+from surefit._engines.paths.rules import RuleMaker, n_outputs_of
 from surefit._engines.paths.walker import RowTerms, Solution, Walker, at_null
 from surefit._runtime.intrinsics import LANES
 from surefit._runtime.threads import for_each, row_chunks
@@ -129,7 +128,7 @@ class WideWalker(Walker):
 
     def _propose(self, alpha: float, tol: float, descent: Floats) -> tuple[Floats, Floats | None]:
         if isinstance(self._model, GramModel):
-            found = self._model.minimise(self.rules, alpha, tol, self.coef, descent)
+            found = self._model.minimise(self.rules, None, alpha, tol, self.coef, descent)
             self._exact = found if self._is_quadratic else None
             return found
         assert self._model is not None
@@ -184,7 +183,7 @@ class WideWalker(Walker):
 
         def task(start: int) -> None:
             own = self._all, self._all_rules, stacked, limits
-            screen(*own, start, start + chunks.step, np.empty(LANES), entries, breaches)
+            screen(*own, start, start + chunks.step, np.empty((BLOCK, LANES)), entries, breaches)
 
         for_each(task, chunks)
         breaches[self._is_working] = LANES

@@ -6,7 +6,6 @@ It serves leave-one-out error, information criteria, and the Bayesian evidence.
 from collections.abc import Callable
 
 import numpy as np
-import scipy.linalg
 
 from surefit._chunks.lazy import add_up, later, stream_of
 from surefit._design.design import Design
@@ -14,6 +13,7 @@ from surefit._design.sweep import Plan
 from surefit._engines.glm.fitting import Request, spreads_of
 from surefit._engines.glm.row_space import row_space
 from surefit._engines.losses.single import SquaredLoss
+from surefit._engines.squares.sums import LEAST_EIGENVALUE, principal_axes
 from surefit._runtime.blas import blas_for_order, single_threaded_blas
 from surefit._runtime.compiling import kernel
 from surefit._runtime.threads import ordered_sum
@@ -55,19 +55,12 @@ class Spectrum:
         products, (gram,), totals = design.sweep(
             loss.function, loss.rows(), zeros, Plan(n_targets, 1, n_targets)
         )
-        means = gram[0] / self.weight * first
         self._levels = products[:, 0] / self.weight * first  # the targets' means
         self.null_deviances = np.maximum(totals - self._levels**2 * self.weight, 0)
-        sizes = (spreads * scaling.factor)[first:]
-        scale = np.divide(1, sizes, np.zeros(len(sizes)), where=sizes > 0)
-        with blas_for_order(len(gram)):
-            centred = (gram - np.outer(means, gram[0]))[first:, first:] * scale * scale[:, None]
-            values, vectors = scipy.linalg.eigh(centred, driver="evd", check_finite=False)
-            is_real = values > 1e-14 * values.max(initial=0)
-            self.values, slopes = values[is_real], vectors.T[is_real] * scale
-            # Each coordinate's coefficients, on the normalised columns.
-            self._axes = np.hstack([-slopes @ means[first:, None], slopes])[:, 1 - first :]
-            self.products = products @ self._axes.T
+        values, axes = principal_axes(gram, bool(first), spreads * scaling.factor)
+        is_real = values > LEAST_EIGENVALUE * values.max(initial=0)
+        self.values, self._axes = values[is_real], axes[is_real]
+        self.products = np.einsum("tc,ac->ta", products, self._axes)
 
     def grid(self, count: int) -> Floats:
         """Alphas from nearly no fit to nearly no penalty."""

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from surefit._data.categories import Level
 from surefit._engines.paths.problem import N_ALPHAS, PathProblem
@@ -93,7 +92,6 @@ def trace_path(
             ConvergenceWarning,
         )
     (intercepts, slopes), unit = problem.to_user(solutions), response_factor(problem.loss)
-    slopes = scipy.sparse.csr_array(slopes)
     slopes.sort_indices()
     return Path(
         alphas, intercepts if problem.n_outputs > 1 else intercepts[:, 0], slopes,
