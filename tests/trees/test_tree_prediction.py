@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 
 import surefit as sf
 from surefit._engines.trees.layout import LEAF
@@ -60,6 +61,20 @@ def test_all_ways_agree(name, n_levels):
     for k in range(0, 2500, 131):
         assert whole[k] == by_hand(model._fitted.trees, rows[k])
         assert whole[k] == model.predict(X[k : k + 1])[0] == model.predict(X.iloc[k].to_dict())[0]
+
+
+@pytest.mark.parametrize("name", [*MODELS, "many trees", "large trees"])
+def test_sparse_rows_agree_with_dense_ones(name):
+    random = np.random.default_rng(3)
+    X = random.normal(size=(5000, 30)) * (random.random((5000, 30)) < np.geomspace(0.9, 0.01, 30))
+    y = np.abs(X[:, :20]).sum(axis=1) + random.normal(size=5000)
+    X[random.random(X.shape) < 0.01] = np.nan
+    more = {"many trees": (150, 3), "large trees": (20, None)}.get(name)
+    model = sf.RandomForestRegressor(more[0], max_depth=more[1]) if more else MODELS[name]()
+    model.fit(X[:2500], y[:2500])
+    for rows in (X[2500:], X[2500:2600], X[-1:]):
+        assert np.array_equal(model.predict(scipy.sparse.csr_array(rows)), model.predict(rows))
+        assert np.array_equal(model.apply(scipy.sparse.csr_array(rows)), model.apply(rows))
 
 
 def test_values_on_a_threshold_and_one_row_of_an_array():

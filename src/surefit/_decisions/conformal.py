@@ -7,12 +7,13 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier
 
 import surefit
+from surefit._base.prepared import prepared
 from surefit._base.roles import Arguments
 from surefit._data.categories import Categories, Level
 from surefit._data.columns import as_categories
 from surefit._data.sources import open_table
 from surefit._decisions.conformity import Conformity
-from surefit._decisions.models import call, class_shares, columns_in, core, family_of, select
+from surefit._decisions.models import call, class_shares, columns_in, family_of, select
 from surefit._decisions.models import setting as role_of
 from surefit._decisions.rows import Rows, indexable
 from surefit._decisions.wrapper import (
@@ -28,6 +29,7 @@ from surefit.errors import SurefitError, SurefitWarning, UnseenLevelWarning
 
 _NOISE_FOLDS = 3
 _NOISE_FLOOR = 0.05  # of the mean absolute residual
+_PLAIN_UNIT = np.ones(1)
 
 
 @record
@@ -40,15 +42,17 @@ class ConformalFold:
     noise_columns: tuple[str, ...]  # none, for an array
     least_noise: float
 
-    def band(self, own: Any, given: Arguments) -> Floats:
-        """The ends that scores are measured from, and their unit: (3, row)."""
+    def band(self, own: Any, given: Arguments) -> tuple[Floats, Floats, Floats]:
+        """The ends that scores are measured from, and their unit, which all rows may share."""
         models = self.quantiles or (own if self.model is None else self.model,)
         ends = [np.ravel(call(m, "predict", given.X, given.exposure, given.offset)) for m in models]
-        unit = np.ones(len(ends[0]))
+        if self.quantiles:  # which may cross
+            ends = [np.minimum(*ends), np.maximum(*ends)]
+        unit = _PLAIN_UNIT
         if self.noise is not None:
             X = select(given.X, self.noise_columns) if self.noise_columns else given.X
             unit = np.maximum(self.noise.predict(X), self.least_noise)
-        return np.stack([np.minimum(ends[0], ends[-1]), np.maximum(ends[0], ends[-1]), unit])
+        return ends[0], ends[-1], unit
 
 
 @record
@@ -68,9 +72,7 @@ class ConformalFit:
         )
 
 
-def _levels_of(X: Any, by: str | None, n_rows: int) -> Categories:
-    if by is None:
-        return Categories(np.zeros(n_rows, np.intp), (None,))
+def _levels_by(X: Any, by: str) -> Categories:
     return as_categories(open_table(X).column(by, "is given as by="))
 
 
@@ -199,7 +201,8 @@ class Conformal(ScoreKeeper):
         return tails if self.residuals == "signed" else tails.max(axis=0, keepdims=True)
 
     def _learn(self, rows: Rows) -> ConformalFit:
-        codes, levels = _levels_of(rows.given.X, self.by, len(rows))
+        one_level = Categories(np.zeros(len(rows), np.int8), (None,))
+        codes, levels = one_level if self.by is None else _levels_by(rows.given.X, self.by)
 
         def use(model: Any, training: Integers | None, own: Rows) -> tuple[ConformalFold, Floats]:
             fold = self._complete(rows, model, training)
@@ -231,10 +234,12 @@ class Conformal(ScoreKeeper):
         _warn_of_few_rows(fit, level, rows.classes if len(masks) > 1 else None, bool(rows.groups))
         return fit
 
-    def _cells(self, X: Any, n_rows: int) -> list[tuple[Mask, tuple[Conformity, ...]]]:
+    def _cells(self, X: Any) -> list[tuple[Mask | slice, tuple[Conformity, ...]]]:
         fit: ConformalFit = self._fitted
+        if fit.by is None:
+            return [(slice(None), fit.cells[0])]
         known = dict(zip(fit.levels, fit.cells, strict=True))
-        codes, levels = _levels_of(X, fit.by, n_rows)
+        codes, levels = _levels_by(X, fit.by)
         if unseen := [level for level in levels if level not in known]:
             warn(
                 f"Column {fit.by!r} has {listed(unseen)}, which had no calibration rows, so those "
@@ -255,15 +260,20 @@ class Conformal(ScoreKeeper):
         features = self._features(X)
         features = indexable(features) if fit.folds[0].noise_columns else features
         given = Arguments(features, exposure=exposure, offset=offset)
-        low, high, unit = np.stack([fold.band(fit.model, given) for fold in fit.folds], axis=1)
-        limits = np.tile([-np.inf, np.inf], (low.shape[1], 1))
-        for rows, cells in self._cells(X, len(limits)):
+        bands = zip(*(fold.band(fit.model, given) for fold in fit.folds), strict=True)
+        low, high, unit = (own[0][None] if len(own) == 1 else np.array(own) for own in bands)
+        limits = np.empty((low.shape[1], 2))
+        if fit.by is not None:
+            limits[:], unit = (-np.inf, np.inf), np.broadcast_to(unit, low.shape)
+        for rows, cells in self._cells(X):
             limits[rows, 0] = -cells[0].limit(-low[:, rows], unit[:, rows])
             limits[rows, 1] = cells[-1].limit(high[:, rows], unit[:, rows])
-        limits[np.isnan(low[0])] = np.nan
-        is_empty = limits[:, 0] > limits[:, 1]  # a negative correction to close quantiles
-        limits[is_empty] = limits[is_empty].mean(axis=1, keepdims=True)
-        family = family_of(core(self))
+        if (is_blank := np.isnan(low[0])).any():
+            limits[is_blank] = np.nan
+        if fit.folds[0].quantiles or len(fit.folds) > 1:  # a negative correction to close ends
+            is_empty = limits[:, 0] > limits[:, 1]
+            limits[is_empty] = limits[is_empty].mean(axis=1, keepdims=True)
+        family = prepared(fit, lambda: family_of(fit.model))
         return limits if family is None else limits.clip(*family.support)
 
     def predict_set(self, X: Any, *, offset: Any = None) -> Mask:
@@ -274,7 +284,7 @@ class Conformal(ScoreKeeper):
         models = (fit.model if fold.model is None else fold.model for fold in fit.folds)
         scores = 1 - np.stack([class_shares(m, self._features(X), offset) for m in models])
         sets = np.ones(scores.shape[1:], bool)
-        for rows, cells in self._cells(X, len(sets)):
+        for rows, cells in self._cells(X):
             for k in range(scores.shape[2]):
                 sets[rows, k] = cells[k % len(cells)].admits(scores[:, rows, k])
         sets[np.isnan(scores[0])] = True  # nothing is ruled out

@@ -53,8 +53,8 @@ class Conformity:
 
     @property
     def has_enough(self) -> bool:
-        ends = self.starts[1:][np.diff(self.starts) > 0]
-        return bool(self.weight[ends - 1].sum() >= self.needed)
+        folds = itertools.pairwise(self.starts.tolist())
+        return bool(sum(self.weight[end - 1] for start, end in folds if end > start) >= self.needed)
 
     def admits(self, scores: Floats) -> Mask:
         """Whether each new row's (fold, row) scores are within the quantile."""

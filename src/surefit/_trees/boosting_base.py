@@ -48,7 +48,7 @@ document_boosting = documenting(
     max_depth : int, optional
         Given alone, it lifts the limit on leaves.
     min_samples_leaf : float, optional
-        20, or less on fewer than 2,000 rows. A whole-number weight counts as that many rows.
+        20, or a tenth of fewer than 200 rows. A whole-number weight counts as that many rows.
     l1_regularization, l2_regularization : float, default=0
         A leaf's value is `-G / (H + l2)`, after `G` has been moved towards 0 by `l1`.
     min_gain : float, default=0

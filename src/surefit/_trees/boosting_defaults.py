@@ -30,7 +30,7 @@ def plain(shape: Shape) -> Plan:
     """The textbook algorithm, with nothing random in it."""
     settings = Settings(
         n_rounds=100, patience=20, learning_rate=0.1, max_leaves=31, max_depth=MOST_LEAVES,
-        least_size=min(max(shape.n_rows // 100, 1), 20), l1=0.0, l2=0.0, l2_rows=0.0, min_gain=0.0,
+        least_size=min(max(shape.n_rows // 10, 1), 20), l1=0.0, l2=0.0, l2_rows=0.0, min_gain=0.0,
         subsample=1.0, is_one_sided=False, column_share=1.0, max_bins=255,
         least_encoded_levels=256, most_native_levels=255, level_penalty=0.5, level_smoothing=10.0,
     )  # fmt: skip

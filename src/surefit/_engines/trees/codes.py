@@ -40,17 +40,22 @@ def _climb(ladder: Floats, start: int, rank: Any, value: float) -> Any:
     return first + count_below(load(ladder, (np.uint64(start) + first,)), value)
 
 
+@inline
+def rank_of(value: float, ladder: Floats, n_edges: float) -> Any:
+    """Count the edges below a value, comparing it with eight at a time."""
+    rank = np.uint64(0)
+    if n_edges >= 64:
+        rank = _climb(ladder, 288, rank, value)
+    if n_edges >= 8:
+        rank = _climb(ladder, 256, rank, value)
+    return _climb(ladder, 0, rank, value)
+
+
 @helper
 def rank_values(values: Floats, ladder: Floats, codes: Integers) -> None:
-    """Count the edges below each value, comparing it with eight at a time."""
     n_edges = ladder[-1]
     for row in range(len(values)):
-        value, rank = values[row], np.uint64(0)
-        if n_edges >= 64:
-            rank = _climb(ladder, 288, rank, value)
-        if n_edges >= 8:
-            rank = _climb(ladder, 256, rank, value)
-        codes[row] = _climb(ladder, 0, rank, value)
+        codes[row] = rank_of(values[row], ladder, n_edges)
     for row in range(len(values)):
         codes[row] = max(codes[row], np.uint8(NULL_CODE if values[row] != values[row] else 0))
 

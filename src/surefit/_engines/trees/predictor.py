@@ -3,17 +3,19 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from surefit._engines.trees.chains import chains_of, run_chains
 from surefit._engines.trees.layout import Features, Trees
-from surefit._engines.trees.sweep import Moves, moves_of, sweep
+from surefit._engines.trees.sweep import Moves, moves_of, sweep, sweep_sparse
 from surefit._engines.trees.walk import RowPaths, Rows, paths_of, walk, walk_row
 from surefit._runtime.compiling import frozen
 from surefit._runtime.threads import for_each, row_chunks
-from surefit._types import Floats, Integers
+from surefit._types import Array, Floats, Integers
 
-_CYCLES_A_STEP = 6
+_CYCLES_A_STEP, _CYCLES_A_SPARSE_STEP = 6, 24  # for each level of a balanced tree
 _CHUNK_MULTIPLE = 1024
 _LEAST_SWEPT_ROWS = 200
 _NO_TOTALS, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)
@@ -35,7 +37,7 @@ class Predictor:
         self.trees = trees
         self.paths = paths_of(trees)
         self._packed = tuple(self.paths)
-        self._tree_work = _CYCLES_A_STEP * math.log2(1 + len(trees.left) / max(len(trees), 1))
+        self._depth = math.log2(1 + len(trees.left) / max(len(trees), 1))
 
     def totals(self, features: Features) -> Floats:
         """(row, output)."""
@@ -46,16 +48,24 @@ class Predictor:
 
     def add(self, features: Features, trees: range, totals: Floats) -> None:
         """Add these adjacent trees' values to `totals`."""
-        n_rows, layout = len(totals), features.numbers.layout
-        moves = self._moves if n_rows >= _LEAST_SWEPT_ROWS and features.sparse is None else None
-        if moves is None or (work := moves.row_work(trees)) > len(trees) * self._tree_work:
-            self._walk(features, trees, totals, _NO_LEAVES)
-            return
+        n_rows, matrix = len(totals), features.sparse
+        moves = self._moves if n_rows >= _LEAST_SWEPT_ROWS else None
+        if moves is not None and (matrix is None or not moves.n_levels.any()):
+            n_slots = len(moves.features)
+            work = moves.row_work(trees, n_slots if matrix is None else matrix.nnz / n_rows)
+            if work <= self._walk_work(features, trees):
+                rows = features.numbers.layout if matrix is None else rows_of(features)
+                task = sweep if matrix is None else sweep_sparse
+                return _over_rows(task, moves, rows, n_rows, work, trees, totals)
+        return self._walk(features, trees, totals, _NO_LEAVES)
 
-        def task(start: int, stop: int) -> None:
-            sweep(moves, layout, start, stop, trees.start, trees.stop, totals)
+    def _walk_work(self, features: Features, trees: range) -> float:
+        step = _CYCLES_A_STEP if features.sparse is None else _CYCLES_A_SPARSE_STEP
+        return step * self._depth * len(trees)
 
-        _over_rows(task, n_rows, work)
+    @functools.cached_property
+    def _chains(self) -> tuple[Any, ...]:
+        return tuple(chains_of(self.paths))
 
     @functools.cached_property
     def _moves(self) -> Moves | None:
@@ -79,15 +89,24 @@ class Predictor:
         return leaves
 
     def _walk(self, features: Features, trees: range, totals: Floats, leaves: Integers) -> None:
-        rows = tuple(rows_of(features))
+        how: tuple[Any, Any, Any] = walk, self._packed, features.numbers.layout
+        if features.sparse is not None:
+            how = run_chains, self._chains, tuple(rows_of(features))
+        work = self._walk_work(features, trees)
+        _over_rows(*how, features.numbers.n_rows, work, trees, totals, leaves)
 
-        def task(start: int, stop: int) -> None:
-            walk(self._packed, rows, start, stop, trees.start, trees.stop, totals, leaves)
 
-        _over_rows(task, features.numbers.n_rows, len(trees) * self._tree_work)
+def _over_rows(
+    task: Callable[..., None],
+    model: Any,
+    rows: Any,
+    n_rows: int,
+    row_work: float,
+    trees: range,
+    *out: Array,
+) -> None:
+    def run(start: int) -> None:
+        task(model, rows, start, min(start + chunks.step, n_rows), trees.start, trees.stop, *out)
 
-
-def _over_rows(task: Callable[[int, int], None], n_rows: int, row_work: float) -> None:
     if n_rows:
-        chunks = row_chunks(n_rows, row_work, 0, _CHUNK_MULTIPLE)
-        for_each(lambda start: task(start, min(start + chunks.step, n_rows)), chunks)
+        for_each(run, chunks := row_chunks(n_rows, row_work, 0, _CHUNK_MULTIPLE))

@@ -19,19 +19,22 @@ from surefit._engines.trees.codes import (
     add_move,
     apply_move,
     build_ladder,
+    rank_of,
     rank_values,
 )
 from surefit._engines.trees.layout import LEAF, Trees
+from surefit._engines.trees.walk import Rows
 from surefit._runtime.compiling import allocating_kernel, frozen, helper, kernel
 from surefit._types import Array, Floats, Integers
 
 _MOST_NODES = 511  # so that a leaf's number is a byte
 _SLOT_EDGES = MOST_BINS - 1
-_MOVES_A_CYCLE, _CYCLES_A_SLOT = 16, 6
+_MOVES_A_CYCLE, _CYCLES_A_VALUE = 16, 6
 
 
 class Moves(NamedTuple):
     features: Integers  # of each slot
+    first_slots: Integers  # of each feature, and then the end
     n_levels: Integers
     ladders: Floats
     moves: Array
@@ -40,9 +43,10 @@ class Moves(NamedTuple):
     outputs: Integers
     values: Floats  # of each tree's leaves, from its root's place on
 
-    def row_work(self, trees: range) -> float:
+    def row_work(self, trees: range, n_values: float) -> float:
+        """For rows that each have so many values to code."""
         n_moves = int(self.move_starts[trees.stop] - self.move_starts[trees.start])
-        return n_moves / _MOVES_A_CYCLE + 2 * len(trees) + _CYCLES_A_SLOT * len(self.features)
+        return n_moves / _MOVES_A_CYCLE + 2 * len(trees) + _CYCLES_A_VALUE * n_values
 
 
 def moves_of(trees: Trees) -> Moves | None:
@@ -65,7 +69,8 @@ def moves_of(trees: Trees) -> Moves | None:
     places[:, splits] = (ranks == 0).cumsum()[cut] - 1, ranks[cut]
     features = owners[firsts[:-1]]
     found = Moves(
-        features, trees.n_levels[features], np.empty((len(features), LADDER)),
+        features, np.searchsorted(features, np.arange(len(trees.n_levels) + 1)),
+        trees.n_levels[features], np.empty((len(features), LADDER)),
         np.empty(len(splits) + int(((n_levels + 1) // 2).sum()), MOVE),
         np.zeros(len(trees) + 1, np.int64), trees.roots, trees.outputs.copy(),
         np.zeros(len(trees.feature)),
@@ -133,21 +138,38 @@ def _code_span(
 
 
 @helper
-def _add_tree(own: Moves, tree: int, codes: Integers, leaves: Integers, totals: Floats) -> None:
-    for row in range(len(leaves)):
-        leaves[row] = 0
-    for move in own.moves[own.move_starts[tree] : own.move_starts[tree + 1]]:
-        apply_move(move, codes[move["column"]], leaves)
-    values = own.values[own.roots[tree] :]
-    for row in range(len(leaves)):
-        totals[row] += values[leaves[row]]
+def _code_entries(own: Moves, rows: Rows, first: int, count: int, codes: Integers) -> None:
+    for slot in range(len(own.features)):
+        zero, out = rank_of(0.0, own.ladders[slot], own.ladders[slot, -1]), codes[slot]
+        for row in range(count):
+            out[row] = zero
+    for row in range(count):
+        for entry in range(rows.starts[first + row], rows.starts[first + row + 1]):
+            value, feature = rows.values[entry], rows.columns[entry]
+            for slot in range(own.first_slots[feature], own.first_slots[feature + 1]):
+                rank = np.uint8(rank_of(value, own.ladders[slot], own.ladders[slot, -1]))
+                codes[slot, row] = rank if value == value else np.uint8(NULL_CODE)
 
 
 @helper
-def _copy(source: Floats, target: Floats) -> None:
-    for row in range(source.shape[0]):
-        for output in range(source.shape[1]):
-            target[row, output] = source[row, output]
+def _add_trees(
+    own: Moves, trees: range, codes: Integers, leaves: Integers, sums: Floats, totals: Floats
+) -> None:
+    """`sums` is room for `totals`, output by output."""
+    for output in range(len(sums)):
+        for row in range(len(totals)):
+            sums[output, row] = totals[row, output]
+    for tree in trees:
+        for row in range(len(leaves)):
+            leaves[row] = 0
+        for move in own.moves[own.move_starts[tree] : own.move_starts[tree + 1]]:
+            apply_move(move, codes[move["column"]], leaves)
+        values, out = own.values[own.roots[tree] :], sums[own.outputs[tree]]
+        for row in range(len(leaves)):
+            out[row] += values[leaves[row]]
+    for row in range(len(totals)):
+        for output in range(len(sums)):
+            totals[row, output] = sums[output, row]
 
 
 @allocating_kernel
@@ -167,8 +189,18 @@ def sweep(
         count = min(TILE, stop - first)
         for row in range(0, count, SPAN):
             _code_span(own, layout, first + row, values[: min(SPAN, count - row)], codes, row)
-        rows, by_output = totals[first : first + count], sums[:, :count]
-        _copy(rows.T, by_output)
-        for tree in range(first_tree, last_tree):
-            _add_tree(own, tree, codes, leaves[:count], sums[own.outputs[tree]])
-        _copy(by_output, rows.T)
+        trees = range(first_tree, last_tree)
+        _add_trees(own, trees, codes, leaves[:count], sums, totals[first : first + count])
+
+
+@allocating_kernel
+def sweep_sparse(
+    own: Moves, rows: Rows, start: int, stop: int, first_tree: int, last_tree: int, totals: Floats
+) -> None:
+    """As `sweep`, for trees that split no levels."""
+    codes, leaves = np.empty((len(own.features), TILE + 64), np.uint8), np.empty(TILE, np.uint8)
+    trees, sums = range(first_tree, last_tree), np.empty((totals.shape[1], TILE + 8))
+    for first in range(start, stop, TILE):
+        count = min(TILE, stop - first)
+        _code_entries(own, rows, first, count, codes)
+        _add_trees(own, trees, codes, leaves[:count], sums, totals[first : first + count])

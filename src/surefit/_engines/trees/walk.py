@@ -172,14 +172,19 @@ def _descend(paths: Paths, tile: Floats, trees: range, count: int, walkers: Inte
 
 
 @helper
-def _add_values(paths: Paths, tree: int, leaves: Integers, totals: Floats) -> None:
+def record_leaves(
+    paths: Paths, tree: int, reached: Integers, totals: Floats, leaves: Integers, column: int
+) -> None:
+    """Add a tree's values to `totals`, or set a column of `leaves`: whichever has any rows."""
+    for row in range(len(leaves)):
+        leaves[row, column] = reached[row] - paths.roots[tree]
     first = np.uint32(paths.outputs[tree])
     if paths.value.shape[1] == 1:
-        for row in range(len(leaves)):
-            totals[row, first] += paths.value[leaves[row], 0]
+        for row in range(len(totals)):
+            totals[row, first] += paths.value[reached[row], 0]
         return
-    for row in range(len(leaves)):
-        value, total = paths.value[leaves[row]], totals[row, first:]
+    for row in range(len(totals)):
+        value, total = paths.value[reached[row]], totals[row, first:]
         for k in range(len(value)):
             total[k] += value[k]
 
@@ -195,16 +200,13 @@ def _walk_tile(
         _descend(paths, tile, group, count, walkers)
         for tree in group:
             reached = walkers[0, (tree - start) * count : (tree - start + 1) * count]
-            if len(totals):
-                _add_values(paths, tree, reached, totals)
-            for row in range(len(leaves)):
-                leaves[row, tree - trees.start] = reached[row] - paths.roots[tree]
+            record_leaves(paths, tree, reached, totals, leaves, tree - trees.start)
 
 
 @allocating_kernel
 def walk(
     packed: tuple[Array, ...],
-    source: tuple[Array, ...],
+    layout: Integers,
     start: int,
     stop: int,
     first_tree: int,
@@ -214,16 +216,16 @@ def walk(
 ) -> None:
     """Add to these rows of `totals`, or set those of `leaves`: whichever has any.
 
-    `Paths` and `Rows` come as plain tuples, whose types Numba looks up far sooner.
+    `Paths` comes as a plain tuple, whose type Numba looks up far sooner.
     """
-    paths, rows, trees = Paths(*packed), Rows(*source), range(first_tree, last_tree)
+    paths, trees = Paths(*packed), range(first_tree, last_tree)
     size = tile_rows(paths, stop - start)
-    tile, walkers = np.zeros((len(paths.used) + 1, size)), np.empty((2, _WALKERS), np.uint32)
+    tile, walkers = np.empty((len(paths.used) + 1, size)), np.empty((2, _WALKERS), np.uint32)
     for first in range(start, stop, size):
         end = min(first + size, stop)
-        fill_tile(paths, rows, first, end - first, tile)
+        for slot in range(len(paths.used)):
+            read_column(layout, paths.used[slot], first, end - first, tile[slot])
         _walk_tile(paths, tile, trees, walkers, totals[first:end], leaves[first:end])
-        clear_tile(paths, rows, first, end - first, tile)
 
 
 @allocating_kernel
