@@ -2,6 +2,8 @@
 
 import copy
 import functools
+import multiprocessing
+import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,11 +12,13 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import scipy.sparse
 from sklearn.base import BaseEstimator, clone, is_classifier
 from support import DATA
 
 import surefit as sf
-from surefit.errors import SurefitError
+from surefit._runtime import threads
+from surefit.errors import DataError, SurefitError, UnseenLevelWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore::surefit.errors.SurefitWarning")
 
@@ -42,6 +46,12 @@ DRAW_ROWS = {
     "Lasso", "GradientBoostingClassifier", "GradientBoostingRegressor", "RandomForestClassifier",
     "RandomForestRegressor", "Nystroem",
 }  # fmt: skip
+# By default these draw columns by position, or grow nodes so small that columns tie.
+WITHOUT_CHANCE = {
+    "DecisionTree": {"max_depth": 2},
+    "RandomForest": {"max_depth": 2, "max_features": 1.0, "bootstrap": False},
+    "GradientBoosting": {"n_estimators": 5, "max_leaves": 3, "early_stopping": False},
+}
 # These take the numbers as given, by definition.
 HAVE_UNITS = {
     "BernoulliNB", "MultinomialNB", "KMeans", "PCA", "ProbabilisticPCA", "NearestNeighbors",
@@ -137,6 +147,16 @@ def test_the_order_of_rows_does_not_matter(name):
     )
 
 
+@each({"RandomFourierFeatures"})  # whose random directions have an entry for each position
+def test_the_order_of_columns_does_not_matter(name):
+    (X, y), family = table(name), name.removesuffix("Classifier").removesuffix("Regressor")
+    model = make(name).set_params(**WITHOUT_CHANCE.get(family, {}))
+    found, expected = (output(model.fit(X[list(own)], y), new_rows(name)) for own in ("cab", "abc"))
+    if name == "TargetEncoder":  # which keeps the columns as they come
+        expected = expected[:, [2, 0, 1]]
+    assert_same(found, expected, name, 1e-3)
+
+
 @each()
 def test_new_columns_match_by_name(name):
     assert_same(output(fitted(name), new_rows(name)[list("cab")]), expected_of(name), name, 0)
@@ -163,14 +183,51 @@ def test_a_whole_weight_repeats_its_row(name):
 
 
 @each()
-def test_the_input_is_untouched_and_threads_change_no_bit(name):
+@pytest.mark.parametrize("form", [np.ascontiguousarray, np.asfortranarray, scipy.sparse.csr_array])
+def test_the_input_is_untouched_and_may_be_read_only(name, form):
     X, y = table(name)
-    array, model = np.ascontiguousarray(X), make(name)
-    before = copy.deepcopy((array, y))
-    settings = [{"n_jobs": 1}, {"n_jobs": 3}] if "n_jobs" in model.get_params() else [{}, {}]
-    found = [output(clone(model).set_params(**own).fit(array, y), array) for own in settings]
-    assert np.array_equal(*found)
-    assert all(map(np.array_equal, before, (array, y)))
+    X, weight = form(X.to_numpy()), 1.0 + np.arange(len(y)) % 3
+    is_sparse = scipy.sparse.issparse(X)
+    if is_sparse and not make(name).__sklearn_tags__().input_tags.sparse:
+        pytest.skip("it takes no sparse input")
+    arrays = [y, weight, *((X.data, X.indices, X.indptr) if is_sparse else [X])]
+    before = copy.deepcopy(arrays)
+    for array in arrays:
+        array.setflags(write=False)
+    output(make(name).fit(X, y, sample_weight=weight), X)
+    assert all(map(np.array_equal, before, arrays))  # kernels that take addresses ignore the flag
+
+
+@pytest.fixture
+def eager_threads(monkeypatch):
+    """Three cores, among which even a small table is shared out."""
+    monkeypatch.setattr(threads.joblib, "cpu_count", lambda: 3)
+    monkeypatch.setattr(threads, "_LEAST_CHUNK_WORK", 2_000)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+
+
+def fit_and_predict(name, seed=0, **settings):
+    X, y = table(name, 90 if name.startswith("Auto") else 530, seed)
+    return output(make(name).set_params(**settings).fit(X, y), X).tobytes()
+
+
+@each()
+def test_threads_change_no_bit_and_may_fit_at_once(name, eager_threads):
+    alone = {"n_jobs": 1} if "n_jobs" in make(name).get_params() else {}
+    expected = [fit_and_predict(name, seed, **alone) for seed in range(3)]
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(functools.partial(fit_and_predict, name), range(3))) == expected
+
+
+@each()
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_fits_and_predicts(name, eager_threads):
+    refitted, predicted = fit_and_predict(name), expected_of(name)
+    threads.parallel_map(abs, range(3))  # in case the model left the pool unused
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(fit_and_predict, [name]).get(120) == refitted
+        assert np.array_equal(pool.apply_async(expected_of, [name]).get(120), predicted)
 
 
 @each()
@@ -232,3 +289,54 @@ def test_no_rows_and_repeated_names_are_refused(name):
         make(name).fit(X[:0], y[:0])
     with pytest.raises(SurefitError, match="'a'"):
         make(name).fit(X.set_axis(list("aba"), axis=1), y)
+
+
+def takes_y(name):
+    return make(name).__sklearn_tags__().target_tags.required
+
+
+@each()
+def test_a_misaligned_index_is_refused(name):
+    X, y = table(name)
+    backwards = pd.Series(y)[::-1]
+    with pytest.raises(DataError, match="index of sample_weight"):
+        make(name).fit(X, y, sample_weight=backwards + 1)
+    if takes_y(name):
+        with pytest.raises(DataError, match="index of y"):
+            make(name).fit(X, backwards)
+
+
+@each()
+@pytest.mark.parametrize(("bad", "word"), [(np.nan, "NaN"), (np.inf, "inf")])
+def test_responses_and_weights_must_be_finite(name, bad, word):
+    X, y = table(name)
+    spoiled = np.where(X.index == 7, bad, y)
+    with pytest.raises(DataError, match=f"sample_weight has .*{word}"):
+        make(name).fit(X, y, sample_weight=spoiled + 1)
+    if takes_y(name):
+        # By default these leave out the rows without a response, and say so.
+        strict = {"missing": "error"} if name.startswith("Auto") else {}
+        with pytest.raises(DataError, match=f"y has .*{word}"):
+            make(name).set_params(**strict).fit(X, spoiled)
+
+
+@each({name for name in NAMES if not is_classifier(make(name))})
+def test_a_class_of_no_weight_shifts_no_label(name):
+    X, y = table(name)
+    labels = np.where(X.index < 10, -1, y)
+    found = make(name).fit(X, labels, sample_weight=X.index >= 10).predict(X)
+    assert np.array_equal(found, make(name).fit(X[10:], y[10:]).predict(X))
+
+
+@each()
+def test_levels_match_by_value_in_any_type(name):
+    (X, y), new = table(name), new_rows(name)[:2]
+    labels = np.where(y > np.median(y), "oak", np.where(X.index % 3, "ash", "elm"))
+    model = make(name).fit(X.assign(g=pd.Categorical(labels)), y)
+    expected = output(model, new.assign(g=["oak", "elm"]))
+    reordered = pd.Categorical(["oak", "elm"], categories=["yew", "oak", "elm"])
+    assert np.array_equal(output(model, new.assign(g=reordered)), expected)
+    nullable = X.astype("Int64").assign(g=pd.array(labels, "string"))
+    assert_same(output(make(name).fit(nullable, y), new.assign(g=reordered)), expected, name)
+    with pytest.warns(UnseenLevelWarning, match="'g'.*'yew'"):
+        output(model, new.assign(g="yew"))

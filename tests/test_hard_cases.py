@@ -96,6 +96,26 @@ def test_zero_weights_in_inference(make):
     assert summary.df_residual == 13
 
 
+def test_weights_repeat_and_delete_rows_in_kernel_ridge():
+    rng = np.random.default_rng(11)
+    X = rng.normal(size=(150, 1))
+    y = np.sin(2 * X[:, 0]) + rng.normal(0, 0.3, 150)
+    w, new = rng.integers(0, 5, 150), rng.normal(size=(50, 1))
+    fixed, tuned = sf.KernelRidge(alpha=0.01), sf.KernelRidge()
+    repeated = fixed.fit(X.repeat(w, 0), y.repeat(w)).predict(new)
+    close(fixed.fit(X, y, w).predict(new), repeated, 0, atol=1e-5)
+    kept = tuned.fit(X[w > 0], y[w > 0]).predict(new)
+    close(tuned.fit(X, y, w > 0).predict(new), kept, 0, atol=1e-5)
+
+
+def test_boosting_on_one_thread_and_two():
+    rng = np.random.default_rng(25)
+    X = rng.normal(size=(5000, 5))
+    y = X[:, 0] * X[:, 1] + rng.normal(size=5000)
+    one, two = (sf.GradientBoostingRegressor(n_jobs=n).fit(X, y).predict(X) for n in (1, 2))
+    assert np.array_equal(one, two)
+
+
 def test_class_of_zero_weight():
     rng = np.random.default_rng(12)
     y = np.repeat([0, 1, 2], 30)

@@ -131,6 +131,17 @@ def test_dates_in_doubt_are_refused(days, advice):
     assert advice in refusal("predict", "model", saved(FRAME[:2].assign(day=days)))
 
 
+def test_day_numbers_fit_as_the_dates_do_and_never_mix_with_them():
+    serial = saved(FRAME.assign(day=[day.toordinal() - 693_594 for day in FRAME.day]))
+    run("fit", serial, *FIT, "--out", "of numbers")
+    found, expected = (
+        pd.read_csv(io.StringIO(run("predict", *own).stdout))
+        for own in (["of numbers", serial], ["model", "clean.csv"])
+    )
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-9)
+    assert "'day'" in refusal("predict", "of numbers", "clean.csv")
+
+
 @pytest.mark.parametrize(
     ("above", "count"),
     [("Costs, 2021\n\n", 2), ("Costs,,,,,\n", 1), ("sep=,\n", 1), ("a: 1\nb: 2\n\n", 3)],

@@ -78,6 +78,41 @@ def test_damaged_or_unwritable_cache_is_harmless(package, tmp_path):
     assert package(cache=entry / "not a folder") == ["2", "0"]
 
 
+def test_a_new_kernel_can_call_a_cached_one(package, tmp_path):
+    package()
+    (tmp_path / "toy" / "outer.py").write_text(
+        "from toy.caller import kernel, run\n@kernel\ndef twice(x): return run(run(x))\n"
+    )
+    assert package(first="import toy.outer; print(toy.outer.twice(1))") == ["3", "2", "1"]
+
+
+def test_numba_is_left_as_it_was_for_other_code(package):
+    own = (
+        "import gc, numba, toy.caller; toy.caller.run(1); "
+        "print(numba.cfunc('int64(int64)')(lambda x: abs(x) + 1).ctypes(-4), gc.isenabled())"
+    )
+    assert package(first=own) == ["5", "True", "2", "0"]
+
+
+def test_a_machine_on_which_nothing_can_be_written(tmp_path):
+    """Root ignores permissions, so a hook refuses every write, as a read-only mount would."""
+    code = """
+import errno, os, sys
+def refuse(event, arguments):
+    opens_to_write = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+    if opens_to_write or event in ("os.mkdir", "os.rename", "os.utime"):
+        refused.append(str(arguments[0]))
+        raise OSError(errno.EROFS, "Read-only file system")
+refused = []
+sys.addaudithook(refuse)
+import surefit as sf
+model = sf.LinearRegression(formula="y ~ x").fit({"x": [1, 2, 4], "y": [3, 5, 9]})
+print(round(model.predict({"x": 3})[0], 9), os.environ["SUREFIT_CACHE_DIR"] in refused)
+"""
+    assert python(code, SUREFIT_CACHE_DIR=str(tmp_path / "cache")) == ["7.0", "True"]
+    assert not list(tmp_path.iterdir())
+
+
 def test_later_processes_compile_nothing():
     code = """
 import numba.core.event, surefit as sf

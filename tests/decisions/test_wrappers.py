@@ -24,7 +24,13 @@ from support import DATA, close, mixed_frame, quietly
 
 import surefit as sf
 from surefit import metrics
-from surefit.errors import DataError, ModelFileError, SurefitError, SurefitWarning
+from surefit.errors import (
+    DataError,
+    ModelFileError,
+    SurefitError,
+    SurefitWarning,
+    UnseenLevelWarning,
+)
 
 FRAME = mixed_frame(600)
 
@@ -333,7 +339,10 @@ def test_encodings_by_hand():
     frame = pd.DataFrame({"g": list("aab"), "x": [7.0, 8, 9], "y": [1.0, 3, 8], "e": [1.0, 1, 2]})
     new = pd.DataFrame({"g": list("abc"), "x": 1.0})
     plain = sf.TargetEncoder(smooth=1).fit(frame.drop(columns="e"), "y")
-    close(plain.transform(new), [[8 / 3, 1], [6, 1], [4, 1]])
-    close(sf.TargetEncoder(smooth=0, exposure="e").fit(frame, "y").transform(new)[:, 0], [2, 4, 3])
+    with pytest.warns(UnseenLevelWarning, match="'g'.*'c'"):
+        close(plain.transform(new), [[8 / 3, 1], [6, 1], [4, 1]])
+    rates = sf.TargetEncoder(smooth=0, exposure="e").fit(frame, "y")
+    with pytest.warns(UnseenLevelWarning):
+        close(rates.transform(new)[:, 0], [2, 4, 3])
     several = sf.TargetEncoder().set_output(transform="pandas")
     assert list(several.fit_transform(FRAME[["g", "x"]], FRAME.label)) == ["g_a", "g_b", "g_c", "x"]

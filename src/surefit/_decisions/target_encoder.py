@@ -12,6 +12,7 @@ from surefit._base.roles import Arguments
 from surefit._base.splits import Splitter
 from surefit._data.categories import Categories, Level
 from surefit._data.columns import as_categories
+from surefit._data.recoding import Fate, recode
 from surefit._data.sources import open_table
 from surefit._data.table import Table
 from surefit._runtime.messages import listed, require_choice, require_number
@@ -30,10 +31,9 @@ class LevelMeans:
     def is_valid(self) -> bool:
         return self.means.shape == (len(self.levels) + 1, self.smoothing.size)
 
-    def encode(self, column: Categories) -> Floats:
-        known = {level: code for code, level in enumerate(self.levels)}
-        codes = np.array([known.get(level, -1) for level in column.levels], np.intp)
-        return np.asarray(self.means[codes[column.codes]])
+    def encode(self, name: str, column: Categories) -> Floats:
+        codes, _ = recode(name, self.levels, column, Fate("mean", "the overall mean"), False)
+        return np.asarray(self.means[codes])
 
 
 @record
@@ -81,7 +81,7 @@ class TargetEncoder(TransformerMixin, Estimator):  # type: ignore[misc]
 
     `fit_transform` encodes each row from the other folds, so it differs from `fit` and then
     `transform`, which would leak the response. Other columns pass through. A null is a level, and
-    an unseen level gets the overall mean.
+    an unseen level gets the overall mean, with a warning.
 
     Parameters
     ----------
@@ -197,7 +197,7 @@ class TargetEncoder(TransformerMixin, Estimator):  # type: ignore[misc]
         source, schema = open_table(X), fit.inputs.schema
         schema.match_columns(source, "TargetEncoder")
         return {
-            name: fit.encodings[name].encode(as_categories(column))
+            name: fit.encodings[name].encode(name, as_categories(column))
             if name in fit.encodings
             else np.asarray(column.values, np.float64)[:, None]
             for name, column in schema.read(source, whole=False).columns.items()
