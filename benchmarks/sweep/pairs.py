@@ -124,6 +124,7 @@ PAIRS = {
         *twins("discriminant_analysis", "QuadraticDiscriminantAnalysis", reg_param=0.01), "class",
         _C, kinds=DENSE),
     "KMeans": Pair(*twins("cluster", "KMeans", n_clusters=5, n_init=1), None, (*_P, *_T)),
+    "KMeans/restarts": Pair(*twins("cluster", "KMeans", n_init=10), None, (), _SOME),
     "KMeans/defaults": Pair(*twins("cluster", "KMeans"), None, (), _SOME),
     "GaussianMixture": Pair(*twins("mixture", "GaussianMixture", n_components=5, n_init=1), None,
         (*_C, "score_samples"), peer_rows=_SOME, kinds=DENSE),

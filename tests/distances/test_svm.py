@@ -267,3 +267,24 @@ def test_coefficients_have_names():
     islands = [f"C(island)[{name}]" for name in ("Biscoe", "Dream", "Torgersen")]
     assert model.column_names_.tolist() == ["body_mass_g", *islands]
     assert model.coef_.shape == (1, 4)
+
+
+@pytest.mark.parametrize(
+    ("width", "loss"), [(150, "hinge"), (150, "squared_hinge"), (900, "squared_hinge")]
+)
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.filterwarnings("ignore:Liblinear failed")
+def test_many_rows_of_counts_reach_the_optimum_in_few_steps(width, loss, fit_intercept):
+    rng = np.random.default_rng(0)
+    X = scipy.sparse.random_array((3000, width), density=6 / width, rng=0, format="csr") * 5
+    signs = np.sign(X @ rng.normal(size=width) + rng.normal(0, 5, 3000))
+    settings = {"loss": loss, "fit_intercept": fit_intercept}
+    model = sf.LinearSVC(**settings).fit(X, signs)
+    peer = svm.LinearSVC(tol=1e-6, max_iter=3000, random_state=0, **settings)
+
+    def objective(own):
+        slack = np.maximum(1 - signs * own.decision_function(X), 0)
+        return np.sum(own.coef_**2) / 2 + np.sum(slack if loss == "hinge" else slack**2)
+
+    assert objective(model) <= objective(peer.fit(X, signs)) * (1 + 1e-6)
+    assert model.n_iter_ < 100

@@ -373,3 +373,14 @@ def test_labels_are_saved(count, tmp_path):
             sf.load(tmp_path / "model").labels_, model.labels_, strict=True
         )
         model.partial_fit(X[:50])
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("settings", [{}, {"tol": 0.3}, {"init": "random"}])
+def test_restarts_on_a_small_table_are_the_single_fits_in_turn(form, settings):
+    X = form(np.random.default_rng(0).poisson(1.0, (150, 6)) + 0.0)
+    random = np.random.default_rng(1)
+    singles = [sf.KMeans(n_init=1, random_state=random, **settings).fit(X) for _ in range(10)]
+    model = sf.KMeans(random_state=1, **settings).fit(X)
+    close(model.inertias_, [single.inertia_ for single in singles])
+    assert np.array_equal(model.labels_, singles[model.inertias_.argmin()].labels_)

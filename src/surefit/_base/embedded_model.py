@@ -7,8 +7,11 @@ import numpy as np
 from surefit._base.embedding import Embedding
 from surefit._base.estimator import Estimator
 from surefit._base.inputs import Inputs
+from surefit._data.table import Table
+from surefit._engines.matrices.matrix import Matrix
+from surefit._engines.matrices.projection import Projector
 from surefit._formula.encoder import Encoder
-from surefit._types import Array
+from surefit._types import Array, Floats
 
 PARAMETERS = """formula : str, optional
         Such as `"y ~ age + C(zone) + log(income)"`, with any response on the left. Without one,
@@ -57,6 +60,24 @@ class EmbeddedModel(Estimator):
     n_jobs: int | None = None
 
     offset = exposure = None
+
+    def _matrix(self, table: Table) -> Matrix:
+        self._require_finite(table)
+        fit: EmbeddedFit = self._fitted
+        return fit.embedding.matrix(table, self.unseen == "error")
+
+    def _unchecked_matrix(self, table: Table) -> Matrix:
+        """For work in which a null shows, which spares a pass to look for one."""
+        fit: EmbeddedFit = self._fitted
+        if fit.encoder.variables:
+            self._require_finite(table)
+        return fit.embedding.matrix(table, self.unseen == "error")
+
+    def _project(self, table: Table, projector: Projector) -> Floats:
+        scores = projector(self._unchecked_matrix(table))
+        if not np.isfinite(scores[:, 0]).all():
+            self._require_finite(table)
+        return scores
 
     @property
     def column_names_(self) -> Array:

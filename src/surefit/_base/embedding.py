@@ -12,13 +12,14 @@ from surefit._data.table import Table
 from surefit._design.design import Design, Factor
 from surefit._engines.distances.points import Points, as_dense, is_sparse
 from surefit._engines.distances.scales import as_matrix, moments
+from surefit._engines.matrices.matrix import Matrix
 from surefit._formula.encoder import Encoder, learn_encoder
 from surefit._formula.factors import CategoricalVariable
 from surefit._formula.gaps import take_rows
 from surefit._runtime.messages import require_choice
 from surefit._saved import record
 from surefit._types import Floats, Integers, Mask
-from surefit.errors import FormulaError
+from surefit.errors import DataError, FormulaError
 
 # Which columns to centre. "far" adds, to the scaled ones, those that lie far from zero.
 Centring = Literal["none", "scaled", "far", "all"]
@@ -32,10 +33,7 @@ _FAR = 30  # standard deviations
 def full_columns(points: Any) -> Mask:
     """Those of a sparse matrix that centring would not fill in."""
     full = np.ones(points.shape[1], bool)
-    for rows in (
-        min(points.shape[0], 20),
-        points.shape[0],
-    ):  # the first few nearly always settle it
+    for rows in (min(points.shape[0], 20), points.shape[0]):  # the first few usually settle it
         if full.any():
             full = np.bincount(points.indices[: points.indptr[rows]], minlength=len(full)) == rows
     return full
@@ -111,6 +109,8 @@ class Embedding:
         if standardize == "auto" and table.sparse is None:
             scaled = encoder.has_units(table)
         found._fit_scales(points, weight, scaled, centring)
+        if found._is_plain(table) and found._scales:  # quicker than scaling in place
+            return found, as_matrix(table.numbers, found.centre, found.factor, points)
         return found, found._scaled(points)
 
     def _fit_scales(
@@ -132,6 +132,10 @@ class Embedding:
     @property
     def width(self) -> int:
         return len(self.factor)
+
+    @property
+    def _scales(self) -> bool:
+        return bool(self.centre.any() or (self.factor != 1).any())
 
     def is_valid(self) -> bool:
         width = sum(map(self.encoder.term_width, self.encoder.terms)) + self.encoder.intercept
@@ -160,7 +164,7 @@ class Embedding:
 
     def _scaled(self, points: Points) -> Points:
         """Dense points are changed in place."""
-        if not self.centre.any() and (self.factor == 1).all():
+        if not self._scales:
             return points
         if not is_sparse(points):
             return as_matrix(Numbers(len(points), [points]), self.centre, self.factor, points)
@@ -174,21 +178,35 @@ class Embedding:
         """An unseen level lies at the weighted mean of the known ones."""
         if self._is_plain(table) and table.numbers.width == self.width:
             return as_matrix(table.numbers, self.centre, self.factor)
+        return self._scaled(self._columns(table, refuse_unseen))
+
+    def matrix(self, table: Table, refuse_unseen: bool) -> Matrix:
+        """The points before centring and scaling. Plain numbers are used where they lie."""
+        matrix = Matrix(table.numbers, table.sparse)
+        if self.encoder.variables:
+            matrix = Matrix.of(self._columns(table, refuse_unseen))
+        if matrix.width != self.width:  # kernels do not check bounds
+            raise DataError(f"X gives {matrix.width} columns, but the model has {self.width}.")
+        return matrix
+
+    def _columns(self, table: Table, refuse_unseen: bool) -> Points:
+        if table.sparse is not None and not self.encoder.variables:
+            return table.sparse if self.is_sparse else as_dense(table.sparse)
         encoded, unseen = self.encoder.encode(table, refuse_unseen), np.zeros(table.n_rows, bool)
         known = list(encoded)
         for k, (variable, part) in enumerate(zip(self.encoder.variables, encoded, strict=True)):
-            if isinstance(variable, CategoricalVariable) and isinstance(part, Factor):
+            if not (isinstance(variable, CategoricalVariable) and isinstance(part, Factor)):
+                continue
+            if part.n_levels > len(variable.levels):
                 is_known = part.codes < len(variable.levels)
-                known[k], unseen = (
-                    Factor(part.codes * is_known, len(variable.levels)),
-                    unseen | ~is_known,
-                )
+                known[k] = Factor(part.codes * is_known, len(variable.levels))
+                unseen |= ~is_known
         points = self._unscaled(table, self.encoder.design(table, known))
         if unseen.any():
             rows = np.flatnonzero(unseen)
             parts = [take_rows(part, rows) for part in encoded]
             points = self._with_rows(points, unseen, self._averaged(table.take(rows), parts))
-        return self._scaled(points)
+        return points
 
     def _averaged(self, table: Table, encoded: list[Any]) -> Floats:
         blocks = [
@@ -209,7 +227,7 @@ class Embedding:
 
     def in_given_units(self, points: Points) -> Points:
         """The columns that these points came from, to rounding."""
-        if not self.centre.any() and (self.factor == 1).all():
+        if not self._scales:
             return points.copy()
         sizes = np.divide(1.0, self.factor, np.zeros(self.width), where=self.factor > 0)
         given = points * sizes

@@ -15,9 +15,9 @@ from surefit._base.embedding import Embedding
 from surefit._base.inputs import Inputs, NewRows, Training
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
-from surefit._data.table import Table
 from surefit._engines.matrices.chunked import ChunkedMatrix
 from surefit._engines.matrices.matrix import Matrix
+from surefit._engines.matrices.projection import Projector
 from surefit._formula.encoder import Encoder, Product, Run
 from surefit._formula.factors import CategoricalVariable
 from surefit._formula.text import TextVariable
@@ -28,7 +28,7 @@ from surefit._runtime.seeds import generator_of
 from surefit._runtime.threads import Jobs
 from surefit._saved import record
 from surefit._types import Floats, Mask
-from surefit.errors import DataError, SurefitError, SurefitWarning
+from surefit.errors import SurefitError, SurefitWarning
 
 document_parameters = documenting(PARAMETERS)
 
@@ -121,33 +121,14 @@ class MatrixModel(EmbeddedModel):
                     SurefitWarning,
                 )
 
-    def _matrix(self, table: Table) -> Matrix:
-        self._require_finite(table)
-        return self._unchecked_matrix(table)
-
-    def _unchecked_matrix(self, table: Table) -> Matrix:
-        fit: MatrixFit = self._fitted
-        matrix = Matrix(table.numbers, table.sparse)
-        if fit.encoder.variables:
-            matrix = Matrix.of(fit.embedding.points(table, self.unseen == "error"))
-        if matrix.width != fit.width:  # kernels do not check bounds
-            raise DataError(f"X gives {matrix.width} columns, but the model has {fit.width}.")
-        return matrix
-
     def _new_rows(self, X: Any) -> tuple[NewRows, Matrix]:
         rows = self._read_new_rows(Arguments(X))
         return rows, self._matrix(rows.table)
 
-    def _projected(self, X: Any, axes: Floats, centre: Floats) -> Floats:
-        """`(X - centre) @ axes.T`. Nulls show in it, which spares a pass to find them."""
-        with self._working(), np.errstate(invalid="ignore", over="ignore"):
+    def _projected(self, X: Any, projector: Projector) -> Floats:
+        with self._working():
             rows = self._read_new_rows(Arguments(X))
-            if self._fitted.encoder.variables or not axes.all():
-                self._require_finite(rows.table)
-            scores = self._unchecked_matrix(rows.table).project(axes, centre)
-            if not np.isfinite(scores.sum()):
-                self._require_finite(rows.table)
-        return rows.spread(scores)
+            return rows.spread(self._project(rows.table, projector))
 
     def _scored_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[Sample, Matrix]:
         sample = self._read_scored_rows(Arguments(X, y, sample_weight))
@@ -155,10 +136,7 @@ class MatrixModel(EmbeddedModel):
 
 
 def _training_matrix(sample: Sample, embedding: Embedding) -> Matrix:
-    table = sample.table
-    if embedding.encoder.variables:
-        return Matrix.of(embedding.points(table, refuse_unseen=True))
-    return Matrix(table.numbers, table.sparse)
+    return embedding.matrix(sample.table, refuse_unseen=True)
 
 
 def generator(random_state: Any) -> np.random.Generator:

@@ -24,7 +24,7 @@ from surefit._data.categories import Level
 from surefit._data.table import Table
 from surefit._engines.distances.points import Points
 from surefit._runtime.progress import Progress
-from surefit._runtime.seeds import generator_of
+from surefit._runtime.seeds import seed_of
 from surefit._runtime.threads import Jobs
 from surefit._saved import record
 from surefit._types import Array, Floats, Integers
@@ -98,7 +98,7 @@ class PointModel(EmbeddedModel):
         super().save(path)
 
     def _seed(self) -> int:
-        return int(generator_of(self.random_state).randint(2**31))
+        return seed_of(self.random_state)
 
     def _splits(self, training: Training, cv: Any, strata: Array) -> list[Split]:
         splitter = Splitter(training, self.groups, self.time, strata, self._seed())

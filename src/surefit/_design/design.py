@@ -306,15 +306,25 @@ class Design:
         out = np.empty((self.n_rows, len(cells)))
         blocks: list[Any] = [*self.dense.blocks, np.ones(self.n_rows)]
         blocks += [] if self.sparse is None else [self.sparse]
-        blocks += [_indicators(factor) for factor in self.factors]
         start = 0
+        places = np.full(self.dense.width + 1, -1)  # of the dense cells, most of which come singly
+        (dense,) = np.nonzero(cells < len(places))
+        places[cells[dense]] = dense
         for block in blocks:
+            if block.ndim == 1 and places[start] >= 0:
+                out[:, places[start]], start = block, start + 1
+                continue
             matrix = block if block.ndim == 2 else block[:, None]
             (inside,) = np.nonzero((cells >= start) & (cells < start + matrix.shape[1]))
             if len(inside):
                 part = matrix[:, _as_slice(cells[inside] - start)]
                 out[:, _as_slice(inside)] = part.toarray() if scipy.sparse.issparse(part) else part
             start += matrix.shape[1]
+        for codes, n_levels in self.factors:
+            (inside,) = np.nonzero((cells >= start) & (cells < start + n_levels))
+            if len(inside):
+                out[:, _as_slice(inside)] = codes[:, None] == cells[inside] - start
+            start += n_levels
         return out
 
 

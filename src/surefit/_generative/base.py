@@ -9,13 +9,14 @@ import scipy.special
 
 from surefit._base.chunked.scores import averaging_chunks
 from surefit._base.classifier import Classifier, class_factors
+from surefit._base.inputs import NewRows
 from surefit._base.matrix_model import Lesson, MatrixFit, MatrixModel, given_shares
 from surefit._base.responses import read_classes
 from surefit._base.roles import Arguments
 from surefit._base.scores import accuracy, class_codes
 from surefit._data.categories import Level
 from surefit._engines.matrices.matrix import Matrix
-from surefit._engines.matrices.softmax import as_probabilities
+from surefit._engines.matrices.softmax import as_probabilities, winners
 from surefit._runtime.messages import listed
 from surefit._runtime.threads import Jobs
 from surefit._saved import record
@@ -64,6 +65,7 @@ def given_priors(parameter: str, given: Any, classes: tuple[Level, ...]) -> Floa
 
 class GenerativeClassifier(Classifier, MatrixModel):
     _fitted: Any
+    _nulls_show = False  # whether a null or an infinity always spoils a row of `_joint`
 
     def _learn(self, lesson: Lesson, codes: Integers, head: ClassFit) -> ClassFit:
         """The whole record, given the part that all these classifiers have."""
@@ -92,10 +94,8 @@ class GenerativeClassifier(Classifier, MatrixModel):
             codes = codes.astype(np.int64)
             counts = np.bincount(codes, lesson.weight, len(classes)).astype(np.float64)
         else:
-            codes, counts = (
-                streamed.of_samples(class_codes, classes),
-                streamed.class_totals(classes),
-            )
+            codes = streamed.of_samples(class_codes, classes)
+            counts = streamed.class_totals(classes)
         lesson.training.inputs.class_factors = class_factors(self.class_weight, classes, counts)
         head = ClassFit(*lesson.origin, classes, dtype, counts, self._priors(counts, classes))
         self._fitted = self._learn(lesson, codes, head)
@@ -104,32 +104,37 @@ class GenerativeClassifier(Classifier, MatrixModel):
     def class_count_(self) -> Floats:
         return np.array(self._require_fitted().counts)
 
-    def _scores(self, X: Any) -> tuple[Any, Floats]:
+    def _scores(self, X: Any) -> tuple[NewRows, Floats, Integers]:
+        """The rows, their `_joint`, and the class for which it is greatest."""
         with self._working():
-            rows, matrix = self._new_rows(X)
-            joint = self._joint(matrix)
-        if not np.isfinite(joint.sum()) and (void := ~np.isfinite(joint.max(axis=1))).any():
+            rows = self._read_new_rows(Arguments(X))
+            read = self._unchecked_matrix if self._nulls_show else self._matrix
+            best = winners(joint := self._joint(read(rows.table)))
+        if best.min(initial=0) < 0:
+            self._require_finite(rows.table)
             raise DataError(
-                f"Every class rules out {rows.table.locate(void, 'row', 'probability 0')}. Look "
-                "for wild values, or fit with more smoothing."
+                f"Every class rules out {rows.table.locate(best < 0, 'row', 'probability 0')}. "
+                "Look for wild values, or fit with more smoothing."
             )
-        return rows, joint
+        return rows, joint, best
 
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each of `classes_`."""
-        rows, joint = self._scores(X)
+        rows, joint, _ = self._scores(X)
         with Jobs(self.n_jobs):
             return np.asarray(rows.spread(as_probabilities(np.ascontiguousarray(joint))))
 
     def predict_log_proba(self, X: Any) -> Floats:
         """The logarithm of `predict_proba`, accurate in the tails."""
-        rows, joint = self._scores(X)
+        rows, joint, _ = self._scores(X)
         return np.asarray(rows.spread(scipy.special.log_softmax(joint, axis=1)))
 
     def predict(self, X: Any) -> Array:
         """The most probable class of each row, after any `class_weight`."""
-        rows, joint = self._scores(X)
-        return np.asarray(rows.spread(self.classes_[self._decide(joint)], blank=None))
+        rows, joint, best = self._scores(X)
+        if self._fitted.inputs.class_factors is not None:
+            best = self._decide(joint)
+        return np.asarray(rows.spread(self.classes_[best], blank=None))
 
     @averaging_chunks
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:

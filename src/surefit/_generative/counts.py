@@ -17,6 +17,7 @@ from surefit._data.categories import Level
 from surefit._data.scan import LOW
 from surefit._engines.matrices.matrix import Matrix
 from surefit._engines.matrices.moments import class_totals
+from surefit._engines.matrices.projection import Projector
 from surefit._generative.base import ClassFit, given_priors
 from surefit._generative.naive_bayes import NaiveBayes
 from surefit._runtime.messages import listed, require_count, require_number
@@ -126,8 +127,12 @@ class CountingBayes(NaiveBayes):
     def _joint(self, matrix: Matrix) -> Floats:
         fit = self._fitted
         self._require_countable(matrix, fit.encoder)
-        slopes, intercepts = prepared(fit, lambda: self._line(fit.totals, fit.counts, fit.alpha))
-        joint = self._events(matrix, fit.indicators).project(slopes) + (intercepts + fit.log_priors)
+
+        def prepare() -> Projector:
+            slopes, intercepts = self._line(fit.totals, fit.counts, fit.alpha)
+            return Projector(slopes, shift=intercepts + fit.log_priors)
+
+        joint: Floats = prepared(fit, prepare)(self._events(matrix, fit.indicators))
         return joint if fit.alpha else np.where(joint < _LEAST_LOG * 1e-15, -np.inf, joint)
 
     @property
@@ -176,7 +181,7 @@ def _brier_scores(
     """Of these rows, for each line."""
     held, truth, scores = events.take(rows), codes[rows, None] == np.arange(len(log_priors)), []
     for slopes, intercepts in lines:
-        joint = held.project(slopes) + intercepts + log_priors
+        joint = Projector(slopes, shift=intercepts + log_priors)(held)
         errors = np.square(scipy.special.softmax(joint, axis=1) - truth).sum(axis=1)
         scores.append(weight[rows] @ errors)
     return np.array(scores)

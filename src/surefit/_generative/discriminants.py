@@ -10,6 +10,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from surefit._base.classifier import document_class_weight
 from surefit._base.docstrings import documenting
 from surefit._base.matrix_model import Lesson, document_parameters
+from surefit._base.prepared import prepared
 from surefit._chunks.lazy import each, stream_of, together
 from surefit._engines.matrices.covariances import (
     Gaps,
@@ -17,8 +18,10 @@ from surefit._engines.matrices.covariances import (
     moments_and_covariances,
     within_scale,
 )
+from surefit._engines.matrices.densities import log_densities
 from surefit._engines.matrices.matrix import Matrix
 from surefit._engines.matrices.moments import Moments, class_moments
+from surefit._engines.matrices.projection import Projector
 from surefit._engines.matrices.spectrum import (
     NEGLIGIBLE,
     Spectrum,
@@ -101,7 +104,7 @@ class Discriminant(GenerativeClassifier):
 
     def decision_function(self, X: Any) -> Floats:
         """The log-odds of the second class, or with more than two classes a score for each."""
-        rows, joint = self._scores(X)
+        rows, joint, _ = self._scores(X)
         return np.asarray(rows.spread(joint[:, 1] - joint[:, 0] if joint.shape[1] == 2 else joint))
 
 
@@ -134,6 +137,8 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
 
     n_components: int | None = None
 
+    _nulls_show = True
+
     def _learn(self, lesson: Lesson, codes: Integers, head: ClassFit) -> DiscriminantFit:
         if self.n_components is not None:
             most = min(len(head.classes) - 1, lesson.matrix.width)
@@ -162,8 +167,11 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         return slopes, fit.log_priors - 0.5 * (slopes * gaps).sum(axis=1)
 
     def _joint(self, matrix: Matrix) -> Floats:
-        slopes, intercepts = self._centred_line()
-        return matrix.project(slopes, self.xbar_) + intercepts
+        def prepare() -> Projector:
+            slopes, intercepts = self._centred_line()
+            return Projector(slopes, self.xbar_, intercepts)
+
+        return np.asarray(prepared(self._fitted, prepare)(matrix))
 
     @property
     def coef_(self) -> Floats:
@@ -208,7 +216,9 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
 
     def transform(self, X: Any) -> Floats:
         """The rows' discriminant coordinates."""
-        return self._projected(X, self._directions()[0], self.xbar_)
+        fit, name = self._require_fitted(), f"{self.n_components} directions"
+        projector = prepared(fit, lambda: Projector(self._directions()[0], self.xbar_), name)
+        return self._projected(X, projector)
 
 
 @document_parameters
@@ -290,13 +300,8 @@ class QuadraticDiscriminantAnalysis(Discriminant):
 
     def _joint(self, matrix: Matrix) -> Floats:
         fit = self._fitted
-        pairs = list(zip(fit.spectra, fit.means, strict=True))
-
-        def densities(rows: slice) -> Floats:
-            return np.stack([own.log_density(matrix.block(rows, mean)) for own, mean in pairs], 1)
-
-        work = sum(spectrum.axes.size for spectrum in fit.spectra) / 8
-        return np.asarray(matrix.apply(densities, work, len(pairs)) + fit.log_priors)
+        find = prepared(fit, lambda: log_densities(fit.spectra, fit.means, fit.log_priors))
+        return np.asarray(find(matrix))
 
     @property
     def covariance_(self) -> Floats:

@@ -68,7 +68,7 @@ class NaiveBayes(GenerativeClassifier):
 
     def predict_joint_log_proba(self, X: Any) -> Floats:
         """(row, class): the log of the prior times the row's probability in that class."""
-        rows, joint = self._scores(X)
+        rows, joint, _ = self._scores(X)
         return np.asarray(rows.spread(joint))
 
 

@@ -21,13 +21,15 @@ from surefit._base.one_pass import (
     running_class_factors,
 )
 from surefit._base.point_model import Outcome, PointFit, document_parameters, weights_of
+from surefit._base.prepared import prepared
 from surefit._base.roles import Arguments
+from surefit._data.table import Table
 from surefit._engines.descent.losses import HingeLoss
 from surefit._engines.descent.state import Memory
-from surefit._engines.distances.points import Points, is_sparse
-from surefit._engines.kernels.features import Features
+from surefit._engines.distances.points import Points
 from surefit._engines.kernels.hinge import Hinge, Plane
 from surefit._engines.kernels.linear_svm import prepare, solve_plane
+from surefit._engines.matrices.projection import Projector
 from surefit._kernel_models.margins import MarginClassifier, document_costs, margins_of, one_or_all
 from surefit._runtime.blas import single_threaded_blas
 from surefit._runtime.messages import require_choice, require_count, require_number
@@ -49,6 +51,9 @@ class PlanesFit(PointFit):
         count = 1 if len(self.outcome.classes) == 2 else len(self.outcome.classes)
         shapes = self.coef.shape, self.intercepts.shape
         return super().is_valid() and shapes == ((count, self.embedding.width), (count,))
+
+    def projector(self) -> Projector:
+        return Projector(self.coef * self.embedding.factor, self.embedding.centre, self.intercepts)
 
 
 @document_parameters
@@ -170,14 +175,14 @@ class LinearSVC(MarginClassifier):
             lesson.coef = np.column_stack([self.intercept_] * encoder.intercept + [self.coef_])
         return lesson
 
-    def _scores(self, points: Points) -> Floats:
+    def _points(self, table: Table) -> Points:
+        """All that the model sees of a row is its score on each plane."""
         fit: PlanesFit = self._fitted
         with single_threaded_blas():
-            scores = (
-                points @ fit.coef.T if is_sparse(points) else Features(points).matvec(fit.coef.T)
-            )
-        scores += fit.intercepts
-        return np.asarray(scores[:, 0] if len(fit.coef) == 1 else scores)
+            return self._project(table, prepared(fit, fit.projector))
+
+    def _scores(self, points: Points) -> Floats:
+        return np.asarray(points[:, 0] if points.shape[1] == 1 else points)
 
     @property
     def coef_(self) -> Floats:

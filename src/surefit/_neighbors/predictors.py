@@ -118,15 +118,14 @@ class _Predictor(Searcher):
         return np.random.default_rng(self._seed()).choice(rows, most, replace=False)
 
     def _left_out_search(
-        self, points: Points, index: Index, voters: _Voters
+        self, points: Points, voters: _Voters
     ) -> tuple[Integers, Floats, Integers, Floats]:
         """Each row is left out with those of its copies that are not observations of their own."""
         found = find_copies(points, voters.y, voters.copies * voters.strength)
         every, is_apart = np.arange(len(voters.y)), found.observations[found.sets] > 1
         firsts = np.where(is_apart, every, found.rows[found.sets])
         heads, sets = np.unique(firsts, return_inverse=True)
-        if len(heads) < len(every):
-            index = Index(points[heads], self.metric, self.algorithm)
+        index = Index(points[heads], self.metric, self.algorithm)
         held, places = self._thinned(every), np.bincount(sets, voters.copies)
         distances: Floats = np.empty((len(held), 0))
         others: Integers = np.empty((len(held), 0), np.intp)
@@ -140,11 +139,11 @@ class _Predictor(Searcher):
         return held, distances, rows, copies
 
     def _held_out_searches(
-        self, training: Training, points: Points, index: Index, voters: _Voters
+        self, training: Training, points: Points, voters: _Voters
     ) -> Iterator[tuple[Integers, Floats, Integers, Floats]]:
         """Held-out rows, and their neighbours' distances, positions and places."""
         if self._leaves_one_out(self.cv):
-            yield self._left_out_search(points, index, voters)
+            yield self._left_out_search(points, voters)
             return
         strata = voters.y if voters.n_classes else voters.y[:, 0]
         for kept, held in (splits := self._splits(training, self.cv, strata)):
@@ -157,30 +156,20 @@ class _Predictor(Searcher):
         if is_fixed := self.n_neighbors != "cv":
             require_count("n_neighbors", self.n_neighbors, 1)
         (embedding, points), weight = self._embed(training), weights_of(training.sample)
-        voters = _Voters.of(y, outcome, weight, self.weights == "distance")
         k, candidates, errors = self.n_neighbors, _CANDIDATES[:0], np.empty(0)
         if is_fixed:
-            require_rows(k, voters.copies.sum(), k)
+            require_rows(k, len(y) if k <= len(y) else copies_of(weight).sum(), k)
         else:
             require_rows(2, len(y), k)
-        index = Index(points, self.metric, self.algorithm)
-        if not is_fixed:
+            voters = _Voters.of(y, outcome, weight, self.weights == "distance")
             errors, total = np.zeros(len(_CANDIDATES)), 0.0
-            for search in self._held_out_searches(training, points, index, voters):
+            for search in self._held_out_searches(training, points, voters):
                 errors, total = errors + voters.errors(*search), total + weight[search[0]].sum()
             candidates, errors = _CANDIDATES[errors < np.inf], errors[errors < np.inf] / total
             k = candidates[np.flatnonzero(errors <= errors.min() * (1 + 1e-12))[-1]]
-        fields: Any = (
-            *self._search_fields(training, points, k),
-            y,
-            weight,
-            voters.by_distance,
-            candidates,
-            errors,
-        )
-        fit = NeighborsFit(training.inputs, embedding, outcome, *fields)
-        prepared(fit, lambda: index)
-        return fit
+        votes = y, weight, self.weights == "distance", candidates, errors
+        fields: Any = *self._search_fields(training, points, k), *votes
+        return NeighborsFit(training.inputs, embedding, outcome, *fields)
 
     @property
     def n_neighbors_(self) -> int:
@@ -195,7 +184,9 @@ class _Predictor(Searcher):
 
     def _poll(self, points: Points) -> Floats:
         fit: NeighborsFit = self._fitted
-        voters = _Voters.of(fit.y, fit.outcome, fit.weight, fit.by_distance)
+        voters: _Voters = prepared(
+            fit, lambda: _Voters.of(fit.y, fit.outcome, fit.weight, fit.by_distance), "voters"
+        )
         distances, rows = self._index.nearest(points, min(fit.n_neighbors, len(fit.y)))
         return voters.poll(distances, rows, voters.copies[rows], fit.n_neighbors)
 

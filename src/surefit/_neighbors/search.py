@@ -106,10 +106,8 @@ class Searcher(PointModel):
             found = self._index.nearest_others(np.arange(len(fit.points)), fit.points.points, k)
         if fit.positions is None:
             return found
-        distances, others = (
-            np.full((fit.n_given_rows, k), np.nan),
-            np.full((fit.n_given_rows, k), -1),
-        )
+        shape = fit.n_given_rows, k
+        distances, others = np.full(shape, np.nan), np.full(shape, -1)
         distances[fit.positions], others[fit.positions] = found
         return distances, others
 

@@ -11,6 +11,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from surefit._base.chunked.scores import averaging_chunks
 from surefit._base.embedding import full_columns
 from surefit._base.matrix_model import Lesson, MatrixModel
+from surefit._base.prepared import prepared
 from surefit._base.roles import Arguments
 from surefit._base.sample import Sample
 from surefit._chunks.lazy import add_up, each, on_sample
@@ -19,6 +20,7 @@ from surefit._engines.device.matrices import DeviceMatrix
 from surefit._engines.matrices.chunked import as_matrix
 from surefit._engines.matrices.matrix import Matrix
 from surefit._engines.matrices.moments import column_moments
+from surefit._engines.matrices.projection import Projector
 from surefit._runtime.messages import counted, require_choice, require_count
 from surefit._types import Array, Floats, Mask
 from surefit.errors import DataError
@@ -138,7 +140,12 @@ class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Unsupervised
 
     def transform(self, X: Any) -> Floats:
         """(row, component): the rows' scores."""
-        return self._projected(X, self._forward(), self.mean_)
+        return self._projected(X, self._projector())
+
+    def _projector(self) -> Projector:
+        fit, whitens = self._require_fitted(), str(getattr(self, "whiten", None))
+        projector: Projector = prepared(fit, lambda: Projector(self._forward(), fit.mean), whitens)
+        return projector
 
     def _transform_on_device(self, rows: Any) -> Any:
         return DeviceMatrix(rows.table.numbers).projected(self._forward(), self.mean_)

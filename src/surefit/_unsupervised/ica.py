@@ -19,6 +19,7 @@ from surefit._engines.components.independent import (
     warm_start,
 )
 from surefit._engines.components.principal import Rows, principal_axes
+from surefit._engines.matrices.projection import Projector
 from surefit._engines.matrices.spectrum import fixed_signs
 from surefit._runtime.messages import require_count, require_number, warn
 from surefit._saved import record
@@ -112,7 +113,7 @@ class ICA(Projection):
             else given_array("w_init", self.w_init, *shape)
         )
         weight = np.empty(0) if lesson.weight is None else np.array(lesson.weight)
-        data = Whitened(lesson.matrix.project(forward, mean), weight, total_weight(lesson))
+        data = Whitened(Projector(forward, mean)(lesson.matrix), weight, total_weight(lesson))
         start = warm_start(data, nearest_rotation(start), random)
         point, n_iter = find_rotation(data, start, self.max_iter, self.tol)
         gradient = float(np.abs(point.gradient).max())

@@ -13,6 +13,7 @@ from surefit._base.matrix_model import (
     document_parameters,
     generator,
 )
+from surefit._base.prepared import prepared
 from surefit._base.roles import Arguments
 from surefit._chunks.lazy import gathered
 from surefit._chunks.opening import is_chunked
@@ -20,7 +21,7 @@ from surefit._data.table import Table
 from surefit._engines.clustering.assignment import WEIGHT
 from surefit._engines.clustering.cloud import Cloud, cloud_of, unit_factor
 from surefit._engines.clustering.lloyd import Lloyd, Restarts, best_clustering, lloyd_from
-from surefit._engines.clustering.nearest import clearly_nearest, squared_distances
+from surefit._engines.clustering.nearest import Ruler
 from surefit._engines.device.matrices import DeviceMatrix, distances_to, nearest
 from surefit._engines.matrices.matrix import Matrix
 from surefit._runtime.messages import counted, require_choice, require_count, require_number, warn
@@ -52,6 +53,12 @@ class KMeansFit(MatrixFit):
             and (self.labels is None or (self.labels.dtype.kind, self.labels.ndim) == ("i", 1))
         )
 
+    def lies_far(self) -> bool:
+        """Whether a centre is many of the clusters' radii from zero."""
+        with np.errstate(over="ignore"):
+            square = np.square(self.centres * self.factors).sum(axis=1).max()
+            return not square * self.sizes.sum() < 1e4 * self.inertia
+
 
 def _in_place(labels: Integers, table: Table, n_rows: int) -> Integers:
     """A label for each of the user's rows: -1 for those that `table` leaves out."""
@@ -64,7 +71,12 @@ def _in_place(labels: Integers, table: Table, n_rows: int) -> Integers:
 
 def _repays_screening(matrix: Matrix, fit: KMeansFit) -> bool:
     """Whether a float32 copy of the rows costs less than it saves."""
-    return len(fit.centres) > 100 and matrix.width > 8 and matrix.n_rows > 100
+    return (
+        matrix.sparse is None
+        and len(fit.centres) > 100
+        and matrix.width > 8
+        and matrix.n_rows > 100
+    )
 
 
 @document_parameters
@@ -201,29 +213,28 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Un
             rows = self._read_new_rows(Arguments(X))
             return rows.spread(self._nearest(rows.table), -1)
 
+    def _ruler_for(self, matrix: Matrix) -> tuple[Ruler, Matrix]:
+        """Sparse rows and the centres move, if they lie so far from zero as to lose digits."""
+        fit: KMeansFit = self._fitted
+        if matrix.sparse is not None and prepared(fit, fit.lies_far, "far"):
+            matrix, origin = near_origin(matrix)
+            return Ruler(fit.centres - origin, fit.factors * fit.unit), matrix
+        return prepared(fit, lambda: Ruler(fit.centres, fit.factors * fit.unit)), matrix
+
     def _nearest(self, table: Table) -> Integers:
-        """Nulls leave a row in doubt, which spares a pass to find them."""
-        fit = self._fitted
-        matrix = self._matrix(table) if fit.encoder.variables else self._unchecked_matrix(table)
-        if matrix.n_rows and (matrix.sparse is not None or _repays_screening(matrix, fit)):
+        if _repays_screening(matrix := self._unchecked_matrix(table), self._fitted):
             self._require_finite(table)
-            return self._assigned(matrix).clusters.labels
-        labels = clearly_nearest(matrix, fit.centres, fit.factors * fit.unit)
-        if len(doubtful := np.flatnonzero(labels < 0)):
+            return self._assigned(matrix).labels
+        labels = Ruler.clearly_nearest(*self._ruler_for(matrix))
+        if labels.min(initial=0) < 0:
             self._require_finite(table)
-            labels[doubtful] = self._assigned(matrix.take(doubtful)).clusters.labels
+            labels[labels < 0] = self._assigned(matrix.take(np.flatnonzero(labels < 0))).labels
         return labels
 
     def transform(self, X: Any) -> Floats:
         """(row, cluster): the distances."""
-        fit = self._require_fitted()
-
-        def distances(matrix: Matrix) -> Floats:
-            matrix, origin = near_origin(matrix)
-            found = squared_distances(matrix, fit.centres - origin, fit.factors * fit.unit)
-            return np.asarray(np.divide(np.sqrt(found, found), fit.unit, found))
-
-        return np.asarray(self._for_each_row(X, distances))
+        scale = 1 / self._require_fitted().unit
+        return self._for_each_row(X, lambda rows: Ruler.distances(*self._ruler_for(rows), scale))
 
     def _by_centres(self, rows: Any, function: Any, row_cells: int) -> Any:
         """`function` of each block of rows on a device, and of the centres, both as scaled."""

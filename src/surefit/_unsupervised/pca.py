@@ -6,7 +6,9 @@ from numbers import Integral
 import numpy as np
 
 from surefit._base.matrix_model import Lesson, MatrixFit, document_parameters, generator
+from surefit._base.prepared import prepared
 from surefit._engines.components.principal import ROUNDING, Rows, principal_axes
+from surefit._engines.matrices.densities import log_densities
 from surefit._engines.matrices.matrix import Matrix
 from surefit._engines.matrices.spectrum import Spectrum
 from surefit._runtime.messages import require_choice, require_count, require_number
@@ -37,7 +39,16 @@ class PCAFit(PrincipalFit):
     residual: float
 
 
-class PrincipalModel(Projection):
+class PrincipalModel(Projection, Density):
+    def _log_densities(self, matrix: Matrix) -> Floats:
+        mean, spectrum = self._fitted.mean[None], self._fitted.spectrum
+        if not spectrum.variances.all():
+            raise DataError("A component has no variance, so rows have no density. Keep fewer.")
+        find = prepared(
+            self._fitted, lambda: log_densities([spectrum], mean, np.zeros(1)), "density"
+        )
+        return np.asarray(find(matrix)[:, 0])
+
     @property
     def components_(self) -> Floats:
         """(component, column): orthonormal axes, each with its largest entry positive."""
@@ -67,7 +78,7 @@ class PrincipalModel(Projection):
 
 @document_parameters
 @dataclass(eq=False, repr=False)
-class PCA(PrincipalModel, Density):
+class PCA(PrincipalModel):
     """Principal components, as accurate as an SVD of the centred rows. Sparse input stays sparse.
 
     Parameters
@@ -149,14 +160,6 @@ class PCA(PrincipalModel, Density):
     def _backward(self) -> Floats:
         spectrum = self._require_fitted().spectrum
         return np.asarray(spectrum.axes * spectrum.scale * self._deviations()[:, None])
-
-    def _log_densities(self, matrix: Matrix) -> Floats:
-        mean, spectrum = self._fitted.mean, self._fitted.spectrum
-        if not spectrum.variances.all():
-            raise DataError("A component has no variance, so rows have no density. Keep fewer.")
-        return matrix.apply(
-            lambda rows: spectrum.log_density(matrix.block(rows, mean)), spectrum.axes.size / 4
-        )
 
     @property
     def scale_(self) -> Floats:

@@ -15,7 +15,7 @@ from surefit._engines.matrices.spectrum import Spectrum, fixed_signs
 from surefit._runtime.messages import listed, require_count, require_number, warn
 from surefit._saved import record
 from surefit._types import Floats
-from surefit._unsupervised.base import Criteria, Density, least_bic, total_weight, with_counts
+from surefit._unsupervised.base import Criteria, least_bic, total_weight, with_counts
 from surefit._unsupervised.pca import PrincipalFit, PrincipalModel
 from surefit.errors import ConvergenceWarning, DataError
 
@@ -58,7 +58,7 @@ def _filled(lesson: Lesson) -> Matrix:
 
 @document_parameters
 @dataclass(eq=False, repr=False)
-class ProbabilisticPCA(PrincipalModel, Criteria, Density):
+class ProbabilisticPCA(PrincipalModel, Criteria):
     """A Gaussian whose covariance is a few factors plus equal noise, by maximum likelihood.
 
     Complete rows have a closed form. With nulls it uses EM, and `missing` defaults to "model",
@@ -94,7 +94,7 @@ class ProbabilisticPCA(PrincipalModel, Criteria, Density):
     _missing_choices = ("model", "error", "impute", "drop")
 
     def _require_finite(self, table: Table) -> None:
-        if self.missing != "model":
+        if self.missing != "model" or table.is_finite():
             return super()._require_finite(table)
         for name, values in table.non_finite_columns().items():
             table.require_finite(np.where(np.isnan(values), 0, values), f"Column {name!r}", "")
@@ -121,9 +121,8 @@ class ProbabilisticPCA(PrincipalModel, Criteria, Density):
 
         def fit(count: int) -> tuple[tuple[Factors, Floats], float]:
             model, trace = self._refined(found.leading(count), lesson, rows.matrix is not matrix)
-            return (model, trace), _n_parameters(count, width) * np.log(total) - 2 * total * trace[
-                -1
-            ]
+            bic = _n_parameters(count, width) * np.log(total) - 2 * total * trace[-1]
+            return (model, trace), bic
 
         (model, trace), bics = least_bic(fit, most) if chooses else (fit(most)[0], np.empty(0))
         _, sizes, axes = np.linalg.svd(model.loadings, full_matrices=False)
@@ -154,21 +153,31 @@ class ProbabilisticPCA(PrincipalModel, Criteria, Density):
     def _backward(self) -> Floats:
         return np.asarray(self._require_fitted().model.loadings)
 
-    def _posterior(self, matrix: Matrix, field: str, *shape: int) -> Floats:
-        model = self._fitted.model
-        return matrix.apply(
-            lambda rows: getattr(posterior(model, matrix, rows), field), model.work, *shape
-        )
+    def _forward(self) -> Floats:
+        """For complete rows."""
+        return np.asarray(self._backward() / self._fitted.spectrum.variances[:, None])
+
+    def _with_gaps(self, matrix: Matrix, values: Floats, field: str) -> Floats:
+        """`values`, in which rows with nulls show, with this field of their own posteriors."""
+        gaps = np.flatnonzero(np.isnan(values if values.ndim == 1 else values[:, 0]))
+        if len(gaps):
+            model, rows = self._fitted.model, matrix.take(gaps)
+            values[gaps] = rows.apply(
+                lambda own: getattr(posterior(model, rows, own), field),
+                model.work,
+                *values.shape[1:],
+            )
+        return values
 
     def _scores(self, matrix: Matrix) -> Floats:
-        return self._posterior(matrix, "means", self.n_components_)
+        return self._with_gaps(matrix, self._projector()(matrix), "means")
 
     def transform(self, X: Any) -> Floats:
         """The factors' posterior means, given the values that are known."""
         return self._for_each_row(X, self._scores)
 
     def _log_densities(self, matrix: Matrix) -> Floats:
-        return self._posterior(matrix, "log_densities")
+        return self._with_gaps(matrix, super()._log_densities(matrix), "log_densities")
 
     def impute(self, X: Any) -> Any:
         """The columns of `column_names_`, with each null at its mean given the rest of its row.

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from surefit._engines.matrices.projection import Projector
 from surefit._runtime.messages import require_count, require_number, suggestion
 from surefit._types import Floats
 from surefit.errors import SurefitError
@@ -94,7 +95,7 @@ def clusters(
     _require(model, "covariances_" if is_mixture else "cluster_centers_", "KMeans or a mixture")
     require_number("level", level, 0, 1, "()")
     pair, labels = _plane(model, columns), model.predict(X)
-    points = model._for_each_row(X, lambda m: m.project(np.eye(m.width)[pair]))
+    points = model._for_each_row(X, lambda m: Projector(np.eye(m.width)[pair])(m))
     ax, centres = new_axes(ax), (model.means_ if is_mixture else model.cluster_centers_)[:, pair]
     for k in np.unique(labels[labels >= 0]):
         shown, colour = _thinned(len(labels)), f"C{k}"

@@ -14,6 +14,7 @@ from surefit._engines.clustering.cloud import Cloud, Points
 from surefit._engines.distances.centres import (
     AHEAD,
     Centres,
+    best_two,
     bounds,
     describe,
     screen,
@@ -21,8 +22,10 @@ from surefit._engines.distances.centres import (
     sparse_squares,
 )
 from surefit._engines.distances.measures import TILE, scaled_separation
+from surefit._engines.distances.points import add_sparse_row, sparse_dot
 from surefit._engines.matrices.matrix import prefetch_row, read_row
 from surefit._runtime.compiling import allocating_kernel, helper, kernel
+from surefit._runtime.intrinsics import call
 from surefit._runtime.pinned import Pinned
 from surefit._types import Array, Floats, Index, Integers
 
@@ -40,6 +43,7 @@ class Clusters(Pinned):
     upper: Floats  # bounds on each row's distance to its centre, and to any other
     lower: Floats
     drift: Floats  # (2, cluster): how far its centre last moved, and the farthest that another did
+    moved: Floats  # one number: the sum of the squares of those moves
 
     @classmethod
     def at(cls, cloud: Cloud, centres: Floats) -> "Clusters":
@@ -47,13 +51,13 @@ class Clusters(Pinned):
         return cls(
             Centres.of(centres, cloud.origin, cloud.factor, cloud.matrix.sparse is None),
             np.zeros((count, cloud.width + 3)), np.full(n_rows, -1, np.int32),
-            np.full(n_rows, np.inf), np.zeros(n_rows), np.zeros((2, count)),
+            np.full(n_rows, np.inf), np.zeros(n_rows), np.zeros((2, count)), np.zeros(1),
         )  # fmt: skip
 
 
 @allocating_kernel
-def move_centres(points: Points, clusters: Clusters) -> float:
-    """Put each centre at the mean of its rows, and give the sum of the squared moves."""
+def move_centres(points: Points, clusters: Clusters) -> None:
+    """Put each centre at the mean of its rows."""
     sums, drift, mean = clusters.sums, clusters.drift, np.empty(len(points.origin))
     total = farthest = second = 0.0
     for k in range(len(sums)):
@@ -71,7 +75,7 @@ def move_centres(points: Points, clusters: Clusters) -> float:
     for k in range(len(sums)):
         drift[1, k] = second if drift[0, k] == farthest else farthest
     describe(clusters.centres)
-    return total
+    clusters.moved[0] = total
 
 
 @helper
@@ -91,8 +95,7 @@ def _doubtful_rows(clusters: Clusters, first: int, stop: int, found: Integers) -
 def _add_row(points: Points, row: int, x: Floats, sign: float, sums: Floats) -> None:
     weight, origin, sparse = sign * points.weight[row], points.origin, points.sparse
     if len(sparse.starts):
-        for entry in range(sparse.starts[row], sparse.starts[row + 1]):
-            sums[sparse.columns[entry]] += weight * sparse.values[entry]
+        add_sparse_row(sparse, row, weight, sums)
     else:
         for column in range(len(x)):
             sums[column] += weight * (x[column] - origin[column])
@@ -160,10 +163,7 @@ def assign_sparse(points: Points, clusters: Clusters, start: int, stop: int, sum
             row: Index = np.int64(position)
             square = float(points.squares[row])
             sparse_squares(clusters.centres, points.sparse, row, square, scores)
-            best, least, second = 0, np.inf, np.inf
-            for k in range(len(clusters.sums)):
-                best = k if scores[k] < least else best
-                least, second = min(least, scores[k]), min(second, max(least, scores[k]))
+            best, least, second = best_two(scores, len(clusters.sums))
             clusters.upper[row], clusters.lower[row] = math.sqrt(least) * _MARGIN, math.sqrt(second)
             if best != clusters.labels[row]:
                 _transfer(points, clusters, row, scores, best, sums)
@@ -194,24 +194,24 @@ def measure_sparse(
     for row in range(start, stop):
         label = clusters.labels[row]
         total = points.squares[row] + clusters.centres.squares[label]
-        for entry in range(sparse.starts[row], sparse.starts[row + 1]):
-            total += sparse.values[entry] * clusters.centres.slopes[sparse.columns[entry], label]
+        total += sparse_dot(sparse, row, clusters.centres.slopes[:, label])
         distances[row] = max(total, 0.0)
 
 
-@allocating_kernel
-def iterate_dense(
-    points: Points, clusters: Clusters, most: int, tolerance: float
+@kernel
+def iterate(
+    points: Points, clusters: Clusters, move: int, assign: int, most: int, tolerance: float
 ) -> tuple[int, float]:
     """Up to `most` rounds of moving and assigning, for tables too small to repay a call each.
 
     Gives the rounds, and the last squared move. It stops early where Lloyd's iteration would, or
-    at an empty cluster.
+    at an empty cluster. It takes the addresses of the two steps, so as not to compile them again.
     """
     sums, moved = clusters.sums, np.inf
     for done in range(1, most + 1):
-        moved, sums[0, CHANGES] = move_centres(points, clusters), 0
-        assign_dense(points, clusters, 0, len(points.weight), sums)
+        call(move, (points, clusters))
+        moved, sums[0, CHANGES] = clusters.moved[0], 0
+        call(assign, (points, clusters, np.int64(0), len(points.weight), sums))
         stops = moved <= tolerance or sums[0, CHANGES] == 0
         for k in range(len(sums)):
             stops |= sums[k, COUNT] == 0

@@ -19,9 +19,11 @@ from surefit._chunks.lazy import (
 )
 from surefit._data.memory import SPAN, is_row_major
 from surefit._data.scan import HIGH, LOW
+from surefit._engines.distances.centres import sparse_square
 from surefit._engines.distances.measures import scaled_separation
 from surefit._engines.distances.points import Rows
 from surefit._engines.matrices.matrix import Matrix, read_rows, rows_at_once
+from surefit._engines.matrices.projection import Projector
 from surefit._runtime.compiling import allocating_kernel
 from surefit._runtime.pinned import Pinned
 from surefit._runtime.threads import for_each, row_chunks
@@ -51,7 +53,7 @@ class Cloud:
         self.weight = np.ones(self.n_rows) if weight is None else np.ascontiguousarray(weight)
         self.origin = middle_of(matrix) if origin is None else origin
         self.points = Points(
-            matrix.numbers.layout, _NO_ROWS if sparse is None else Rows.of(sparse),
+            matrix.numbers.layout, _NO_ROWS if sparse is None else matrix.rows,
             self.weight, self.origin, factor,
             np.empty((self.n_rows, self.width if sparse is None else 0), np.float32),
             np.empty(self.n_rows),
@@ -90,7 +92,7 @@ class Cloud:
             return np.asarray(np.einsum("ij,kj->ik", self.matrix.block(rows, self.origin), mix))
 
         is_dense = self.matrix.sparse is None
-        found = self.matrix.apply(keys, self.width, 2) if is_dense else self.matrix.project(mix)
+        found = self.matrix.apply(keys, self.width, 2) if is_dense else Projector(mix)(self.matrix)
         return np.sort(np.unique(found[:, 0] + 1j * found[:, 1], return_index=True)[1])[:most]
 
 
@@ -164,10 +166,7 @@ def _prepare(points: Points, start: int, stop: int) -> None:
     sparse = points.sparse
     if len(sparse.starts):
         for row in range(start, stop):
-            total = 0.0
-            for entry in range(sparse.starts[row], sparse.starts[row + 1]):
-                total += (sparse.values[entry] * factor[sparse.columns[entry]]) ** 2
-            points.squares[row] = total
+            points.squares[row] = sparse_square(sparse, row, factor)
         return
     size, row_major = rows_at_once(len(layout)), is_row_major(layout)
     block, spare = np.empty((size, len(layout))), np.empty(SPAN)

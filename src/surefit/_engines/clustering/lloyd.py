@@ -1,7 +1,9 @@
 """Lloyd's iteration from one start or several."""
 
+from collections.abc import Callable
+from functools import cached_property, partial
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from surefit._engines.clustering.assignment import (
     Clusters,
     assign_dense,
     assign_sparse,
-    iterate_dense,
+    iterate,
     measure_dense,
     measure_sparse,
     move_centres,
@@ -21,6 +23,7 @@ from surefit._engines.clustering.assignment import (
 from surefit._engines.clustering.cloud import Cloud
 from surefit._engines.clustering.seeding import Seeder, stand_in
 from surefit._engines.distances.centres import describe
+from surefit._runtime.compiling import address_of
 from surefit._runtime.progress import report
 from surefit._runtime.threads import ordered_sum, parallel_map, row_chunks
 from surefit._types import Floats, Integers
@@ -28,7 +31,8 @@ from surefit._types import Floats, Integers
 # The tolerance follows the rows' variance, but at most this many times that within clusters.
 _MOST_VARIANCE_RATIO = 100
 _ROUNDS_A_CALL = 50
-_LEAST_THREADED_WORK = 800_000
+_SMALL_WORK = 800_000  # up to here, restarts cost less than the Python around them
+_ADDRESSES: dict[Any, tuple[int, int]] = {}  # looking them up outlasts a small table's run
 
 
 class Clustering(NamedTuple):
@@ -53,9 +57,8 @@ class Lloyd:
     def __init__(self, cloud: Cloud, centres: Floats) -> None:
         self.cloud, self.clusters = cloud, Clusters.at(cloud, centres)
         self._is_dense = cloud.matrix.sparse is None
-        work = (
-            6 + cloud.row_size * len(self.clusters.centres.tags) / 256
-        )  # about, once bounds skip rows
+        self._step = assign_dense if self._is_dense else assign_sparse
+        work = 6 + cloud.row_size * len(self.clusters.centres.tags) / 256  # once bounds skip rows
         self._chunks = row_chunks(cloud.n_rows, work, max(self.clusters.sums.size, 300_000 / 12))
         self._assign()
 
@@ -63,11 +66,11 @@ class Lloyd:
         return min(start + self._chunks.step, self.cloud.n_rows)
 
     def _assign(self) -> None:
-        sums, assign = self.clusters.sums, assign_dense if self._is_dense else assign_sparse
+        sums = self.clusters.sums
 
         def changes(start: int) -> Floats:
             found = np.zeros(sums.shape)
-            assign(self.cloud.points, self.clusters, start, self._stop(start), found)
+            self._step(self.cloud.points, self.clusters, start, self._stop(start), found)
             return found
 
         sums[0, CHANGES] = 0
@@ -123,24 +126,55 @@ class Lloyd:
                 sums[stray.label, :CHANGES] -= stray.sums
                 self._relabel(stray.row, new)
 
-    def _advance(self, most: int, tolerance: float) -> tuple[int, float]:
-        if self._is_dense and len(self._chunks) == 1:
-            return iterate_dense(
-                self.cloud.points, self.clusters, min(most, _ROUNDS_A_CALL), tolerance
-            )
-        moved = move_centres(self.cloud.points, self.clusters)
-        self._assign()
-        return 1, moved
+    @cached_property
+    def _iterate(self) -> Callable[[int, float], tuple[int, float]]:
+        both, sums = (self.cloud.points, self.clusters), self.clusters.sums
+        if (step := self._step) not in _ADDRESSES:
+            _ADDRESSES[step] = address_of(move_centres, *both), address_of(step, *both, 0, 0, sums)
+        return partial(iterate, *both, *_ADDRESSES[step])
 
+    def _advance(self, most: int, tolerance: float) -> tuple[int, float]:
+        if len(self._chunks) == 1:
+            return self._iterate(min(most, _ROUNDS_A_CALL), tolerance)
+        move_centres(self.cloud.points, self.clusters)
+        self._assign()
+        return 1, float(self.clusters.moved[0])
+
+    @cached_property
     def _variance(self) -> float:
         """The mean of the columns' variances."""
         cloud, total = self.cloud, self.clusters.sums.sum(axis=0)
         mean = total[:WEIGHT] * cloud.factor / total[WEIGHT]
         return float(max(cloud.masses.sum() / total[WEIGHT] - mean @ mean, 0) / cloud.width)
 
+    def restart(self, centres: Floats) -> Self:
+        """Begin again in the same memory, which spoils any earlier result."""
+        clusters = self.clusters
+        clusters.centres.points[:], clusters.sums[:] = centres, 0
+        clusters.labels[:], clusters.upper[:] = -1, np.inf
+        describe(clusters.centres)
+        self._step(self.cloud.points, clusters, 0, self.cloud.n_rows, clusters.sums)
+        return self
+
+    def inertia_from(self, centres: Floats, max_iter: int, tol: float) -> float:
+        """That of `run` from these centres, to rounding, without its upkeep in the usual case."""
+        clusters, n_rows = self.restart(centres).clusters, self.cloud.n_rows
+        counts, distances = clusters.sums[:, COUNT], np.empty(n_rows)
+        if 0 not in counts.tolist():
+            self._iterate(max_iter, float(tol * self._variance))
+        if clusters.sums[0, CHANGES] or 0 in counts.tolist():
+            return self.restart(centres).run(max_iter, tol).inertia
+        if self._is_dense:
+            measure_dense(
+                self.cloud.points, clusters, 0, n_rows, distances, np.zeros(centres.shape)
+            )
+        else:
+            measure_sparse(self.cloud.points, clusters, 0, n_rows, distances)
+        return float(self.cloud.weight.dot(distances))
+
     def run(self, max_iter: int, tol: float) -> Clustering:
         cloud, clusters, sums = self.cloud, self.clusters, self.clusters.sums
-        tolerance, n_iter, may_be_too_few = float(tol * self._variance()), 0, True
+        tolerance, n_iter, may_be_too_few = float(tol * self._variance), 0, True
         while True:
             if not sums[:, COUNT].all():
                 if may_be_too_few and (few := _too_few(cloud, len(sums))) is not None:
@@ -153,10 +187,8 @@ class Lloyd:
             is_fixed = is_full and not sums[0, CHANGES]
             if not (is_fixed or n_iter == max_iter or (is_full and moved <= tolerance)):
                 continue
-            (inertia, ways), sizes = (
-                self._inertia_and_ways(),
-                sums[:, WEIGHT] * (sums[:, COUNT] > 0),
-            )
+            inertia, ways = self._inertia_and_ways()
+            sizes = sums[:, WEIGHT] * (sums[:, COUNT] > 0)
             within = inertia / sizes.sum() / cloud.width
             tolerance = min(tolerance, tol * _MOST_VARIANCE_RATIO * within)
             if is_fixed or n_iter == max_iter or moved <= tolerance:
@@ -208,9 +240,9 @@ class _ChunkedLloyd(Lloyd):
         """The next pass labels every row anew."""
 
     def _advance(self, most: int, tolerance: float) -> tuple[int, float]:
-        moved = move_centres(self._points, self.clusters)
+        move_centres(self._points, self.clusters)
         self._assign()
-        return 1, moved
+        return 1, float(self.clusters.moved[0])
 
 
 def _totals(assigned: Lloyd) -> tuple[Floats, float, Floats]:
@@ -240,6 +272,10 @@ class Restarts(NamedTuple):
     tol: float = 1e-4
 
 
+def _least(inertias: Floats) -> int:
+    return int(np.argmax(inertias <= inertias.min() * (1 + 1e-10)))  # rounding never picks
+
+
 def best_clustering(
     cloud: Cloud, n_clusters: int, restarts: Restarts, random: np.random.Generator
 ) -> tuple[Clustering, Floats]:
@@ -249,21 +285,31 @@ def best_clustering(
         cloud = sample  # which is all of it, in memory
     seeder, field = Seeder(sample), sample if restarts.on_sample else cloud
     pool = cloud if stream_of(cloud) is None else sample  # of random starts
+    limits = restarts.max_iter, restarts.tol
+
+    def start(own: np.random.Generator) -> Floats:
+        if restarts.init != "random":
+            return seeder.centres(n_clusters, own)
+        chances = pool.weight / pool.weight.sum()
+        return pool.matrix.block(own.choice(pool.n_rows, n_clusters, False, chances))
 
     def restart(own: np.random.Generator) -> Clustering:
-        if restarts.init == "random":
-            chances = pool.weight / pool.weight.sum()
-            centres = pool.matrix.block(own.choice(pool.n_rows, n_clusters, False, chances))
-        else:
-            centres = seeder.centres(n_clusters, own)
-        return lloyd_from(field, centres).run(restarts.max_iter, restarts.tol)
+        return lloyd_from(field, start(own)).run(*limits)
 
-    if field is sample and field.n_rows * (field.row_size + 16) * n_clusters > _LEAST_THREADED_WORK:
-        found = parallel_map(restart, random.spawn(restarts.n_starts))
+    is_small = field is sample and field.n_rows * (field.row_size + 16) * n_clusters <= _SMALL_WORK
+    if is_small and restarts.n_starts > 1:
+        starts = [start(random) for _ in range(restarts.n_starts)]
+        lloyd = Lloyd(field, starts[0])
+        inertias = np.array([lloyd.inertia_from(centres, *limits) for centres in starts])
+        best = lloyd.restart(starts[winner := _least(inertias)]).run(*limits)
+        inertias[winner] = best.inertia
     else:
-        found = together(field, restart, [random] * restarts.n_starts)
-    inertias = np.array([clustering.inertia for clustering in found])
-    best = found[np.argmax(inertias <= inertias.min() * (1 + 1e-10))]  # rounding never picks
+        if field is sample and not is_small:
+            found = parallel_map(restart, random.spawn(restarts.n_starts))
+        else:
+            found = together(field, restart, [random] * restarts.n_starts)
+        inertias = np.array([clustering.inertia for clustering in found])
+        best = found[_least(inertias)]
     if field is not cloud:
-        best = lloyd_from(cloud, best.centres).run(restarts.max_iter, restarts.tol)
+        best = lloyd_from(cloud, best.centres).run(*limits)
     return best, inertias

@@ -1,82 +1,58 @@
 """New rows against the centres, without the sums and bounds that iteration keeps."""
 
-from collections.abc import Callable
-from functools import partial
+import math
+from functools import cached_property, partial
 
 import numpy as np
 
-from surefit._data.memory import aligned_zeros, read_column
-from surefit._engines.clustering.cloud import Cloud
-from surefit._engines.distances.centres import Centres, sparse_squares
+from surefit._data.memory import aligned_zeros, is_row_major
+from surefit._engines.distances.centres import Centres, best_two, sparse_square, sparse_squares
 from surefit._engines.distances.measures import TILE, fill_squares
-from surefit._engines.distances.points import PANEL, Rows, few_chunks
+from surefit._engines.distances.points import PANEL, Rows, in_chunks, interleave
 from surefit._engines.matrices.matrix import Matrix, rows_at_once
 from surefit._runtime.compiling import allocating_kernel, helper
 from surefit._runtime.intrinsics import LANES, broadcast, greater, lesser, load, store, where_less
-from surefit._runtime.threads import for_each
 from surefit._types import Floats, Integers
 
 _EPSILON = float(np.finfo(np.float64).eps)
-_NO_LABELS, _NO_SQUARES = np.empty(0, np.int32), np.empty((0, 0))
+_NO_LABELS, _NO_DISTANCES = np.empty(0, np.int32), np.empty((0, 0))
 
 
-def clearly_nearest(matrix: Matrix, centres: Floats, factor: Floats) -> Integers:
-    """For dense rows. -1 for one with a null, or whose choice rounding could change."""
-    labels = np.empty(matrix.n_rows, np.int32)
-    _against_dense(matrix, centres, factor, labels, _NO_SQUARES)
-    return labels
+class Ruler:
+    """Measures rows against some centres. Distances are in columns times `factor`."""
 
+    def __init__(self, centres: Floats, factor: Floats) -> None:
+        self._centres, self._factor = np.array(centres), np.array(factor)
 
-def squared_distances(matrix: Matrix, centres: Floats, factor: Floats) -> Floats:
-    """(row, centre)."""
-    if matrix.sparse is not None:
-        return sparse_distances(Cloud(matrix, None, factor), centres)
-    out = np.empty((matrix.n_rows, len(centres)))
-    _against_dense(matrix, centres, factor, _NO_LABELS, out)
-    return out
+    @cached_property
+    def _for_dense(self) -> tuple[Floats, Floats, Floats]:
+        origin = np.sort(self._centres, axis=0)[len(self._centres) // 2].copy()
+        return origin, self._factor, np.ascontiguousarray((self._centres - origin) * self._factor)
 
+    @cached_property
+    def _for_sparse(self) -> Centres:
+        return Centres.of(self._centres, np.zeros(len(self._factor)), self._factor, False)
 
-def sparse_distances(cloud: Cloud, centres: Floats) -> Floats:
-    """(row, centre), squared."""
-    out, points = np.empty((cloud.n_rows, len(centres))), cloud.points
-    described = Centres.of(centres, cloud.origin, cloud.factor, False)
-    _in_chunks(
-        partial(_measure_sparse, points.sparse, points.squares, described, out),
-        cloud.n_rows,
-        len(centres) * (1 + cloud.row_size / 32),
-    )
-    return out
+    def clearly_nearest(self, matrix: Matrix) -> Integers:
+        """-1 for a row with a null, or for a dense one whose choice rounding could change."""
+        self._measure(matrix, labels := np.empty(matrix.n_rows, np.int32), _NO_DISTANCES, 1.0)
+        return labels
 
+    def distances(self, matrix: Matrix, scale: float) -> Floats:
+        """(row, centre), times `scale`."""
+        out = np.empty((matrix.n_rows, len(self._centres)))
+        self._measure(matrix, _NO_LABELS, out, scale)
+        return out
 
-def _in_chunks(task: Callable[[int, int], None], n_rows: int, row_work: float) -> None:
-    chunks = few_chunks(n_rows, row_work, PANEL)
-    for_each(lambda start: task(start, min(start + chunks.step, n_rows)), chunks)
-
-
-def _against_dense(
-    matrix: Matrix, centres: Floats, factor: Floats, labels: Integers, out: Floats
-) -> None:
-    origin = np.sort(centres, axis=0)[len(centres) // 2]
-    scaled, layout = np.ascontiguousarray((centres - origin) * factor), matrix.numbers.layout
-    _in_chunks(
-        partial(_measure_dense, layout, origin, factor, scaled, labels, out),
-        matrix.n_rows,
-        10 + matrix.width * (3 + len(centres) / 8),
-    )
-
-
-@helper
-def _interleave(
-    layout: Integers, first: int, height: int, origin: Floats, factor: Floats, spare: Floats,
-    panels: Floats,
-) -> None:  # fmt: skip
-    """Rows past `height` in the last panel are left with any values."""
-    for column in range(len(layout)):
-        read_column(layout, column, first, height, spare)
-        centre, scale = broadcast(origin[column]), broadcast(factor[column])
-        for row in range(0, len(panels) * PANEL, LANES):
-            scaled = (load(spare, (row,)) - centre) * scale
-            store(panels, (row // PANEL, column, row % PANEL), scaled)
+    def _measure(self, matrix: Matrix, labels: Integers, out: Floats, scale: float) -> None:
+        count = len(self._centres)
+        if matrix.sparse is None:
+            task = partial(_measure_dense, matrix.numbers.layout, *self._for_dense)
+            work = matrix.width * (2 + count / 8)
+        else:
+            task = partial(_measure_sparse, matrix.rows, self._for_sparse)
+            work = 30 + matrix.sparse.nnz / (matrix.n_rows or 1) * (4 + count / 4)
+        in_chunks(partial(task, labels, out, scale), matrix.n_rows, work + 3 * count)
 
 
 @helper
@@ -98,10 +74,10 @@ def _clear_winners(squares: Floats, sizes: Floats, rounding: float, out: Floats)
 @allocating_kernel
 def _measure_dense(
     layout: Integers, origin: Floats, factor: Floats, centres: Floats, labels: Integers,
-    out: Floats, start: int, stop: int,
+    out: Floats, scale: float, start: int, stop: int,
 ) -> None:  # fmt: skip
     """Fill whichever of `labels` and `out` is not empty."""
-    count, width = centres.shape
+    (count, width), row_major = centres.shape, is_row_major(layout)
     size = (min(rows_at_once(width), max(stop - start, 1)) + PANEL - 1) // PANEL * PANEL
     spare, rounding = aligned_zeros(size), 8 * (width + 8) * _EPSILON
     panels = aligned_zeros(size * width).reshape(-1, width, PANEL)
@@ -111,24 +87,31 @@ def _measure_dense(
             sizes[centre] += value * value
     for first in range(start, stop, size):
         height = min(size, stop - first)
-        _interleave(layout, first, height, origin, factor, spare, panels)
+        interleave(layout, row_major, first, height, origin, factor, spare, panels)
         fill_squares(centres, panels, squares)
         if len(labels):
             _clear_winners(squares, sizes, rounding, spare)
             own = labels[first:]
             for row in range(height):
                 own[row] = spare[row]
-        for row in range(height if len(out) else 0):
-            for centre in range(count):
-                out[first + row, centre] = squares[centre, row]
+        for centre in range(count if len(out) else 0):
+            own_squares, rows = squares[centre], out[first:]
+            for row in range(size):
+                spare[row] = math.sqrt(own_squares[row]) * scale
+            for row in range(height):
+                rows[row, centre] = spare[row]
 
 
 @allocating_kernel
 def _measure_sparse(
-    rows: Rows, squares: Floats, centres: Centres, out: Floats, start: int, stop: int
+    rows: Rows, centres: Centres, labels: Integers, out: Floats, scale: float, start: int, stop: int
 ) -> None:
-    padded = np.empty(len(centres.tags))
+    squares, count = np.empty(len(centres.tags)), len(centres.points)
     for row in range(start, stop):
-        sparse_squares(centres, rows, row, squares[row], padded)
-        for centre in range(out.shape[1]):
-            out[row, centre] = padded[centre]
+        own = sparse_square(rows, row, centres.factor)
+        sparse_squares(centres, rows, row, own, squares)
+        if len(labels):
+            labels[row] = best_two(squares, count)[0] if own < np.inf else -1
+        else:
+            for centre in range(count):
+                out[row, centre] = math.sqrt(squares[centre]) * scale

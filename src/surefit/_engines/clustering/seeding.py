@@ -1,12 +1,14 @@
 """Greedy k-means++, and the weighted sample that stands for a large table."""
 
+import copy
+import math
+
 import numpy as np
 
 from surefit._data.memory import aligned_zeros
 from surefit._engines.clustering.cloud import ChunkedCloud, Cloud
-from surefit._engines.clustering.nearest import sparse_distances
-from surefit._engines.distances.measures import TILE, fill_squares
-from surefit._engines.distances.points import PANEL, Panels
+from surefit._engines.distances.measures import SQUARED, TILE, fill_squares, measure_sparse_row
+from surefit._engines.distances.points import Panels, Rows, whole_steps
 from surefit._runtime.compiling import allocating_kernel, helper
 from surefit._runtime.intrinsics import LANES, broadcast, fma, lane_sum, lesser, load
 from surefit._types import Floats, Integers
@@ -29,30 +31,23 @@ class Seeder:
     """Each new centre is the best of a few rows, drawn in proportion to their squared distances."""
 
     def __init__(self, cloud: Cloud) -> None:
-        self._cloud = cloud
-        if cloud.matrix.sparse is None:
-            points = cloud.matrix.block(centre=cloud.origin) * cloud.factor
-            self._panels = Panels.of(points).dense
-            self._weight = np.zeros(len(self._panels) * PANEL)
-            self._weight[: cloud.n_rows] = cloud.weight
+        self._matrix, sparse = cloud.matrix, cloud.matrix.sparse
+        if sparse is None:
+            self._given = cloud.matrix.block()
+            points = (self._given - cloud.origin) * cloud.factor
+        else:
+            points = copy.copy(sparse)
+            points.data = sparse.data * cloud.factor[sparse.indices]
+        self._rows, self._panels = Rows.of(points), Panels.of(points)
+        self._weight = np.zeros(whole_steps(cloud.n_rows))
+        self._weight[: cloud.n_rows] = cloud.weight
 
     def centres(self, count: int, random: np.random.Generator) -> Floats:
-        draws = random.random((count, 2 + int(np.log(count))))
-        if self._cloud.matrix.sparse is not None:
-            return self._cloud.matrix.block(self._sparse_seeds(draws))
-        rows = _dense_seeds(self._panels, self._weight, draws).clip(max=self._cloud.n_rows - 1)
-        return self._cloud.matrix.block(rows)
-
-    def _sparse_seeds(self, draws: Floats) -> Integers:
-        cloud, seeds = self._cloud, np.zeros(len(draws), np.int64)
-        mass, nearest = cloud.weight, np.full(cloud.n_rows, np.inf)
-        for k, own in enumerate(draws):
-            running = mass.cumsum()
-            tried = np.searchsorted(running, own[: None if k else 1] * running[-1])
-            distances = np.minimum(sparse_distances(cloud, cloud.matrix.block(tried)).T, nearest)
-            best = np.argmin(distances @ cloud.weight)
-            seeds[k], nearest, mass = tried[best], distances[best], distances[best] * cloud.weight
-        return seeds
+        draws, rows = random.random((count, 2 + int(math.log(count)))), np.empty(count, np.int64)
+        _choose_seeds(self._rows, self._panels, self._weight, draws, rows)
+        return (
+            self._given.take(rows, 0) if self._matrix.sparse is None else self._matrix.block(rows)
+        )
 
 
 @helper
@@ -80,27 +75,32 @@ def _draw(masses: Floats, weight: Floats, nearest: Floats, share: float) -> int:
 
 
 @allocating_kernel
-def _dense_seeds(panels: Floats, weight: Floats, draws: Floats) -> Integers:
-    n_rows, width, (count, n_trials) = len(weight), panels.shape[1], draws.shape
+def _choose_seeds(
+    rows: Rows, panels: Panels, weight: Floats, draws: Floats, seeds: Integers
+) -> None:
+    n_rows, width, (count, n_trials) = len(weight), rows.dense.shape[1], draws.shape
     # Farther than any two rows, and the same for all, so that the first draw goes by weight.
     nearest, masses = np.full(n_rows, 1e100), np.empty((n_rows + _SPAN - 1) // _SPAN)
     distances = aligned_zeros((n_trials + TILE - 1) // TILE * TILE * n_rows).reshape(-1, n_rows)
-    seeds, tried = np.zeros(count, np.int64), np.zeros(n_trials, np.int64)
-    points = np.empty((n_trials, width))
+    tried, points = np.empty(n_trials, np.int64), np.empty((n_trials, width))
     for k in range(count):
         for span in range(len(masses)):
             rest = nearest[span * _SPAN :]
             masses[span] = _mass(weight[span * _SPAN : (span + 1) * _SPAN], rest, rest)
         trials, best, least = n_trials if k else 1, 0, np.inf
         for trial in range(trials):
-            row = tried[trial] = _draw(masses, weight, nearest, draws[k, trial])
+            row = tried[trial] = min(
+                _draw(masses, weight, nearest, draws[k, trial]), panels.count - 1
+            )
+            if len(rows.starts):
+                measure_sparse_row(SQUARED, rows, row, panels, distances[trial])
             for column in range(width):
-                points[trial, column] = panels[row // PANEL, column, row % PANEL]
-        fill_squares(points[:trials], panels, distances)
+                points[trial, column] = rows.dense[row, column]
+        if width:
+            fill_squares(points[:trials], panels.dense, distances)
         for trial in range(trials):
             cost = _mass(weight, nearest, distances[trial])
             best, least = (trial, cost) if cost < least else (best, least)
         seeds[k] = tried[best]
         for row in range(n_rows):
             nearest[row] = min(nearest[row], distances[best, row])
-    return seeds

@@ -5,13 +5,15 @@ import scipy.linalg
 import scipy.sparse.linalg
 
 from surefit._design.design import as_vector
+from surefit._engines.distances.points import Rows, add_sparse_row, sparse_dot
 from surefit._engines.matrices.matrix import Matrix, Span
-from surefit._engines.matrices.moments import column_moments, sparse_entries, weighted
+from surefit._engines.matrices.moments import column_moments, weighted
+from surefit._engines.matrices.projection import Projector
 from surefit._engines.matrices.spectrum import descending_eigenpairs
 from surefit._runtime.compiling import summing_kernel
 from surefit._runtime.progress import report
 from surefit._runtime.threads import ordered_sum, row_chunks
-from surefit._types import Floats, Integers
+from surefit._types import Floats
 
 _OVERSAMPLING = 6
 _TOLERANCE = 1e-9
@@ -27,7 +29,7 @@ class Operator:
         moments = column_moments(matrix, weight)
         self.mean, self.total = moments.means[0], float(moments.squares[0] @ factors**2)
         if matrix.sparse is not None:
-            self._entries, self._weights = sparse_entries(matrix.sparse), as_vector(weight)
+            self._rows, self._weights = matrix.rows, as_vector(weight)
             self._chunks = row_chunks(
                 matrix.n_rows, 4 * matrix.sparse.nnz / matrix.n_rows, 3 * matrix.width
             )
@@ -48,7 +50,7 @@ class Operator:
 
         def of_chunk(start: int) -> Floats:
             sums, stop = np.zeros(len(scaled) + 1), min(start + chunks.step, self.matrix.n_rows)
-            _there_and_back(*self._entries, self._weights, start, stop, scaled, shift, sums)
+            _there_and_back(self._rows, self._weights, start, stop, scaled, shift, sums)
             return sums
 
         sums = ordered_sum(of_chunk, chunks)
@@ -56,23 +58,19 @@ class Operator:
 
     def scores(self, axes: Floats) -> Floats:
         return weighted(
-            self.matrix.project(axes * self._factors, self.mean), self._weight, slice(None)
+            Projector(axes * self._factors, self.mean)(self.matrix), self._weight, slice(None)
         )
 
 
 @summing_kernel
 def _there_and_back(
-    starts: Integers, columns: Integers, values: Floats, weight: Floats, start: int, stop: int,
+    rows: Rows, weight: Floats, start: int, stop: int,
     vector: Floats, shift: float, sums: Floats,
 ) -> None:  # fmt: skip
     """Add `X' W (X v - shift)` to `sums`, and to its last entry the sum of `W (X v - shift)`."""
     for row in range(start, stop):
-        score = 0.0
-        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            score += values[entry] * vector[columns[entry]]
-        score = (score - shift) * (weight[row] if len(weight) else 1.0)
-        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            sums[columns[entry]] += score * values[entry]
+        score = (sparse_dot(rows, row, vector) - shift) * (weight[row] if len(weight) else 1.0)
+        add_sparse_row(rows, row, score, sums)
         sums[-1] += score
 
 

@@ -24,6 +24,7 @@ from surefit._runtime.intrinsics import (
     lesser,
     load,
     prefetch,
+    select,
     start_of,
     store,
     where_less,
@@ -85,7 +86,7 @@ def describe(centres: Centres) -> None:
 
 
 @inline
-def _best_two(scores: Array, tags: Array, count: int) -> Any:
+def _screened_two(scores: Array, tags: Array, count: int) -> Any:
     least, tag = read_words(start_of(scores)), read_words(start_of(tags))
     other = read_words(start_of(scores) + 4 * WORDS)
     second = greater(other, least)
@@ -121,7 +122,7 @@ def screen(
             write_vectors(dots, _VECTORS, scores[top:], group * _GROUP)
     # A loop of its own lets the processor overlap one row's long chain with the next one's.
     for k in range(count):
-        found[0, k], found[1, k], found[2, k] = _best_two(
+        found[0, k], found[1, k], found[2, k] = _screened_two(
             scores[k], centres.tags, len(centres.points)
         )
 
@@ -150,7 +151,27 @@ def settle(centres: Centres, x: Floats, square: float, scores: Array, upper: flo
     return best
 
 
-@helper
+@inline
+def best_two(squares: Floats, count: int) -> tuple[int, float, float]:
+    """The position of the least, the least and the next."""
+    best, least, second = 0.0, np.inf, np.inf
+    for k in range(count):
+        best = select(squares[k] < least, float(k), best)
+        least, second = lesser(squares[k], least), lesser(greater(squares[k], least), second)
+    return int(best), least, second
+
+
+@inline
+def sparse_square(rows: Rows, row: int, factor: Floats) -> float:
+    """A sparse row's squared distance from the origin."""
+    total = 0.0
+    for entry in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
+        scaled = rows.values[entry] * factor[np.uint32(rows.columns[entry])]
+        total += scaled * scaled
+    return total
+
+
+@inline
 def sparse_squares(centres: Centres, rows: Rows, row: int, square: float, out: Floats) -> None:
     """A sparse row's squared distance to each centre, from its own to the origin."""
     slopes = centres.slopes

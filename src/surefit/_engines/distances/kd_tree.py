@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from surefit._engines.distances.measures import accumulate, lanes_of, separation
+from surefit._engines.distances.measures import accumulate, separation
 from surefit._engines.distances.nearest import NOBODY, Found, offer, precedes
+from surefit._engines.distances.points import lanes_of
 from surefit._runtime.compiling import helper, inline, kernel
 from surefit._runtime.intrinsics import LANES, broadcast, greater, lane_sum, lesser
 from surefit._runtime.pinned import Pinned

@@ -5,9 +5,7 @@ Dense distances are sums over the differences themselves, and lose nothing far f
 
 from typing import Any
 
-import numpy as np
-
-from surefit._engines.distances.points import PANEL, STEP, Panels, Rows
+from surefit._engines.distances.points import PANEL, STEP, Panels, Rows, lanes_of
 from surefit._runtime.compiling import helper, inline
 from surefit._runtime.distance_lanes import magnitude
 from surefit._runtime.intrinsics import (
@@ -19,8 +17,6 @@ from surefit._runtime.intrinsics import (
     greater,
     lane_sum,
     load,
-    read_lanes,
-    start_of,
     store,
 )
 from surefit._types import Floats
@@ -107,7 +103,7 @@ def sparse_size(measure: int, rows: Rows, row: int) -> float:
 
 
 @helper
-def _sparse_row(measure: int, rows: Rows, row: int, panels: Panels, out: Floats) -> None:
+def measure_sparse_row(measure: int, rows: Rows, row: int, panels: Panels, out: Floats) -> None:
     """Start as if the two shared no column, and correct for those that they do."""
     own, sizes = sparse_size(measure, rows, row), panels.sizes[measure]
     for point in range(len(sizes)):
@@ -140,12 +136,6 @@ def _dense(
 
 
 @inline
-def lanes_of(row: Floats, column: int) -> Lanes:
-    """Eight values of a row, or zeros past its end."""
-    return read_lanes(start_of(row), 8 * column, np.float64, len(row) - column)
-
-
-@inline
 def separation(measure: int, a: Floats, b: Floats) -> float:
     """The measure of one pair of dense points."""
     total = broadcast(0.0)
@@ -169,6 +159,13 @@ def fill_squares(rows: Floats, panels: Floats, out: Floats) -> None:
     """Squared distances as (row, point). `out` has room for whole tiles of rows."""
     for first in range(0, len(rows), TILE):
         _dense_tile(SQUARED, rows, first, panels, 0, len(panels) * PANEL, out[first:])
+
+
+@helper
+def fill_dots(rows: Floats, panels: Floats, out: Floats) -> None:
+    """As `fill_squares`, for dot products."""
+    for first in range(0, len(rows), TILE):
+        _dense_tile(DOT, rows, first, panels, 0, len(panels) * PANEL, out[first:])
 
 
 @inline
@@ -196,7 +193,7 @@ def measure_strip(
     count = strip_length(panels, start)
     if len(rows.starts):
         for row in range(height):
-            _sparse_row(measure, rows, first + row, panels, out[row])
+            measure_sparse_row(measure, rows, first + row, panels, out[row])
     elif measure == SQUARED:  # as a constant, it leaves no test in the loops
         _dense(SQUARED, rows.dense, first, height, panels.dense, start, count, out)
     elif measure == MANHATTAN:

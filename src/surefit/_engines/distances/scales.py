@@ -1,14 +1,17 @@
 """Copying a table's columns into points, and the moments by which they are scaled."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from surefit._data.memory import SPAN, is_row_major, read_column, row_major_view
+from surefit._data.memory import SPAN, is_row_major, padded, read_column, row_major_view
 from surefit._data.numbers import Numbers
-from surefit._engines.distances.points import Points, Rows, is_sparse
+from surefit._engines.distances.points import Points, is_sparse, lanes_of
+from surefit._engines.matrices.matrix import Matrix
+from surefit._engines.matrices.moments import column_moments
 from surefit._runtime.compiling import frozen, kernel
-from surefit._runtime.intrinsics import read
+from surefit._runtime.distance_lanes import magnitude
+from surefit._runtime.intrinsics import LANES, broadcast, fma, greater, load, read, store
 from surefit._runtime.threads import for_each, row_chunks
 from surefit._types import Floats, Integers
 
@@ -25,7 +28,7 @@ def as_matrix(
 ) -> Floats:
     """`(numbers - centre) * factor`. `out` may be the matrix that `numbers` views."""
     matrix = np.empty((numbers.n_rows, numbers.width)) if out is None else out
-    chunks, affine = row_chunks(len(matrix), 4 * numbers.width), np.stack([centre, factor])
+    chunks, affine = row_chunks(len(matrix), 4 * numbers.width), np.array([centre, factor])
 
     def fill(start: int) -> None:
         _fill(numbers.layout, affine, start, matrix[start : start + chunks.step], np.empty(SPAN))
@@ -57,39 +60,30 @@ def _fill(layout: Integers, affine: Floats, first: int, out: Floats, spare: Floa
 
 def moments(points: Points, weight: Floats) -> Moments:
     """Each column's weighted mean and standard deviation, at any origin and in any unit."""
-    shares = weight / weight.sum()
     if is_sparse(points):
-        means, deviations = _sparse_moments(points, shares)
+        found = column_moments(Matrix.of(points), weight / weight.max())
+        means, deviations = found.means[0], np.sqrt(found.variances[0])
     else:
-        means, deviations, sizes = np.zeros((3, points.shape[1]))
-        _dense_moments(Rows.of(points), frozen(shares), means, deviations, sizes)
+        sums = np.zeros((3, padded(points.shape[1])))
+        _dense_moments(frozen(np.ascontiguousarray(points)), weight / weight.sum(), sums)
+        means, deviations, _ = sums[:, : points.shape[1]]
     return Moments(means, np.where(deviations > _ROUNDING * np.abs(means), deviations, 0.0))
 
 
 @kernel
-def _dense_moments(
-    rows: Rows, shares: Floats, means: Floats, deviations: Floats, sizes: Floats
-) -> None:
-    origin = rows.dense[0]
-    for row in range(len(shares)):
-        point, share = rows.dense[row], shares[row]
-        for k in range(len(point)):
-            means[k] += share * (point[k] - origin[k])
-            sizes[k] = max(sizes[k], abs(point[k] - origin[k]))
-    for k in range(len(means)):
-        means[k], sizes[k] = means[k] + origin[k], 1 / max(sizes[k], 1e-300)
-    for row in range(len(shares)):
-        point, share = rows.dense[row], shares[row]
-        for k in range(len(point)):
-            deviations[k] += share * ((point[k] - means[k]) * sizes[k]) ** 2
-    for k in range(len(means)):
-        deviations[k] = np.sqrt(deviations[k]) / sizes[k]
-
-
-def _sparse_moments(points: Any, shares: Floats) -> tuple[Floats, Floats]:
-    columns, width = points.indices, points.shape[1]
-    means, by_entry = shares @ points, shares.repeat(np.diff(points.indptr))
-    squares = np.bincount(columns, by_entry * np.square(points.data - means[columns]), width)
-    has_zeros = np.bincount(columns, minlength=width) < len(shares)
-    zeros = (1 - np.bincount(columns, by_entry, width)).clip(0) * has_zeros
-    return means, np.sqrt(squares + zeros * means**2)
+def _dense_moments(points: Floats, shares: Floats, sums: Floats) -> None:
+    """`sums` gets the means, the deviations, and the factors that kept their squares in range."""
+    origin, columns = points[0], range(0, points.shape[1], LANES)
+    for row in range(len(points)):
+        for k in columns:
+            gaps = lanes_of(points[row], k) - lanes_of(origin, k)
+            store(sums, (0, k), fma(broadcast(shares[row]), gaps, load(sums, (0, k))))
+            store(sums, (2, k), greater(magnitude(gaps), load(sums, (2, k))))
+    for k in range(len(origin)):
+        sums[0, k], sums[2, k] = sums[0, k] + origin[k], 1 / greater(sums[2, k], 1e-300)
+    for row in range(len(points)):
+        for k in columns:
+            gaps = (lanes_of(points[row], k) - load(sums, (0, k))) * load(sums, (2, k))
+            store(sums, (1, k), fma(broadcast(shares[row]) * gaps, gaps, load(sums, (1, k))))
+    for k in range(len(origin)):
+        sums[1, k] = np.sqrt(sums[1, k]) / sums[2, k]

@@ -17,8 +17,8 @@ from surefit._engines.distances.measures import (
 )
 from surefit._engines.distances.nearest import Found, offer
 from surefit._engines.distances.points import Panels, Points, Rows
-from surefit._runtime.compiling import helper, kernel
-from surefit._runtime.intrinsics import LANES, count_below, load
+from surefit._runtime.compiling import helper, inline, kernel
+from surefit._runtime.intrinsics import LANES, broadcast, count_below, lesser, load, select, store
 from surefit._runtime.pinned import Pinned
 from surefit._types import Floats
 
@@ -38,7 +38,7 @@ class Scan(Pinned):
         return cls(Rows.of(points), Panels.of(points))
 
     def search(self, found: Found, start: int, stop: int) -> None:
-        _search(self, found, start, stop, aligned((TILE, self.panels.strip)))
+        _search(self, found, start, stop, aligned((TILE + 1, self.panels.strip)))
 
 
 @helper
@@ -53,8 +53,21 @@ def _sparse_separation(measure: int, a: Rows, row: int, b: Rows, other: int) -> 
     return total
 
 
+@inline
+def _first_bound(rough: Floats, count: int, k: int, spare: Floats) -> float:
+    """A value that `k` of the first `count` do not exceed, from the least in each lane."""
+    least, bound = broadcast(np.inf), np.inf
+    for first in range(0, count - LANES + 1, LANES):
+        least = lesser(load(rough, (first,)), least)
+    store(spare, (0,), least)
+    for lane in range(LANES):
+        is_enough = np.int64(count_below(least, spare[lane])) >= k - 1
+        bound = lesser(select(is_enough, spare[lane], np.inf), bound)
+    return bound
+
+
 @helper
-def _sift(scan: Scan, found: Found, row: int, start: int, rough: Floats) -> None:
+def _sift(scan: Scan, found: Found, row: int, start: int, rough: Floats, spare: Floats) -> None:
     measure, queries = found.measure, found.queries
     distances, points, count = found.distances[row], found.points[row], len(rough)
     if measure == DOT:
@@ -64,8 +77,13 @@ def _sift(scan: Scan, found: Found, row: int, start: int, rough: Floats) -> None
         own, sizes = sparse_size(measure, queries, row), scan.panels.sizes[measure]
         for k in range(count):
             rough[k] -= _SLACK * (own + sizes[k])
+    bound = (
+        np.inf
+    )  # until the heap has filled, it spares most of the points that would pass through
+    if not (start or len(queries.starts)):
+        bound = _first_bound(rough, min(count, scan.panels.count), len(points), spare)
     for first in range(0, count, LANES):
-        limit = distances[0] * (1 + _SLACK) + _TINY
+        limit = lesser(bound, distances[0]) * (1 + _SLACK) + _TINY
         if limit < np.inf and not count_below(load(rough, (first,)), limit):
             continue
         for point in range(start + first, min(start + first + LANES, scan.panels.count)):
@@ -87,4 +105,11 @@ def _search(scan: Scan, found: Found, first: int, stop: int, rough: Floats) -> N
             height = min(TILE, stop - row)
             measure_strip(found.measure, found.queries, row, height, panels, start, rough)
             for k in range(height):
-                _sift(scan, found, row + k, start, rough[k, : strip_length(panels, start)])
+                _sift(
+                    scan,
+                    found,
+                    row + k,
+                    start,
+                    rough[k, : strip_length(panels, start)],
+                    rough[TILE],
+                )

@@ -16,6 +16,8 @@ _BLOCK_ENTRIES = 2**19
 class Features:
     """The points' own columns. Callers hold BLAS to one thread."""
 
+    has_gram = True  # whether their Gram matrix is worth forming
+
     def __init__(self, points: Points) -> None:
         self.points = points
         self.n_rows, self.width = points.shape
@@ -60,14 +62,6 @@ class Features:
             return scaled.T @ scaled
 
         return self._sum(gram, rows)
-
-
-class SparseFeatures(Features):
-    def matvec(self, coef: Floats) -> Floats:
-        return np.asarray(self.points @ coef)
-
-    def rmatvec(self, rows: Integers, values: Floats) -> Floats:
-        return np.asarray(values @ self.points[rows])
 
 
 class Expansion(Features):

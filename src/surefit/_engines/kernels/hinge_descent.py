@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from surefit._engines.distances.points import Rows
+from surefit._engines.distances.points import Rows, add_sparse_row, sparse_dot, squared_norms
 from surefit._engines.kernels.hinge import Hinge, Plane
-from surefit._runtime.compiling import helper, inline, kernel, summing_kernel
+from surefit._runtime.compiling import helper, inline, kernel
 from surefit._runtime.intrinsics import prefetch, start_of
 from surefit._runtime.pinned import Pinned
 from surefit._runtime.progress import report
@@ -34,21 +34,6 @@ class _Descent(Pinned):
     scalars: Floats  # the intercept, the sum of sign * alpha, the worst violation, the objective
     order: Integers  # the active rows come first
     counters: Integers  # how many are active, and the state of the shuffle
-
-
-@inline
-def _dot(rows: Rows, row: int, coef: Floats) -> float:
-    columns, values, total = rows.columns, rows.values, 0.0
-    for entry in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
-        total += values[entry] * coef[np.uint32(columns[entry])]
-    return total
-
-
-@inline
-def _add_row(rows: Rows, row: int, factor: float, coef: Floats) -> None:
-    columns, values = rows.columns, rows.values
-    for entry in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
-        coef[np.uint32(columns[entry])] += factor * values[entry]
 
 
 @inline
@@ -85,7 +70,7 @@ def _pass(task: _Descent) -> float:
         row = order[place]
         state = task.state[row]
         alpha, sign, upper, ridge = state[_ALPHA], state[_SIGN], state[_UPPER], state[_RIDGE]
-        slope = 1 - sign * (_dot(task.rows, row, task.coef) + intercept) - ridge * alpha
+        slope = 1 - sign * (sparse_dot(task.rows, row, task.coef) + intercept) - ridge * alpha
         if (alpha == 0 and slope < -settled) or (alpha == upper and slope > settled):
             continue
         order[place], order[kept] = order[kept], row
@@ -93,7 +78,7 @@ def _pass(task: _Descent) -> float:
         state[_ALPHA] = min(max(alpha + _OVERSHOOT * slope / state[_CURVATURE], 0.0), upper)
         if state[_ALPHA] != alpha:
             change = sign * (state[_ALPHA] - alpha)
-            _add_row(task.rows, row, change, task.coef)
+            add_sparse_row(task.rows, row, change, task.coef)
             intercept, excess = intercept + task.bias * change, excess + change
             worst = max(worst, abs(slope))
             gain += change * (sign * slope - change * state[_CURVATURE] / 2)
@@ -120,28 +105,18 @@ def _descend(task: _Descent, tol: float, most_passes: int) -> int:
     return most_passes
 
 
-@summing_kernel
-def _squared_norms(rows: Rows, out: Floats) -> None:
-    for row in range(len(out)):
-        values, total = rows.values[rows.starts[row] : rows.starts[row + 1]], 0.0
-        for k in range(len(values)):
-            total += values[k] * values[k]
-        out[row] = total
-
-
 @kernel
 def _exchange(task: _Descent, changes: Floats, pull: Floats, scores: Floats) -> None:
     """`pull += changes @ X` and `scores = X @ coef`, in one pass."""
     for row in range(len(scores)):
-        scores[row] = _dot(task.rows, row, task.coef)
+        scores[row] = sparse_dot(task.rows, row, task.coef)
         if changes[row]:
-            _add_row(task.rows, row, changes[row], pull)
+            add_sparse_row(task.rows, row, changes[row], pull)
 
 
 def _prepare(points: Any, problem: Hinge) -> _Descent:
     rows, (count, width) = Rows.of(points), points.shape
-    state, norms = np.zeros((count, 5)), np.empty(count)
-    _squared_norms(rows, norms)
+    state, norms = np.zeros((count, 5)), squared_norms(points)
     state[:, _SIGN], state[:, _UPPER] = problem.signs, np.inf
     if problem.is_squared:
         state[:, _RIDGE] = 0.5 / problem.costs

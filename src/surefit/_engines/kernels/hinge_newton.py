@@ -7,18 +7,21 @@ about the last one's dual values.
 
 import numpy as np
 import scipy.linalg
-import scipy.sparse.linalg
 
-from surefit._engines.kernels.features import Features, SparseFeatures
+from surefit._engines.kernels.features import Features
 from surefit._engines.kernels.hinge import Hinge, Plane
+from surefit._engines.kernels.sparse_features import SparseFeatures
+from surefit._linalg.conjugate_gradients import conjugate_gradients
 from surefit._runtime.compiling import summing_kernel
 from surefit._runtime.progress import report
-from surefit._types import Floats, Mask
+from surefit._types import Floats, Integers, Mask
 
 _SAMPLE_STRIDE = 8
 _NARROWING = 0.25
 _LEAST_WIDTH = 1e-5  # of the rounded corner, in margins
 _ROUNDING = 1e-15
+_MOST_PRODUCTS = 500
+_ACCURACY = 0.02  # of a step that is found by iteration
 
 
 @summing_kernel
@@ -69,11 +72,10 @@ class _Solver:
         size, direction = len(gradient) - (not self.problem.has_intercept), np.zeros(len(gradient))
         penalty = np.ones(len(gradient))
         penalty[-1] = 1e-6 * self.problem.costs.min() / width  # in case no row is curved
-        if isinstance(self.features, SparseFeatures):
-            rows, weights = self.features.points[curved], self.problem.costs[curved] / width
-            rows = scipy.sparse.hstack([rows, np.ones((len(weights), 1))], "csr")[:, :size]
-            direction[:size] = _iterate(rows, weights, penalty[:size], -gradient[:size])
-            return direction
+        if isinstance(self.features, SparseFeatures) and not self.features.has_gram:
+            rows, gradient[size:] = np.flatnonzero(curved), 0.0
+            weights = self.problem.costs[rows] / width
+            return _iterate(self.features, rows, weights, penalty, -gradient, size)
         self._update_gram(curved)
         hessian = self.gram[:size, :size] / width
         hessian.flat[:: size + 1] += penalty[:size] + 1e-14 * np.abs(hessian.diagonal())
@@ -125,14 +127,17 @@ class _Solver:
             self._line_search(level, stiffness, direction)
 
 
-def _iterate(rows: Floats, weights: Floats, penalty: Floats, target: Floats) -> Floats:
-    """Solve `(diag(penalty) + rows.T @ diag(weights) @ rows) x = target`, roughly."""
-    shape, columns = (len(target),) * 2, rows.T
-    scales = penalty + weights @ (rows * rows)
-    operator = scipy.sparse.linalg.LinearOperator
-    hessian = operator(shape, lambda x: penalty * x + columns @ (weights * (rows @ x)), dtype=float)
-    inverse = operator(shape, lambda x: x / scales, dtype=float)
-    return np.asarray(scipy.sparse.linalg.cg(hessian, target, rtol=0.01, maxiter=500, M=inverse)[0])
+def _iterate(
+    features: SparseFeatures, rows: Integers, weights: Floats, penalty: Floats, target: Floats,
+    size: int,
+) -> Floats:  # fmt: skip
+    """Solve `(diag(penalty) + gram) x = target` roughly, in the first `size` coefficients."""
+    scales = 1 / (penalty + features.gram_diagonal(rows, weights))
+    scales[size:] = 0.0
+    return conjugate_gradients(
+        lambda x: penalty * x + features.gram_times(rows, weights, x),
+        lambda x: scales * x, target, _ACCURACY, _MOST_PRODUCTS,
+    )  # fmt: skip
 
 
 def _start(features: Features, problem: Hinge, most_steps: int) -> Floats:

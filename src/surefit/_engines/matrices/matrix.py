@@ -1,5 +1,6 @@
 """A matrix that stays where the user put it, and gives out float64 blocks that fit in cache."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -17,7 +18,8 @@ from surefit._data.memory import (
     row_major_view,
 )
 from surefit._data.numbers import Numbers
-from surefit._runtime.compiling import allocating_kernel, frozen, helper, inline
+from surefit._engines.distances.points import Rows, add_sparse_row
+from surefit._runtime.compiling import allocating_kernel, frozen, helper, inline, kernel
 from surefit._runtime.intrinsics import prefetch, read
 from surefit._runtime.threads import for_each, ordered_sum, row_chunks
 from surefit._types import Array, Floats, Integers
@@ -43,6 +45,15 @@ class Matrix:
             return cls(Numbers(len(values), [values]))
         return cls(Numbers(values.shape[0]), values)
 
+    @functools.cached_property
+    def rows(self) -> Rows:
+        """The sparse entries, as kernels read them."""
+        return Rows.of(self.sparse)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """`rows` holds addresses."""
+        return {name: value for name, value in vars(self).items() if name != "rows"}
+
     def take(self, rows: Integers) -> Self:
         return self.of(self.block(rows) if self.sparse is None else self.sparse[rows])
 
@@ -54,7 +65,8 @@ class Matrix:
     ) -> Floats:
         """A new array of these rows, less `centre`, or each less the centre that its code picks."""
         if self.sparse is not None:
-            block: Floats = self.sparse[rows].toarray()
+            block = np.zeros((len(picks := _positions(rows, self.n_rows)), self.width))
+            _fill_sparse(self.rows, picks, block)
             if centre is not None:
                 block -= centre if codes is None else centre[codes[rows]]
             return block
@@ -103,14 +115,9 @@ class Matrix:
         for_each(fill_chunk, chunks)
         return out
 
-    def project(self, axes: Floats, centre: Floats | None = None) -> Floats:
-        """`(X - centre) @ axes.T`."""
-        columns = np.ascontiguousarray(axes.T)
-        if self.sparse is None:
-            work = self.width * len(axes) / 8
-            return self.apply(lambda rows: self.block(rows, centre) @ columns, work, len(axes))
-        products: Floats = self.sparse @ columns
-        return products if centre is None else products - centre @ columns
+
+def _positions(rows: Span, n_rows: int) -> Integers:
+    return indices(np.arange(*rows.indices(n_rows)) if isinstance(rows, slice) else rows)
 
 
 def indices(values: Integers) -> Integers:
@@ -163,6 +170,12 @@ def read_rows(layout: Integers, row_major: bool, first: int, spare: Floats, out:
 def rows_at_once(width: int) -> int:
     """As many as stay in the first-level cache, if that allows whole cache lines of a column."""
     return min(max(4096 // width // 8 * 8, 16), SPAN)
+
+
+@kernel
+def _fill_sparse(rows: Rows, picks: Integers, out: Floats) -> None:
+    for row in range(len(picks)):
+        add_sparse_row(rows, picks[row], 1.0, out[row])
 
 
 @allocating_kernel

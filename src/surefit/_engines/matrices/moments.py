@@ -7,8 +7,9 @@ import numpy as np
 from surefit._chunks.lazy import summed
 from surefit._data.memory import SPAN, is_row_major
 from surefit._design.design import as_vector
+from surefit._engines.distances.points import Rows
 from surefit._engines.matrices.matrix import Matrix, Span, indices, read_rows, rows_at_once
-from surefit._runtime.compiling import allocating_kernel, frozen, kernel
+from surefit._runtime.compiling import allocating_kernel, kernel
 from surefit._runtime.threads import ordered_sum, row_chunks
 from surefit._types import Floats, Integers
 
@@ -65,6 +66,7 @@ def class_moments(
     sums, squares, present = _sums(matrix, codes, weight, anchors, np.nan, shape)
     if matrix.sparse is not None:
         absent = counts[:, None] - present
+        absent *= absent > 1e-12 * counts[:, None]  # rounding, which a far anchor would magnify
         sums, squares = sums - absent * anchors, squares + absent * anchors * anchors
     shift = sums / np.where(counts > 0, counts, 1.0)[:, None]
     return Moments(
@@ -95,23 +97,17 @@ def _sums(
     n_rows, weights, sparse = matrix.n_rows, as_vector(weight), matrix.sparse
     work = 8 + (matrix.width if sparse is None else 3 * sparse.nnz / n_rows)
     chunks = row_chunks(n_rows, work, shape[0] * shape[1] * shape[2])
-    entries = () if sparse is None else sparse_entries(sparse)
+    rows = None if sparse is None else matrix.rows
 
     def add_chunk(start: int) -> Floats:
         sums, stop = np.zeros(shape), min(start + chunks.step, n_rows)
-        if entries:
-            _add_entries(*entries, start, stop, codes, weights, anchors, above, sums)
+        if rows is not None:
+            _add_entries(rows, start, stop, codes, weights, anchors, above, sums)
         else:
             _add_rows(matrix.numbers.layout, start, stop, codes, weights, anchors, above, sums)
         return sums
 
     return ordered_sum(add_chunk, chunks)
-
-
-def sparse_entries(sparse: Any) -> tuple[Integers, Integers, Floats]:
-    """A CSR array's row starts, columns and values."""
-    columns = np.ascontiguousarray(sparse.indices, np.int32).view(np.uint32)
-    return indices(sparse.indptr), frozen(columns), as_vector(sparse.data)
 
 
 @kernel
@@ -149,14 +145,15 @@ def _add_rows(
 
 @kernel
 def _add_entries(
-    starts: Integers, columns: Integers, values: Floats, start: int, stop: int, codes: Integers,
+    rows: Rows, start: int, stop: int, codes: Integers,
     weight: Floats, anchors: Floats, above: float, sums: Floats,
 ) -> None:  # fmt: skip
+    starts, columns, values = rows.starts, rows.columns, rows.values
     for row in range(start, stop):
         code, own = codes[row], weight[row] if len(weight) else 1.0
         totals = sums[0, code]
         for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            column, value = columns[entry], values[entry]
+            column, value = np.uint32(columns[entry]), values[entry]
             if len(anchors):
                 value -= anchors[code, column]
                 sums[1, code, column] += own * value * value

@@ -42,18 +42,31 @@ class Spectrum:
             solved += (scaled - along @ self.axes) / self.rest
         return np.asarray(solved / self.scale)
 
+    def inverse_root(self) -> Floats:
+        """A lower triangle L, for which `L.T @ L` is the inverse of the covariance."""
+        width = len(self.scale)
+        beside = np.zeros((width, width))
+        if self._rest_matters:
+            beside = (np.eye(width) - self.axes.T @ self.axes) / np.sqrt(self.rest)
+        whitener = np.vstack([beside, (self.axes / np.sqrt(self.variances)[:, None])[::-1]])
+        return np.asarray(np.flip(np.linalg.qr(whitener[:, ::-1], "r")) / self.scale)
+
+    def log_peak(self) -> float:
+        """The log density of the Gaussian with this covariance, at its mean."""
+        logs = np.log(2 * np.pi * self.variances).sum() + 2 * np.log(self.scale).sum()
+        if self._rest_matters:
+            logs += (len(self.scale) - len(self.axes)) * np.log(2 * np.pi * self.rest)
+        return float(-logs / 2)
+
     def log_density(self, gaps: Floats) -> Floats:
-        """Of the Gaussian with this covariance, at these departures from its mean."""
-        deviations, rank = np.sqrt(self.variances), len(self.axes)
+        """The same at these departures from its mean."""
+        deviations = np.sqrt(self.variances)
         whitened = gaps @ (self.axes / self.scale / deviations[:, None]).T
         squares = np.einsum("ij,ij->i", whitened, whitened)
-        constant = 2 * (np.log(deviations).sum() + np.log(self.scale).sum())
         if self._rest_matters:
             beside = gaps / self.scale - (whitened * deviations) @ self.axes
             squares += np.einsum("ij,ij->i", beside, beside) / self.rest
-            constant += (len(self.scale) - rank) * np.log(self.rest)
-            rank = len(self.scale)
-        return np.asarray(-0.5 * (squares + (constant + rank * np.log(2 * np.pi))))
+        return np.asarray(self.log_peak() - squares / 2)
 
 
 def descending_eigenpairs(symmetric: Floats) -> tuple[Floats, Floats]:
