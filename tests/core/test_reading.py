@@ -78,6 +78,17 @@ def test_a_small_matrix_gets_the_bits_of_any_other(width, intercept):
         model.predict(X)
 
 
+@pytest.mark.parametrize(("n_rows", "width"), [(2_003, 1), (2_560, 8), (30_001, 11)])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_long_frame_gets_the_bits_of_a_matrix(n_rows, width, intercept):
+    rng = np.random.default_rng(width)
+    frame = pd.DataFrame(100 * rng.normal(size=(n_rows, width))).astype({0: "int32"})
+    y, offset = rng.normal(size=(2, n_rows))
+    model = sf.LinearRegression(fit_intercept=intercept).fit(frame, y, offset=offset)
+    expected = model.predict(np.ascontiguousarray(frame), offset=offset)
+    assert np.array_equal(model.predict(frame, offset=offset), expected)
+
+
 def test_sparse_structure_is_checked_as_scipy_checks_it():
     rng = np.random.default_rng(0)
     for _ in range(300):

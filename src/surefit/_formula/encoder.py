@@ -13,6 +13,7 @@ from surefit._data.categories import Categories
 from surefit._data.columns import Column
 from surefit._data.numbers import Numbers
 from surefit._data.table import Table
+from surefit._design.column_product import column_product
 from surefit._design.design import Design, Factor, dense_cells
 from surefit._design.device import dense_design
 from surefit._formula.assembly import Assembly, Encoded, Grid, Terms
@@ -201,7 +202,11 @@ class Encoder:
     ) -> Floats:
         """`coef @ X.T + offset` for new rows. `probes` tell which of them training determines."""
         if not self.variables:
-            return self.design(table, ()).matvec(coef, offset)
+            is_dense = self.plain_names and table.sparse is None
+            eta = column_product(table.numbers, coef, self.intercept) if is_dense else None
+            if eta is None:
+                return self.design(table, ()).matvec(coef, offset)
+            return eta if offset is None else np.add(eta, offset, out=eta)
         encoded = self.encode(table, refuse_unseen)
         if probes is None or not (crossed := self._crossed_factors()):
             return self.multiply(table, encoded, coef, offset)
