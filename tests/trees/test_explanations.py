@@ -54,7 +54,7 @@ def expectation(model, row, present):
     def below(node, root):
         feature, left = trees.feature[node], root + trees.left[node]
         if feature < 0:
-            return trees.value[node]
+            return trees.value[trees.rows_of_values()[node]]
         if variables[feature] not in present:
             covers = trees.cover[left : left + 2]
             return covers @ [below(left, root), below(left + 1, root)] / covers.sum()

@@ -118,6 +118,34 @@ def test_a_forest_without_chance_is_the_exact_tree():
     close(forest.predict(X), sf.DecisionTreeRegressor(**limits).fit(X, y).predict(X))
 
 
+@pytest.mark.parametrize(
+    "limits", [{}, {"max_leaf_nodes": 7}, {"class_weight": "balanced"}], ids=str
+)
+def test_trees_grown_together_are_those_grown_one_by_one(limits):
+    """Out-of-bag predictions need each tree alone."""
+    penguins = sf.load_example("penguins")
+    together, alone = (
+        sf.RandomForestClassifier(40, oob_score=oob, **limits).fit(penguins, "island")
+        for oob in (False, True)
+    )
+    assert np.array_equal(together.apply(penguins), alone.apply(penguins))
+    assert np.array_equal(together.predict_proba(penguins), alone.predict_proba(penguins))
+
+
+def test_leaves_of_one_class_share_their_values(tmp_path):
+    random = np.random.default_rng(0)
+    X, y = random.integers(40, size=(600, 2)), random.integers(30, size=600)
+    sf.RandomForestClassifier(5, bootstrap=False).fit(X, y).save(tmp_path / "forest")
+    forest, cells = sf.load(tmp_path / "forest"), X @ [40, 1]
+    expected = pd.crosstab(cells, y, normalize="index")
+    close(forest.predict_proba(X), expected.loc[cells].to_numpy(), atol=1e-12)
+    trees = forest._fitted.trees
+    assert len(trees.value) == 30 + 5 * (expected.max(axis=1) < 1).sum()
+    for row in (-1, len(trees.value)):
+        trees.value_rows = np.append(trees.value_rows[:-1], np.int32(row))
+        assert not trees.is_valid()
+
+
 def test_binned_splits_keep_the_leaf_limit():
     X, y = make_friedman1(3000, noise=1, random_state=0)
     X[::7, 0] = np.nan

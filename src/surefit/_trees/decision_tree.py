@@ -80,7 +80,7 @@ class DecisionTree(CartModel):
         return lesson.recorded(DecisionTreeFit, tree, price)
 
     def _full_tree(self, lesson: Lesson, seed: int) -> Trees:
-        return lesson.grower(self._limits(lesson)).grow(lesson.weight, seed)
+        return lesson.grower(self._limits(lesson)).grow(lesson.weight, [seed])
 
     @property
     def ccp_alpha_(self) -> float:

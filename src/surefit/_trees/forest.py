@@ -12,6 +12,7 @@ from surefit._base.docstrings import documenting
 from surefit._base.roles import Arguments
 from surefit._base.splits import role_ranks
 from surefit._engines.cart.bagging import Bagging, bagged_trees, mean_correlation
+from surefit._engines.cart.grower import Bootstrap
 from surefit._runtime.messages import counted, require_choice, require_count, require_number, warn
 from surefit._runtime.threads import Jobs
 from surefit._saved import record
@@ -59,7 +60,8 @@ class Forest(CartModel):
     _free_levels = 8
     _out_of_bag = None  # a row for each of the user's, so never saved
 
-    def _bagging(self, lesson: Lesson) -> Bagging:
+    def _bagging(self, lesson: Lesson) -> tuple[Bagging, float]:
+        """Also the share of the weight that a tree sees."""
         require_count("n_estimators", self.n_estimators, 1)
         require_choice("bootstrap", self.bootstrap, (True, False))
         require_choice("oob_score", self.oob_score, (True, False))
@@ -72,15 +74,15 @@ class Forest(CartModel):
         n_units = n_draws = len(lesson.weight) if groups is None else int(groups.max()) + 1
         if self.max_samples is not None:
             n_draws = count_or_share("max_samples", self.max_samples, 1, n_units)
+        bootstrap = Bootstrap(groups, n_draws * bool(self.bootstrap))
         return Bagging(
-            lesson.weight, lesson.has_whole_weights, groups, n_units,
-            n_draws * bool(self.bootstrap), float(self.ccp_alpha), bool(self.oob_score),
-            lesson.training.inputs.class_factors,
-        )  # fmt: skip
+            lesson.weight, lesson.has_whole_weights, bootstrap, float(self.ccp_alpha),
+            bool(self.oob_score), lesson.training.inputs.class_factors,
+        ), n_draws / n_units  # fmt: skip
 
     def _learn(self, lesson: Lesson) -> ForestFit:
-        bagging = self._bagging(lesson)
-        limits = self._limits(lesson, bagging.n_draws / bagging.n_units or 1.0, self.max_bins)
+        bagging, share = self._bagging(lesson)
+        limits = self._limits(lesson, share, self.max_bins)
         trees, outputs = bagged_trees(lesson.task, limits, bagging, lesson.seeds(self.n_estimators))
         score, self._out_of_bag = None, outputs
         if outputs is not None:

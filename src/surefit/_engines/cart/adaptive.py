@@ -32,7 +32,7 @@ def voting_trees(
     votes: list[float] = []
     errors: list[float] = []
     for seed in seeds:
-        tree = grower.grow(weight, seed)
+        tree = grower.grow(weight, [seed])
         choices = (tree.value >= tree.value.max(axis=1, keepdims=True) - _ROUNDING).argmax(axis=1)
         is_wrong = choices[grower.leaves()] != task.y
         error = float((weight * is_wrong).sum() / total)

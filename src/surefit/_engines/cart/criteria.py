@@ -4,6 +4,7 @@ An impurity here is a total: the usual one, times the node's weight. Entropy is 
 """
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from surefit._engines.cart.ordering import TARGET, WEIGHT, Entries, Span
 from surefit._engines.cart.ranks import NULL
 from surefit._runtime.compiling import inline, summing_kernel
+from surefit._runtime.pinned import Pinned
 from surefit._types import Floats, Index
 
 NO_CUT = -1
@@ -18,7 +20,8 @@ NO_CUT = -1
 TIE = 1e-11
 
 
-class Tally(NamedTuple):
+@dataclass(frozen=True)
+class Tally(Pinned):
     """The weight of each class. Both are empty if targets are numbers."""
 
     totals: Floats  # in the node

@@ -1,23 +1,24 @@
 """What Python sees of growing: one `Task` for all trees, and a `Grower` for each thread."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import scipy.special
 
 from surefit._engines.cart.criteria import Tally
 from surefit._engines.cart.few_rows import new_room
-from surefit._engines.cart.growing import N_BYTES, N_NODES, NODE, Sapling, grow, harvest
+from surefit._engines.cart.growing import N_BYTES, N_NODES, N_TREES, NODE, Sapling, grow, harvest
 from surefit._engines.cart.levels import new_levels
 from surefit._engines.cart.ordering import new_entries, new_sorter
 from surefit._engines.cart.ranks import rank_features
-from surefit._engines.cart.sampling import ABSENT, new_rows, take_rows
+from surefit._engines.cart.sampling import Draw, new_rows
 from surefit._engines.cart.search import Limits, Search
 from surefit._engines.cart.sparse import new_sparse
 from surefit._engines.trees.layout import Features, Trees
-from surefit._types import Floats, Integers
+from surefit._types import Floats, Integers, Mask
 
 Criterion = Literal["squared_error", "gini", "entropy"]
 
@@ -59,48 +60,71 @@ class Task:
         return float(scipy.special.entr(shares).sum()) / math.log(2)
 
 
-class Grower:
-    """Holds the room that growing needs, for one tree after another."""
+class Bootstrap(NamedTuple):
+    units: Integers | None = None  # the group of each row, if those are drawn
+    n_draws: int = 0  # 0 to use every row once
 
-    def __init__(self, task: Task, limits: Limits, has_whole_weights: bool) -> None:
+
+class Grower:
+    """Holds the room that growing needs, for up to `most_trees` at a time."""
+
+    def __init__(
+        self,
+        task: Task,
+        limits: Limits,
+        has_whole_weights: bool,
+        bootstrap: Bootstrap = Bootstrap(),  # noqa: B008
+        most_trees: int = 1,
+    ) -> None:
         n_rows, n_tallied, is_entropy = len(task.y), task.n_tallied, task.criterion == "entropy"
         whole = np.arange(float(min(n_rows + 1, _MOST_TABULATED) * is_entropy * has_whole_weights))
         x_log_x = scipy.special.xlogy(whole, whole) / math.log(2)
         tally = Tally(np.zeros(n_tallied), np.zeros(n_tallied), is_entropy, x_log_x)
         size, n_levels = n_rows + n_tallied + 1, int(task.features.n_levels[task.pool].max())
         self._search = Search(
-            new_rows(n_rows), new_entries(size), np.ones(size, np.int32), new_sorter(size), tally,
+            new_rows(n_rows), new_rows(n_rows), new_entries(size), np.ones(size, np.int32),
+            new_sorter(size), tally,
             new_levels(n_levels, n_tallied, new_entries(size * (n_levels > 0))), new_room(),
-            task.pool.copy(), np.zeros(1, np.uint64),
+            task.pool, task.pool.copy(), np.zeros(1, np.uint64),
         )  # fmt: skip
         n_leaves = min(n_rows, limits.leaves or n_rows, 2 ** min(limits.depth, 40))
+        n_nodes, n_bytes = 2 * n_leaves, (min(2 * n_leaves, n_rows) + 1) * ((n_levels + 7) // 8)
         self._tree = Sapling(
-            np.empty(2 * n_leaves, NODE),
-            np.empty((2 * n_leaves, n_tallied or 1)),
-            np.empty((min(2 * n_leaves, n_rows) + 1) * ((n_levels + 7) // 8), np.uint8),
+            np.zeros(most_trees + 1, np.int64),
+            np.empty(most_trees * n_nodes, NODE),
+            np.empty((most_trees * n_nodes, n_tallied or 1)),
+            np.empty(most_trees * n_bytes, np.uint8),
             np.empty((n_leaves + 1, 2)),
-            np.zeros(4, np.int64),
+            np.zeros(5, np.int64),
         )
-        limits = limits._replace(gain=limits.gain / task.gain_unit)
+        units = np.empty(0, np.intp) if bootstrap.units is None else bootstrap.units
+        counts = np.empty(units.max() + 1 if len(units) else n_rows, np.int32)
+        self._draw = Draw(
+            task.scaled_y,
+            np.empty(n_rows),
+            units,
+            bootstrap.n_draws,
+            counts,
+            np.empty(1, np.uint64),
+        )
+        self._limits = tuple(limits._replace(gain=limits.gain / task.gain_unit))
         self._task, self._sparse = task, task.sparse and new_sparse(task.sparse)
-        self._packed = _plain((task.ranked, self._search, new_rows(n_rows), self._tree, limits))
 
-    def grow(self, weight: Floats, seed: int, factor: float = 1.0) -> Trees:
-        """A tree on the rows of positive weight. Every node has a value, times `factor`."""
-        task, search, tree = self._task, self._search, self._tree
-        n_rows = take_rows(weight, task.scaled_y, *search.rows)
-        if self._sparse is not None:
-            self._sparse.places[:] = ABSENT
-            self._sparse.places[search.rows.origin[:n_rows]] = np.arange(n_rows)
-        search.state[0], search.pool[:], tree.counts[:] = seed, task.pool, (1, 0, 0, 0)
-        root = tree.nodes[0]
-        root["start"], root["stop"], root["depth"] = 0, n_rows, 0
-        while not grow(self._packed, self._sparse):
+    def grow(self, weight: Floats, seeds: Sequence[int], factor: float = 1.0) -> Trees:
+        """A tree for each seed, on rows of positive weight. Each node's value is times `factor`."""
+        self._tree.counts[:], self._draw.weight[:] = 0, weight
+        room = self._task.ranked, self._sparse, self._search, self._tree, self._draw
+        while not grow(*room, self._limits, np.array(seeds, np.uint64)):
             pass
         return self._harvest(factor)
 
+    def is_out_of_bag(self) -> Mask:
+        """Whether the last tree left out each row."""
+        counts, units = self._draw.counts, self._draw.units
+        return np.asarray((counts[units] if len(units) else counts) == 0)
+
     def leaves(self) -> Integers:
-        """The leaf of each row of the last tree. All must have had weight."""
+        """The leaf of each row of the only tree. All must have had weight."""
         nodes = self._tree.nodes[: self._tree.counts[N_NODES]]
         leaves = np.empty(len(self._task.y), np.intp)
         (found,) = np.nonzero(nodes["left"] == 0)
@@ -111,21 +135,19 @@ class Grower:
 
     def _harvest(self, factor: float) -> Trees:
         task, tree = self._task, self._tree
-        size = int(tree.counts[N_NODES])
+        n_trees, size = int(tree.counts[N_TREES]), int(tree.counts[N_NODES])
+        tree.roots[n_trees] = size
+        sizes = (tree.roots[1 : n_trees + 1] - tree.roots[:n_trees]).astype(np.int32)
         feature, left, level_start = np.empty((3, size), np.int32)
         (threshold, cover, gain), null_left = np.empty((3, size)), np.empty(size, bool)
         fields = feature, left, threshold, null_left, level_start, cover, gain
-        harvest(tree.nodes[:size], task.ranked.distinct, task.ranked.origins, fields)
+        harvest(tree, task.ranked, fields)
         gain *= task.gain_unit
         value, level_bits = tree.value[:size], tree.level_bits[: tree.counts[N_BYTES]].copy()
         if task.is_coded:
-            value = np.hstack([1 - value, value])
+            value = np.concatenate([1 - value, value], axis=1)
         return Trees(
-            np.array([size], np.int32), np.zeros(1, np.int32), *fields[:5],
+            sizes, np.zeros(n_trees, np.int32), *fields[:5],
             value * (task.unit * factor), cover, gain, level_bits,
             task.features.n_levels, np.zeros(value.shape[1]),
         )  # fmt: skip
-
-
-def _plain(value: Any) -> Any:
-    return tuple(map(_plain, value)) if isinstance(value, tuple) else value

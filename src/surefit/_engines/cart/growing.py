@@ -1,21 +1,21 @@
-"""The compiled loop that grows a tree."""
+"""The compiled loop that grows trees."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from surefit._engines.cart.criteria import TIE, Node, Tally, summarise
+from surefit._engines.cart.criteria import TIE, Node, summarise
 from surefit._engines.cart.heap import pop, push
-from surefit._engines.cart.levels import Levels
-from surefit._engines.cart.ordering import Entries, Sorter
 from surefit._engines.cart.parting import part
 from surefit._engines.cart.ranks import Ranked
-from surefit._engines.cart.sampling import Rows
+from surefit._engines.cart.sampling import ABSENT, Draw, take_rows
 from surefit._engines.cart.search import EVERY_RANK, Limits, Search, Split, best_split
 from surefit._engines.cart.sparse import Sparse
 from surefit._engines.trees.layout import LEAF, NUMERIC
 from surefit._runtime.compiling import inline, kernel
 from surefit._runtime.intrinsics import select
+from surefit._runtime.pinned import Pinned
 from surefit._types import Array, Floats, Integers
 
 NODE = np.dtype(
@@ -28,13 +28,15 @@ NODE = np.dtype(
     ],
     align=True,
 )
-N_NODES, N_EXAMINED, N_WAITING, N_BYTES = range(4)
+N_TREES, N_NODES, N_EXAMINED, N_WAITING, N_BYTES = range(5)
 _ROWS_A_CALL = 2**26  # rows times features; then Python gets a chance to see Ctrl-C
 
 
-class Sapling(NamedTuple):
-    """A tree so far. A node whose `left` is 0 is a leaf, whatever split has been found for it."""
+@dataclass(frozen=True)
+class Sapling(Pinned):
+    """Trees so far. A node whose `left` is 0 is a leaf, whatever split has been found for it."""
 
+    roots: Integers
     nodes: Array
     value: Floats
     level_bits: Integers
@@ -81,32 +83,48 @@ def _make_next_split(tree: Sapling, best_first: bool) -> None:
 
 
 @inline
-def _unpack(packed: Any) -> Search:
-    rows, found, found_rows, sorter, tally, levels, few, pool, state = packed
-    ordered, cells, spare, digits, sizes = sorter
-    starts, weights, scores, order, direction, runs = levels
-    return Search(
-        Rows(*rows), Entries(*found), found_rows,
-        Sorter(Entries(*ordered), cells, spare, digits, sizes), Tally(*tally),
-        Levels(starts, weights, scores, order, direction, Entries(*runs)), few, pool, state,
-    )  # fmt: skip
+def _plant(search: Search, sparse: Sparse | None, tree: Sapling, draw: Draw, seed: int) -> None:
+    """Start the next tree."""
+    n_rows, index = take_rows(draw, seed, search.rows), tree.counts[N_NODES]
+    if sparse is not None:
+        for row in range(len(sparse.places)):
+            sparse.places[row] = ABSENT
+        for place in range(n_rows):
+            sparse.places[search.rows.origin[place]] = place
+    for k in range(len(search.pool)):
+        search.pool[k] = search.features[k]
+    search.state[0], root = seed, tree.nodes[index]
+    root["start"], root["stop"], root["depth"] = 0, n_rows, 0
+    tree.roots[tree.counts[N_TREES]], tree.counts[N_WAITING] = index, 0
+    tree.counts[N_TREES] += 1
+    tree.counts[N_NODES] += 1
 
 
 @kernel
-def grow(packed: tuple[Any, ...], sparse: Sparse | None) -> bool:
-    """Grow for a while, and say whether the tree is finished.
+def grow(
+    ranked: Ranked,
+    sparse: Sparse | None,
+    search: Search,
+    tree: Sapling,
+    draw: Draw,
+    plain_limits: tuple[Any, ...],
+    seeds: Integers,
+) -> bool:
+    """Grow for a while, and say whether there is a finished tree for each seed.
 
-    Named tuples come as plain ones, whose types Numba looks up far sooner.
+    `Limits` comes as a plain tuple, whose type Numba looks up far sooner.
     """
-    ranked, search, spare = Ranked(*packed[0]), _unpack(packed[1]), Rows(*packed[2])
-    tree, limits = Sapling(*packed[3]), Limits(*packed[4])
-    counts, work = tree.counts, 0
+    limits, counts, work = Limits(*plain_limits), tree.counts, 0
     while work < _ROWS_A_CALL:
         index = counts[N_EXAMINED]
         if index == counts[N_NODES]:
-            if not counts[N_WAITING] or counts[N_NODES] == 2 * limits.leaves - 1:
+            size = index - tree.roots[counts[N_TREES] - 1]
+            if counts[N_WAITING] and size != 2 * limits.leaves - 1:
+                _make_next_split(tree, limits.leaves > 0)
+            elif counts[N_TREES] < len(seeds):
+                _plant(search, sparse, tree, draw, seeds[counts[N_TREES]])
+            else:
                 return True
-            _make_next_split(tree, limits.leaves > 0)
         counts[N_EXAMINED] += 1
         node, record = _describe(search, tree, index), tree.nodes[index]
         n_rows = node.stop - node.start
@@ -117,7 +135,9 @@ def grow(packed: tuple[Any, ...], sparse: Sparse | None) -> bool:
         split = best_split(ranked, sparse, search, node, limits, bits)
         if split.feature == LEAF or max(split.gain, 0.0) + TIE * node.impurity < limits.gain:
             continue
-        parted = part(ranked, sparse, search.rows, spare, node, split, search.found.keys, bits)
+        parted = part(
+            ranked, sparse, search.rows, search.spare, node, split, search.found.keys, bits
+        )
         record["middle"], record["before"], record["after"] = parted
         if node.start < record["middle"] < node.stop:
             _note_split(ranked, tree, index, split, limits.leaves > 0)
@@ -125,16 +145,17 @@ def grow(packed: tuple[Any, ...], sparse: Sparse | None) -> bool:
 
 
 @kernel
-def harvest(nodes: Array, distinct: Floats, origins: Integers, fields: tuple[Array, ...]) -> None:
+def harvest(tree: Sapling, ranked: Ranked, fields: tuple[Array, ...]) -> None:
     """Fill the fields of a `Trees`. Nulls that a node has not seen follow the greater weight.
 
     Thresholds wait until now so that their cache misses overlap.
     """
     feature, left, threshold, null_left, level_start, cover, gain = fields
-    for index in range(len(nodes)):
+    nodes, root = tree.nodes, 0
+    for index in range(len(left)):
         node = nodes[index]
-        child = node["left"]
-        left[index], cover[index] = child, node["cover"]
+        child, root = node["left"], root if node["depth"] else index
+        left[index], cover[index] = max(child - root, 0), node["cover"]
         feature[index], level_start[index] = LEAF, NUMERIC
         threshold[index], null_left[index], gain[index] = 0.0, False, 0.0
         if child:
@@ -143,7 +164,7 @@ def harvest(nodes: Array, distinct: Floats, origins: Integers, fields: tuple[Arr
             null_left[index] = node["null_left"] if node["has_nulls"] else is_left_heavier
             gain[index] = node["gain"]
         if child and node["level_start"] == NUMERIC:
-            values = distinct[origins[node["feature"]] :]
+            values = ranked.distinct[ranked.origins[node["feature"]] :]
             threshold[index] = _threshold(values, node["before"], node["after"])
 
 

@@ -4,12 +4,13 @@ In the order of their means, some cut is the best of all subsets, for a number o
 more classes, the order is along the direction in which the levels' class shares differ most.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
 from surefit._engines.cart.ordering import TARGET, WEIGHT, Entries, copy_entry
 from surefit._runtime.compiling import inline
+from surefit._runtime.pinned import Pinned
 from surefit._types import Floats, Integers
 
 _RUN_BITS = 24
@@ -17,7 +18,8 @@ _POWER_STEPS = 5
 _SCORE_STEPS = 2.0**36  # closer scores tie, so that rounding never decides the order
 
 
-class Levels(NamedTuple):
+@dataclass(frozen=True)
+class Levels(Pinned):
     """Each level that a node has is a *run* of entries."""
 
     starts: Integers
@@ -37,7 +39,8 @@ def new_levels(most_levels: int, n_classes: int, spare: Entries) -> Levels:
 @inline
 def order_levels(entries: Entries, count: int, levels: Levels) -> int:
     """Rearrange entries that are in the order of their keys. Gives the number of levels."""
-    starts, weights, scores, order, direction, spare = levels
+    starts, weights, scores, order = levels.starts, levels.weights, levels.scores, levels.order
+    direction, spare = levels.direction, levels.spare
     run, weight, score = np.uint64(0), 0.0, 0.0
     for entry in range(np.uint64(count)):
         target, own = entries.pairs[entry, TARGET], entries.pairs[entry, WEIGHT]
@@ -87,7 +90,12 @@ def _sort_by_mean(order: Integers, weights: Floats, scores: Floats) -> None:
 @inline
 def _score_by_principal_component(entries: Entries, n_levels: int, levels: Levels) -> None:
     """Power iteration, from the scores that the classes' codes give."""
-    starts, weights, scores, _, direction, _ = levels
+    starts, weights, scores, direction = (
+        levels.starts,
+        levels.weights,
+        levels.scores,
+        levels.direction,
+    )
     pairs, total, mean = entries.pairs, 0.0, 0.0
     for run in range(n_levels):
         scores[run] += weights[run] * 0.01 / (run + np.pi)  # so that no start is orthogonal

@@ -1,11 +1,13 @@
 """Putting a node's rows in the order of one feature, in whichever of three ways is quickest."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from surefit._runtime.compiling import helper, inline
 from surefit._runtime.counting import COUNTED, add_pair, count_smaller
+from surefit._runtime.pinned import Pinned
 from surefit._types import Floats, Index, Integers
 
 _PLACE_BITS = 7
@@ -16,7 +18,8 @@ _MOST_DIGIT_BITS = 11
 WEIGHT, TARGET = range(2)
 
 
-class Entries(NamedTuple):
+@dataclass(frozen=True)
+class Entries(Pinned):
     """Rows, or sums of rows. A target is a class, or else a weighted difference from the mean."""
 
     keys: Integers  # int32
@@ -39,7 +42,8 @@ class Buckets(NamedTuple):
     size: int
 
 
-class Sorter(NamedTuple):
+@dataclass(frozen=True)
+class Sorter(Pinned):
     ordered: Entries
     cells: Floats  # zero between uses
     spare: Integers  # int32, in four rows

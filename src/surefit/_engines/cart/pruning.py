@@ -127,7 +127,7 @@ def cross_validated_alpha(
         train, test = (np.bincount(rows, minlength=len(weight)) * weight for rows in fold)
         share = float(train.sum() / weight.sum())
         own = limits._replace(leaf_weight=limits.leaf_weight * share, gain=limits.gain * share)
-        part = Grower(task, own, bool((train == np.rint(train)).all())).grow(train, seed)
+        part = Grower(task, own, bool((train == np.rint(train)).all())).grow(train, [seed])
         leaves = Predictor(part).leaves(task.features)[:, 0]
         return kept_totals(
             collapse_alphas(part), _held_out_savings(part, leaves, test, task), middles

@@ -1,6 +1,7 @@
 """Each feature is sorted once, and its ranks then serve every node of every tree."""
 
 import itertools
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from surefit._data.memory import read_column
 from surefit._data.numbers import Numbers
 from surefit._engines.trees.layout import Features
 from surefit._runtime.compiling import kernel
+from surefit._runtime.pinned import Pinned
 from surefit._runtime.threads import for_each
 from surefit._types import Floats, Integers
 
@@ -18,7 +20,8 @@ _BLOCK_VALUES = 2**16
 _CELLS_AN_ENTRY = 8  # a sparse matrix with fewer is searched sooner as a dense one
 
 
-class Ranked(NamedTuple):
+@dataclass(frozen=True)
+class Ranked(Pinned):
     ranks: Integers  # (feature, row) in uint32, if dense; a level's rank is its code plus 1
     distinct: Floats  # a feature's value of rank r is at `origins[feature] + r`
     origins: Integers

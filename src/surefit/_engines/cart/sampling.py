@@ -1,21 +1,35 @@
 """A tree's rows, and its random numbers."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
-from surefit._runtime.compiling import inline, kernel
+from surefit._runtime.compiling import helper, inline
+from surefit._runtime.pinned import Pinned
 from surefit._types import Floats, Index, Integers
 
 ABSENT = 2**32 - 1
 
 
-class Rows(NamedTuple):
+@dataclass(frozen=True)
+class Rows(Pinned):
     """The rows of positive weight. Each node's are adjacent."""
 
     origin: Integers  # each one's number in the table, in uint32
     weight: Floats
     y: Floats
+
+
+@dataclass(frozen=True)
+class Draw(Pinned):
+    """All the rows, and how each tree draws its own from them, with replacement."""
+
+    y: Floats
+    weight: Floats
+    units: Integers  # of each row, if whole groups are drawn; or else empty
+    n_draws: int  # 0 to use every row once
+    counts: Integers  # how often the last tree drew each unit
+    state: Integers
 
 
 def new_rows(size: int) -> Rows:
@@ -31,26 +45,19 @@ def below(state: Integers, bound: int) -> int:
     return int(np.int64((bits >> np.uint64(32)) * np.uint64(bound) >> np.uint64(32)))
 
 
-def bootstrap(seed: int, size: int, n_draws: int) -> Integers:
-    """How often each of `size` things is drawn, with replacement."""
-    counts = np.zeros(size, np.int32)
-    _draw(np.array([seed], np.uint64), n_draws, counts)
-    return counts
-
-
-@kernel
-def _draw(state: Integers, n_draws: int, counts: Integers) -> None:
-    for _ in range(n_draws):
+@helper
+def take_rows(draw: Draw, seed: int, rows: Rows) -> int:
+    """Fill `rows` with a tree's own, and give their number."""
+    counts, state, count = draw.counts, draw.state, np.uint64(0)
+    for unit in range(len(counts)):
+        counts[unit] = not draw.n_draws
+    state[0] = seed + np.uint64(2**63)  # not the tree's own stream, which picks the features
+    for _ in range(draw.n_draws):
         counts[np.uint32(below(state, len(counts)))] += 1
-
-
-@kernel
-def take_rows(weight: Floats, y: Floats, index: Integers, weights: Floats, ys: Floats) -> int:
-    """Fill the parts of a `Rows`, and give the number of rows."""
-    count = np.uint64(0)
-    for row in range(len(y)):
-        index[count], weights[count], ys[count] = row, weight[row], y[row]
-        count += np.uint64(weight[row] > 0)
+    for row in range(len(draw.y)):
+        weight = draw.weight[row] * counts[draw.units[row] if len(draw.units) else row]
+        rows.origin[count], rows.weight[count], rows.y[count] = row, weight, draw.y[row]
+        count += np.uint64(weight > 0)
     return int(np.int64(count))
 
 

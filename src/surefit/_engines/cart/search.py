@@ -1,5 +1,6 @@
 """The best split of one node."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ from surefit._engines.cart.sparse import Sparse, gather_sparse, open_node
 from surefit._engines.trees.layout import LEAF
 from surefit._runtime.compiling import inline
 from surefit._runtime.intrinsics import broadcast, store
+from surefit._runtime.pinned import Pinned
 from surefit._types import Floats, Integers
 
 EVERY_RANK = 2**31 - 1
@@ -46,17 +48,20 @@ class Limits(NamedTuple):
     free_levels: int  # how many levels a split may choose among without a handicap
 
 
-class Search(NamedTuple):
+@dataclass(frozen=True)
+class Search(Pinned):
     """Room for one thread's searches."""
 
     rows: Rows
+    spare: Rows
     found: Entries
     found_rows: Integers  # how many rows each entry stands for
     sorter: Sorter
     tally: Tally
     levels: Levels
     few: Floats
-    pool: Integers  # the features that may be split
+    features: Integers  # those that may be split
+    pool: Integers  # the same, as the draws have shuffled them
     state: Integers  # of the random numbers
 
 

@@ -1,6 +1,6 @@
 """A node's share of a sparse column, at a cost that grows with its entries alone."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,13 +9,15 @@ from surefit._engines.cart.ordering import TARGET, WEIGHT, Entries
 from surefit._engines.cart.ranks import SparseRanks
 from surefit._engines.cart.sampling import Rows, below
 from surefit._runtime.compiling import inline
+from surefit._runtime.pinned import Pinned
 from surefit._types import Integers
 
 _END = -1
 _COLUMN_OVERHEAD, _LINKING_COST = 8, 3  # in entries read
 
 
-class Sparse(NamedTuple):
+@dataclass(frozen=True)
+class Sparse(Pinned):
     """A small node links its rows' entries into a chain for each column. A large one filters
     whole columns."""
 

@@ -19,7 +19,8 @@ _GROUP_TREES, _TILE_ROWS = 128, 64
 class Chains(NamedTuple):
     """At a leaf, the slot is one that every row has, and `left` is the leaf's own number."""
 
-    paths: tuple[Array, ...]  # `left` is the place of the child that a zero does not go to
+    paths: tuple[Array, ...]
+    reordered: tuple[Array, ...]  # `left` is the place of the child that a zero does not go to
     slots: Integers
     ends: Integers  # of each tree's nodes
 
@@ -28,7 +29,8 @@ def chains_of(paths: Paths) -> Chains:
     size = len(paths.nodes)
     nodes, slots = np.empty_like(paths.nodes), np.empty(size, np.uint32)
     _reorder(tuple(paths), np.ones(size, np.int64), np.empty(size, np.int64), nodes, slots)
-    return Chains(tuple(paths._replace(nodes=nodes)), slots, np.append(paths.roots[1:], size))
+    ends = np.append(paths.roots[1:], size)
+    return Chains(tuple(paths), tuple(paths._replace(nodes=nodes)), slots, ends)
 
 
 @kernel
@@ -91,8 +93,8 @@ def run_chains(
     leaves: Integers,
 ) -> None:
     """As `walk.walk`."""
-    packed, slots, ends = chains
-    paths, rows = Paths(*packed), Rows(*source)
+    packed, reordered, slots, ends = chains
+    paths, chained, rows = Paths(*packed), Paths(*reordered), Rows(*source)
     x, reached = np.zeros(len(paths.used) + 2), np.empty((_GROUP_TREES, _TILE_ROWS), np.uint32)
     x[-1], end = 1.0, first_tree
     while end < last_tree:
@@ -102,7 +104,7 @@ def run_chains(
             end += 1
         for first in range(start, stop, _TILE_ROWS):
             last = min(first + _TILE_ROWS, stop)
-            _run_group(paths, slots, rows, range(first, last), range(begin, end), x, reached)
+            _run_group(chained, slots, rows, range(first, last), range(begin, end), x, reached)
             for tree in range(begin, end):
                 own = reached[tree - begin, : last - first]
                 record_leaves(

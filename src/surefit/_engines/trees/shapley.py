@@ -127,7 +127,8 @@ class Shapley:
         adds = (column >= 0) & (column < trees.value.shape[1])
         value, matters = np.zeros(len(left)), np.zeros(len(left), bool)
         spans = np.stack([trees.roots, trees.sizes, column], axis=1)[adds]
-        _go_up(left, frozen(np.ascontiguousarray(trees.value)), spans, value, matters)
+        rows, values = map(np.ascontiguousarray, (trees.rows_of_values(), trees.value))
+        _go_up(left, frozen(rows), frozen(values), spans, value, matters)
         return Game(value, matters, trees.roots[adds], self._rules, self._n_points[adds])
 
     def _new_trail(self, n_rows: int) -> Trail:
@@ -178,14 +179,17 @@ def _go_down(packed: Any, cover: Floats, reach: Floats, counts: Integers) -> Non
 
 
 @kernel
-def _go_up(left: Integers, values: Floats, spans: Integers, value: Floats, matters: Mask) -> None:
+def _go_up(
+    left: Integers, rows: Integers, values: Floats, spans: Integers, value: Floats, matters: Mask
+) -> None:
     for tree in range(len(spans)):
         root, size, column = spans[tree, 0], spans[tree, 1], spans[tree, 2]
         for node in range(root + size - 1, root - 1, -1):
             if left[node]:
                 matters[node] = matters[left[node]] | matters[left[node] + 1]
             else:
-                value[node], matters[node] = values[node, column], values[node, column] != 0
+                value[node] = values[rows[node], column]
+                matters[node] = value[node] != 0
 
 
 @inline

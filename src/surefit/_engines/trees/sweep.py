@@ -75,7 +75,8 @@ def moves_of(trees: Trees) -> Moves | None:
         np.zeros(len(trees) + 1, np.int64), trees.roots, trees.outputs.copy(),
         np.zeros(len(trees.feature)),
     )  # fmt: skip
-    nodes = (trees.left, trees.null_left, trees.level_start, trees.level_bits, trees.value[:, 0])
+    value = trees.value[trees.rows_of_values(), 0]
+    nodes = (trees.left, trees.null_left, trees.level_start, trees.level_bits, value)
     arrays = tuple(frozen(np.ascontiguousarray(array)) for array in nodes)
     _write_moves(
         found, distinct.imag.copy(), firsts, places, np.empty(_MOST_NODES, np.int64), *arrays

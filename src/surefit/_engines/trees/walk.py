@@ -15,7 +15,8 @@ _WALKERS = 1024  # enough independent loads to hide each other's cache misses
 _TILE_VALUES = 32_768
 _LEAST_TILE_ROWS = 8
 _NULL_LEFT, _BY_LEVEL, _SLOT_SHIFT = 1, 2, 2  # the parts of a node's `rule`
-# Sixteen bytes, so that a step touches one cache line. At a leaf, `left` is 0.
+# Sixteen bytes, so that a step touches one cache line. At a leaf, `left` is 0, and `rule` is the
+# row of its value.
 _NODE = np.dtype([("threshold", "f8"), ("rule", "u4"), ("left", "u4")], align=True)
 
 
@@ -70,6 +71,7 @@ def paths_of(trees: Trees) -> Paths:
         trees.threshold,
         trees.null_left,
         trees.level_start,
+        trees.rows_of_values(),
     )
     arguments = [*(frozen(np.ascontiguousarray(field)) for field in fields), slots, nodes]
     _pack(*arguments)
@@ -87,6 +89,7 @@ def _pack(
     threshold: Floats,
     null_left: Array,
     level_start: Integers,
+    value_rows: Integers,
     slots: Integers,
     nodes: Array,
 ) -> None:
@@ -96,9 +99,8 @@ def _pack(
             node, is_split = nodes[k], feature[k] != LEAF
             by_level = is_split & (level_start[k] != NUMERIC)
             node["threshold"] = level_start[k] if by_level else threshold[k]
-            node["rule"] = (
-                slots[max(feature[k], 0)] << _SLOT_SHIFT | by_level * _BY_LEVEL | null_left[k]
-            )
+            rule = slots[max(feature[k], 0)] << _SLOT_SHIFT | by_level * _BY_LEVEL | null_left[k]
+            node["rule"] = rule if is_split else value_rows[k]
             node["left"] = (root + left[k]) * is_split
         root += size
 
@@ -181,10 +183,10 @@ def record_leaves(
     first = np.uint32(paths.outputs[tree])
     if paths.value.shape[1] == 1:
         for row in range(len(totals)):
-            totals[row, first] += paths.value[reached[row], 0]
+            totals[row, first] += paths.value[paths.nodes[reached[row]]["rule"], 0]
         return
     for row in range(len(totals)):
-        value, total = paths.value[reached[row]], totals[row, first:]
+        value, total = paths.value[paths.nodes[reached[row]]["rule"]], totals[row, first:]
         for k in range(len(value)):
             total[k] += value[k]
 
