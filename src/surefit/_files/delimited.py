@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -143,9 +144,8 @@ class TextFile:
     def _require_closed_quotes(self, columns: list[Any], first_row: int) -> None:
         """A stray quote makes one cell of the lines that follow it."""
         names, separator, _ = self.header
-        if not any(re.search("[\r\n]", name) for name in names) and not any(
-            _first(column, "[\r\n]") >= 0 for column in columns
-        ):
+        has_break = any(re.search("[\r\n]", name) for name in names)
+        if not (has_break or any(map(_has_line_break, columns))):
             return
         if not self._has_checked_lines:
             self._check_lines()
@@ -170,6 +170,13 @@ class TextFile:
             f"{self._name}: {place} has a quote that is not closed, and would swallow later rows. "
             "Remove it, or write it as two quotes inside a quoted cell."
         )
+
+
+def _has_line_break(column: Any) -> bool:
+    """A look at its bytes rules most columns out, far sooner than a pattern can."""
+    texts = (np.frombuffer(chunk.buffers()[2] or b"", np.uint8) for chunk in column.chunks)
+    may_have = any(text.min(initial=255) <= ord("\r") for text in texts)
+    return may_have and _first(column, "[\r\n]") >= 0
 
 
 def _first(column: Any, pattern: str) -> int:
