@@ -8,15 +8,16 @@ import numpy as np
 
 import surefit
 from surefit._auto.columns import Layout
+from surefit._auto.folds import SMALL, n_outputs
 from surefit._auto.terms import Pair, Terms, quoted
 from surefit._data.columns import as_categories
 from surefit._decisions.rows import Rows
 
 BASELINE, ADDITIVE, BOOSTING = "baseline", "additive", "boosting"
 
-SMALL = 1_000  # rows
 _MOST_KERNEL_ROWS = 5_000
 _MOST_CURVED_COLUMNS = 150
+_ROWS_A_CURVE = 10  # of many classes, each has its own curves
 _MOST_BOOSTED_SPARSE_COLUMNS = 20_000
 _RARE, _MOST_SHRUNK_ROWS = 0.1, 50_000
 _MOST_CHARACTERS = 3_000_000
@@ -157,7 +158,8 @@ def candidates_for(brief: Brief, rows: Rows) -> list[Candidate]:
         said = "a linear model on the columns that an elastic net keeps"
         found.append(Candidate("sparse", said, True, lambda own, _: shop.linear(own, 0.9)))
     may_curve = brief.formula is None and not brief.is_sparse
-    if may_curve and 0 < n_columns <= min(len(rows) / 10, _MOST_CURVED_COLUMNS):
+    most_curved = min(len(rows) / _ROWS_A_CURVE / n_outputs(rows), _MOST_CURVED_COLUMNS)
+    if may_curve and 0 < n_columns <= most_curved:
         said = "a penalised GLM with splines and interactions"
         found.append(Candidate(ADDITIVE, said, True, shop.additive))
     if layout.text:

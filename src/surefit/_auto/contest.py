@@ -15,6 +15,7 @@ from surefit._auto.folds import has_one_time, n_outputs, thinned
 from surefit._auto.predictor import Predictor, fit_predictor
 from surefit._auto.terms import Pair, pair_of
 from surefit._base.splits import Split
+from surefit._checks.context import MOST_ROWS
 from surefit._decisions.models import without
 from surefit._decisions.rows import Rows
 from surefit._types import Floats, Integers
@@ -61,7 +62,7 @@ def _without_time(rows: Rows, model: Any) -> tuple[Rows, Any]:
 class Entry:
     candidate: Candidate
     predicted: list[Floats] = field(default_factory=list)  # for each fold
-    first: Predictor | None = None
+    fits: list[Predictor] = field(default_factory=list)  # of a large table, only the first fold's
     tuned: tuple[Any, int] | None = None  # a model whose penalty serves again, and its rows
     seconds_a_row: float = 0.0
 
@@ -117,10 +118,10 @@ class Contest:
 
     def misses_a_shape(self, name: str) -> bool:
         """Whether its first fold's checks find a curve or an interaction that matters."""
-        if (first := self.entries[name].first) is None or self._is_late():
+        if self._is_late():
             return False
         with warnings.catch_warnings(action="ignore"):
-            found = first.check(self.rows.take(self.splits[0].training), 0)
+            found = self.entries[name].fits[0].check(self.rows.take(self.splits[0].training), 0)
         return any(own.code in _SHAPES and own.severity != "low" for own in found)
 
     def _find_pairs(self, model: Any, rows: Rows) -> list[Pair]:
@@ -149,7 +150,7 @@ class Contest:
                 self.failures[name] = error
                 del self.entries[name]
             else:
-                entry.first = entry.first or fitted
+                entry.fits += [fitted] * (not entry.fits or len(self.rows) <= MOST_ROWS)
         self.splits.append(split)
         self._pairs.append(pairs)
 

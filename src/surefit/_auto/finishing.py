@@ -15,6 +15,7 @@ from surefit._auto.predictor import Blend, Predictor
 from surefit._auto.regions import Regions, learn_intervals, learn_sets
 from surefit._auto.story import HeldOutRows, Score
 from surefit._auto.target import is_whole
+from surefit._base.splits import Split
 from surefit._checks.finding import Finding, spelled
 from surefit._checks.findings import Findings
 from surefit._decisions.evaluation import estimate_with_limits
@@ -41,6 +42,7 @@ class Finisher:
     level: float
     class_factors: Floats | None  # from class_weight
     _notes: list[str] = field(default_factory=list)
+    _tested: Blend | None = None  # which predicted the rows that were kept back
 
     def _affordable_rows(self, name: str, share: float) -> float:
         members = self.judge.results[name].shares
@@ -49,9 +51,8 @@ class Finisher:
 
     def _fitted(self, name: str, positions: Integers | None) -> Predictor:
         """Without `positions`, it is the first fold's."""
-        first = self.contest.entries[name].first
+        first = self.contest.entries[name].fits[0]
         fitted = first if positions is None else self.contest.refit(name, positions)
-        assert fitted is not None
         return replace(fitted, correction=self.judge.results[name].correction)
 
     def _blend(self, name: str, positions: Integers | None) -> Blend:
@@ -114,7 +115,8 @@ class Finisher:
         with warnings.catch_warnings(action="ignore"):
             is_stale = len(contest.splits) > 1 or rows.time is not None
             is_refitted = is_stale and self._affordable_rows(name, 0.3) >= len(training)
-            predicted = self._blend(name, training if is_refitted else None).predict(rows.given)
+            self._tested = self._blend(name, training if is_refitted else None)
+            predicted = self._tested.predict(rows.given)
         regions = self.regions(chosen_on, contest.held)
         return self._scores(model, rows, predicted, regions), predicted
 
@@ -135,13 +137,21 @@ class Finisher:
             self._notes.append(f"The time budget held {name} to {size:,} of the {n_rows:,} rows.")
         return fitted
 
+    def _fold_fits(self, name: str) -> list[tuple[Split, Any]]:
+        """Of the heavier member. They spare the checks from making folds of their own."""
+        contest, member = self.contest, next(iter(self.judge.results[name].shares))
+        found = list(zip(contest.splits, contest.entries[member].fits, strict=False))
+        if self._tested is not None:
+            found.append((self.folds.final, self._tested.members[0]))
+        return [(split, fitted.model) for split, fitted in found]
+
     def findings(self, name: str, chosen: Blend, brief: Brief) -> Findings:
         rows, (fitted, *lighter) = self.contest.rows, chosen.members
         if self._affordable_rows(name, 1) < min(_CHECKED_ROWS, 3 * len(rows)):
             self._notes.append("The time budget left no room for the checks. Run surefit.check.")
             return Findings(type(fitted.model).__name__, (), (), {})
         self.clock.say("Checking its assumptions")
-        own = fitted.check(rows, brief.seed)
+        own = fitted.check(rows, brief.seed, self._fold_fits(name))
         found, skipped = list(own), own.skipped
         # The blend is there to mend what the lighter member misses, but a leak spoils it all.
         for other in lighter if self._affordable_rows(name, 1) >= len(rows) else ():

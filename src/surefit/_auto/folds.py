@@ -12,6 +12,7 @@ from surefit._decisions.rows import Rows
 from surefit._types import Integers
 from surefit.errors import DataError
 
+SMALL = 1_000  # rows
 _LEAST_ROWS_TO_TEST = 40
 _LEAST_GROUPS_TO_TEST = 8
 _SHARE = 0.2
@@ -44,7 +45,7 @@ def n_outputs(rows: Rows) -> int:
 
 def _count(rows: Rows, n_columns: int) -> int | float:
     cells = len(rows) * min(n_columns + 8, 200) * n_outputs(rows)
-    if cells <= _FIVE_FOLDS or len(rows) < 2_000:
+    if cells <= _FIVE_FOLDS or len(rows) < SMALL:
         return min(5, len(rows))
     return 3 if cells <= _THREE_FOLDS or len(rows) < 10_000 else _share(len(rows))
 

@@ -8,8 +8,8 @@ import numpy as np
 import scipy.special
 from sklearn.base import BaseEstimator, is_classifier
 
-import surefit
 from surefit._base.roles import Arguments
+from surefit._base.splits import Split
 from surefit._checks.findings import Findings
 from surefit._decisions.calibrated import CalibrationMap, fit_map
 from surefit._decisions.models import call, family_of
@@ -69,10 +69,11 @@ class Predictor:
         found = np.asarray(call(self.model, method, given.X, given.exposure, given.offset), float)
         return found if self.correction is None else self.correction.apply(found)
 
-    def check(self, rows: Rows, seed: int) -> Findings:
-        X, y, weight, exposure, offset = self.arguments(rows.given)
-        roles = {"exposure": exposure, "offset": offset}
-        return self.advice(surefit.check(self.model, X, y, weight, **roles, random_state=seed))
+    def check(self, rows: Rows, seed: int, fits: Sequence[tuple[Split, Any]] = ()) -> Findings:
+        """`fits` are copies of the model that have been fitted to splits of these rows."""
+        from surefit._checks.check import check_fitted  # a loaded model needs none of it
+
+        return self.advice(check_fitted(self.model, self.arguments(rows.given), seed, fits))
 
     def advice(self, findings: Findings) -> Findings:
         """The model's findings, less one that the correction mends."""

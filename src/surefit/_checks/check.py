@@ -1,5 +1,6 @@
 """`surefit.check`."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -12,10 +13,12 @@ from sklearn.pipeline import Pipeline
 from surefit._base.chunked.opening import whole
 from surefit._base.estimator import Estimator
 from surefit._base.roles import Arguments
+from surefit._base.splits import Split
 from surefit._checks.context import Context
 from surefit._checks.drift import drift
 from surefit._checks.finding import SEVERITIES, Finding
 from surefit._checks.findings import Findings
+from surefit._checks.held_out import adopt_folds
 from surefit._checks.nesting import inner_of, innermost, seen_from_outside
 from surefit._checks.registry import run_checks
 from surefit._data.sources import open_table
@@ -93,6 +96,15 @@ def check(
         advice: Findings = model._advice(found)
         return advice
     return _check(Context(model, given, groups, time, seed_of(random_state)))
+
+
+def check_fitted(
+    model: Any, given: Arguments, seed: int, fits: Sequence[tuple[Split, Any]]
+) -> Findings:
+    """As `check`, for a caller that has fitted copies of the model to splits of the rows."""
+    context = Context(model, given, seed=seed)
+    adopt_folds(context, fits)
+    return _check(context)
 
 
 def _check(context: Context) -> Findings:

@@ -64,6 +64,10 @@ class Context:
             raise result
         return result
 
+    def share(self, compute: Callable[["Context"], T], result: T) -> None:
+        """Give the checks what `compute` would have made."""
+        self._results[compute] = result
+
     def varied(self, given: Arguments | None = None, groups: Any = None) -> "Context":
         """The same model afresh, perhaps with other rows or groups."""
         groups = self.groups if groups is None else groups

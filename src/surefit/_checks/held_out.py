@@ -1,6 +1,7 @@
 """Predictions for rows that their model never saw."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -79,6 +80,16 @@ def _fitted_to(context: Context, splits: list[Split], model: Any) -> list[tuple[
 def fold_fits(context: Context) -> list[tuple[Any, Rows]]:
     """The model of each fold, and the rows held out from it. Ask through `context.shared`."""
     return _fitted_to(context, context.shared(folds), context.model)
+
+
+def adopt_folds(context: Context, fits: Sequence[tuple[Split, Any]]) -> None:
+    """Take these splits and fits as the context's own, if they hold out each of its rows once."""
+    if not fits or isinstance(context.model, LinearEstimator):  # whose refits keep its penalty
+        return
+    held = np.sort(np.concatenate([split.held_out for split, _ in fits]))
+    if context.rows is context.all_rows and np.array_equal(held, context.sampled):
+        context.share(folds, [split for split, _ in fits])
+        context.share(fold_fits, [(own, context.rows.take(split.held_out)) for split, own in fits])
 
 
 def out_of_fold(context: Context, splits: list[Split], model: object = None) -> HeldOut:
