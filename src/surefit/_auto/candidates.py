@@ -9,7 +9,8 @@ import numpy as np
 import surefit
 from surefit._auto.columns import Layout
 from surefit._auto.folds import SMALL, n_outputs
-from surefit._auto.terms import Pair, Terms, quoted
+from surefit._auto.terms import Pair, Terms
+from surefit._checks.remedies import quoted
 from surefit._data.columns import as_categories
 from surefit._decisions.rows import Rows
 

@@ -62,9 +62,8 @@ def trend_of(times: Floats, y: Floats) -> float:
 def _counts(column: Column) -> Integers:
     """Of each value that is not null."""
     if isinstance(column.values, Categories):
-        return column.values.totals()[: len(column.values.levels) - column.nulls().any()].astype(
-            int
-        )
+        n_levels = len(column.values.levels) - column.nulls().any()
+        return column.values.totals()[:n_levels].astype(int)
     return np.unique(column.values[~column.nulls()], return_counts=True)[1]
 
 

@@ -195,9 +195,8 @@ class Judge:
     def _doubt(self, choice: str) -> str:
         if choice == BASELINE or BASELINE not in self.results:
             return ""
-        return " It is not clearly better than a constant." * (
-            self._gap(choice, BASELINE).upper >= 0
-        )
+        is_clear = self._gap(choice, BASELINE).upper < 0
+        return "" if is_clear else " It is not clearly better than a constant."
 
     def select(self, metric: str, must_be_readable: bool) -> Selection:
         readables = [name for name in self.results if self.results[name].is_readable]

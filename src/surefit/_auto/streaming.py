@@ -9,9 +9,9 @@ from sklearn.base import clone
 
 from surefit._auto.contest import rescaled_alpha
 from surefit._auto.story import AutoFit
-from surefit._auto.terms import quoted
 from surefit._base.chunked.opening import whole
 from surefit._base.roles import Arguments
+from surefit._checks.remedies import quoted
 from surefit._chunks.frames import joined, taken
 from surefit._chunks.opening import is_chunked, place_of
 from surefit._chunks.place import Key, Part

@@ -1,15 +1,13 @@
 """An automatic fit's story, in plain words."""
 
-import textwrap
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from surefit._auto.guess import Guess
 from surefit._auto.story import AutoFit
-from surefit._checks.findings import Findings
-from surefit._runtime.messages import counted, printable
+from surefit._checks.findings import Findings, paragraph
+from surefit._runtime.messages import counted
 
-_WIDTH = 100
 _MOST_GUESSES = 15
 _USES = {
     "identifier": "is left out as an identifier",
@@ -24,13 +22,6 @@ _USES = {
 }
 _METRICS = {"roc_auc": "AUC", "log_loss": "log loss", "average_precision": "average precision"}
 _BASELINES = {"mae": "  (the median; models aim at the mean)", "coverage": "  (the aim)"}
-
-
-def _paragraph(text: str, indent: str = "") -> str:
-    return textwrap.fill(
-        printable(text), _WIDTH, initial_indent=indent, subsequent_indent=indent * 2,
-        break_long_words=False, break_on_hyphens=False,
-    )  # fmt: skip
 
 
 def _guess(guess: Guess, with_flags: bool) -> str:
@@ -83,10 +74,10 @@ def _comparison(fit: AutoFit) -> list[str]:
             f"{mark} {own.model:<12}{own.loss:>11.4g}  {'lowest' if own is lowest else more}"
         )
     lines += [
-        _paragraph(f"{name} was skipped. {why}", "  ") for name, why in selection.skipped.items()
+        paragraph(f"{name} was skipped. {why}", 2, 4) for name, why in selection.skipped.items()
     ]
     if (gap := selection.gap) is not None:
-        lines.append(_paragraph(f"The price of a readable model. {price(vars(gap))}", "  "))
+        lines.append(paragraph(f"The price of a readable model. {price(vars(gap))}", 2, 4))
     return lines
 
 
@@ -105,11 +96,11 @@ def summary(fit: AutoFit, in_flags: Callable[[Findings], Findings] | None = None
     """`in_flags` rewords the remedies for the command line."""
     with_flags, findings = in_flags is not None, fit.findings.restored()
     findings = in_flags(findings) if in_flags else findings
-    guesses = [_paragraph(_guess(g, with_flags), "  ") for g in fit.guesses[:_MOST_GUESSES]]
+    guesses = [paragraph(_guess(g, with_flags), 2, 4) for g in fit.guesses[:_MOST_GUESSES]]
     if (more := len(fit.guesses) - _MOST_GUESSES) > 0:
         guesses.append(f"  And {more:,} more, in guesses_.")
     parts = [
-        [_paragraph(verdict(fit)), *map(_paragraph, fit.notes)],
+        [paragraph(verdict(fit)), *map(paragraph, fit.notes)],
         ["Guesses", *guesses] if guesses else [],
         _comparison(fit),
         _scores(fit),

@@ -1,6 +1,5 @@
 """The formulas of the candidates: as plain as the columns allow, or with curves and pairs."""
 
-import keyword
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from surefit._auto.columns import Layout
+from surefit._checks.remedies import quoted
 from surefit._data.categories import Categories
 from surefit._data.columns import Column, as_categories
 from surefit._data.sources import open_table
@@ -22,11 +22,6 @@ _SAMPLED = 20_000
 _LONG_TAIL = 8.0  # the distance of the farthest value, in typical ones
 _MOST_LEVELS_IN_A_PAIR, _MOST_CELLS = 30, 200
 _CURVE_COLUMNS = 1_200  # over all curves and classes; the cost of a fit goes with its square
-
-
-def quoted(name: str) -> str:
-    is_plain = re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and not keyword.iskeyword(name)
-    return name if is_plain else f"`{name}`"
 
 
 def in_calendar_words(term: str) -> str:

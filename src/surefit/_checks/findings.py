@@ -34,10 +34,9 @@ def _heading(finding: Finding) -> str:
     return printable(f"{finding.code}{where}: breaks {_BROKEN[finding.breaks]}")
 
 
-def _paragraph(text: str, indent: int = 0) -> str:
-    pad = " " * indent
+def paragraph(text: str, indent: int = 0, later_indent: int = 0) -> str:
     return textwrap.fill(
-        printable(text), _WIDTH, initial_indent=pad, subsequent_indent=pad,
+        printable(text), _WIDTH, initial_indent=" " * indent, subsequent_indent=" " * later_indent,
         break_long_words=False, break_on_hyphens=False,
     )  # fmt: skip
 
@@ -120,9 +119,9 @@ class Findings(Sequence[Finding]):
         parts = [self._title()]
         for finding in self:
             lines = finding.message, f"Remedy: {finding.remedy}"
-            body = "\n".join(_paragraph(line, 8) for line in lines)
+            body = "\n".join(paragraph(line, 8, 8) for line in lines)
             parts.append(f"{finding.severity.upper():<8}{_heading(finding)}\n{body}")
-        parts.append("\n".join(map(_paragraph, self._notes())))
+        parts.append("\n".join(map(paragraph, self._notes())))
         return "\n\n".join(filter(None, parts))
 
     def to_html(self) -> str:

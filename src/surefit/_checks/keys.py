@@ -61,9 +61,8 @@ def other_columns(context: Context) -> dict[str, Column]:
             take(select(rows.given.X, unused[:_MOST_UNUSED_COLUMNS]), context.sampled)
         )
         for name in source.names:
-            with contextlib.suppress(
-                DataError
-            ):  # the model never reads it, so it may hold anything
+            # The model never reads it, so it may hold anything.
+            with contextlib.suppress(DataError):
                 columns[name] = source.column(name)
     return columns
 

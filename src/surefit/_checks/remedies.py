@@ -1,6 +1,7 @@
 """Remedies that several checks share: another formula, or another kind of model."""
 
 import keyword
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -15,11 +16,14 @@ Terms = Sequence[tuple[Name, ...]]
 _MOST_SPELLED_TERMS = 12
 
 
+def quoted(name: str) -> str:
+    """A column's name, as a formula takes it."""
+    is_plain = re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and not keyword.iskeyword(name)
+    return name if is_plain else f"`{name}`"
+
+
 def written(name: Name) -> str:
-    is_plain = not name.is_column or (
-        name.label.isidentifier() and not keyword.iskeyword(name.label)
-    )
-    return name.label if is_plain else f"`{name.label}`"
+    return quoted(name.label) if name.is_column else name.label
 
 
 def terms_in(model: Estimator) -> Terms:
@@ -30,10 +34,14 @@ def terms_in(model: Estimator) -> Terms:
     return parse_formula(model.formula, names).terms
 
 
+def _left_side(model: Estimator) -> str:
+    return " + ".join(written(Name(*name)) for name in model._fitted.inputs.roles.responses)
+
+
 def formula_with(model: Estimator, terms: Terms, adds_intercept: bool = False) -> str:
     """The fitted model's formula, with these terms instead. A long one is amended, not respelt."""
     inputs = model._fitted.inputs
-    left = " + ".join(written(Name(*name)) for name in inputs.roles.responses)
+    left = _left_side(model)
     spelt = [":".join(map(written, term)) for term in terms]
     if len(terms) <= _MOST_SPELLED_TERMS:
         has_intercept = not model.formula or parse_formula(model.formula, inputs.schema.names)[1]
@@ -70,12 +78,10 @@ def recast(kind: Any, model: Any, /, **arguments: Any) -> Any:
 
 def plain_formula(model: Estimator) -> str:
     """The same columns, without splines or products, which trees find for themselves."""
-    names = model._fitted.inputs.schema.names
-    left = " + ".join(written(Name(*name)) for name in model._fitted.inputs.roles.responses)
-    kinds = dict(zip(names, model._fitted.inputs.schema.kinds, strict=True))
-    columns = ((written(Name(name, True)), kind) for name, kind in kinds.items())
+    schema = model._fitted.inputs.schema
+    columns = zip(map(quoted, schema.names), schema.kinds, strict=True)
     terms = (f"C({column})" if kind == "category" else column for column, kind in columns)
-    return f"{left} ~ {' + '.join(terms)}".strip()
+    return f"{_left_side(model)} ~ {' + '.join(terms)}".strip()
 
 
 def replaced_by(kind: str, arguments: Mapping[str, Any], model: Any) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -69,6 +69,11 @@ Sheet = Annotated[str | None, typer.Option(help="Of a workbook. [default: the fi
 Decimal = Annotated[str | None, typer.Option(help="The decimal mark, . or , where in doubt.")]
 DateFormat = Annotated[str | None, typer.Option(help="For dates that are not ISO, as in %d/%m/%Y.")]
 
+_OF_THE_COMMAND = {
+    "context", "data", "model", "target", "family", "categorical", "drop", "out", "report",
+    "scheduler", "encoding", "skip_rows", "decimal", "date_format", "sheet",
+}  # fmt: skip
+
 
 def _number_or_word(text: str | None) -> float | str | None:
     try:
@@ -79,6 +84,17 @@ def _number_or_word(text: str | None) -> float | str | None:
 
 def _count_or_other(text: str | None) -> float | str | None:
     return int(text) if text and text.isdecimal() else _number_or_word(text)
+
+
+def _parameters(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Of the arguments of `fit`, those that were given for the estimator and its wrappers."""
+    readers = dict.fromkeys(("alpha", "ccp_alpha", "power", "shrinkage"), _number_or_word)
+    readers |= dict.fromkeys(("n_components", "n_neighbors"), _count_or_other)
+    return {
+        "C" if name == "cost" else name: readers[name](value) if name in readers else value
+        for name, value in arguments.items()
+        if name not in _OF_THE_COMMAND and value is not None and value is not False
+    }
 
 
 def _show_version(wanted: bool) -> None:
@@ -250,31 +266,13 @@ def fit(
     sheet: Sheet = None,
 ) -> None:
     """Fit a model to DATA, print its summary, and save it."""
-    given = {
-        "formula": formula, "link": link, "theta": theta, "exposure": exposure,
-        "offset": offset, "weights": weights, "weight_type": weight_type,
-        "alpha": _number_or_word(alpha), "l1_ratio": l1_ratio,
-        "cov": cov, "missing": missing, "unseen": unseen, "max_iter": max_iter, "n_jobs": n_jobs,
-        "groups": groups, "time": time, "n_estimators": n_estimators, "quantile": quantile,
-        "learning_rate": learning_rate, "max_depth": max_depth, "max_leaves": max_leaves,
-        "min_samples_leaf": min_samples_leaf, "max_features": max_features,
-        "ccp_alpha": _number_or_word(ccp_alpha), "random_state": random_state,
-        "cluster": cluster, "lags": lags, "firth": firth, "power": _number_or_word(power),
-        "C": cost, "probability": probability, "kernel": kernel, "gamma": gamma, "metric": metric,
-        "approximation": approximation, "bandwidth": bandwidth, "n_clusters": n_clusters,
-        "n_components": _count_or_other(n_components), "covariance_type": covariance_type,
-        "shrinkage": _number_or_word(shrinkage), "standardize": standardize, "text": text,
-        "n_neighbors": _count_or_other(n_neighbors), "calibrate": calibrate or None, "level": level,
-        "explainable": explainable, "time_budget": time_budget, "as_is": as_is,
-        "class_weight": class_weight,
-    }  # fmt: skip
+    parameters = _parameters(locals())
     with _running():
         from surefit._cli import fitting, large
         from surefit._cli.data import Data
         from surefit._files.reading import Reading
 
         reading = Reading(data, encoding, skip_rows, decimal, date_format, sheet)
-        parameters = {name: value for name, value in given.items() if value is not None}
         kind = model and str(model)
         order = fitting.Order(kind, target, family, categorical or [], drop or [], parameters)
         outputs = Outputs(out, report, command_of(context), context.params)

@@ -200,10 +200,8 @@ def _accuracy_of_surest(hits: Rows, chance: Floats) -> Chart:
 
 def _of_many_classes(rows: Rows, chances: Floats) -> Calibration:
     hits = _with_response(rows, rows.y == chances.argmax(axis=1), rows.weight)
-    chance, labels = (
-        chances.max(axis=1),
-        ("probability of the likeliest class", "share in which it was right"),
-    )
+    chance = chances.max(axis=1)
+    labels = ("probability of the likeliest class", "share in which it was right")
     bands = _bands(hits, chance, _bins(chance, rows.weight))
     return Calibration(
         f"the likeliest class was right in {_overall(hits, chance, words.percent)}",
@@ -213,11 +211,9 @@ def _of_many_classes(rows: Rows, chances: Floats) -> Calibration:
 
 def calibration(evidence: Evidence, leading: Sequence[str]) -> Calibration:
     """`leading` are the columns that matter most, the first few of which are looked along."""
-    rows, predictions, leading = (
-        evidence.trial.rows,
-        evidence.trial.predictions,
-        leading[:_MOST_COLUMNS],
-    )
+    rows = evidence.trial.rows
+    predictions = evidence.trial.predictions
+    leading = leading[:_MOST_COLUMNS]
     if rows.classes is None:
         return _of_amounts(evidence, leading)
     if len(rows.classes) == 2:

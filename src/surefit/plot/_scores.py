@@ -165,10 +165,8 @@ def learning_curve(
     measures, splits = measures_for([model], rows), rows.splits(cv, seed)
     require_choice("metric", metric, (None, *measures))
     metric = metric or next(iter(measures))
-    places, found = (
-        np.random.default_rng(seed).random(len(rows)),
-        np.empty((3, len(shares), len(splits))),
-    )
+    places = np.random.default_rng(seed).random(len(rows))
+    found = np.empty((3, len(shares), len(splits)))
     strata = np.zeros(len(rows)) if rows.classes is None else rows.y
     for s, share in enumerate(shares):
         require_number("shares", share, 0, 1, "(]")

@@ -85,10 +85,8 @@ def _colours(nodes: pd.DataFrame) -> Any:
 
     if "probability" in nodes:
         codes = pd.factorize(nodes["prediction"], sort=True)[0]
-        full, depth = (
-            matplotlib.colormaps["tab10"](codes % 10),
-            nodes["probability"].to_numpy() ** 2,
-        )
+        full = matplotlib.colormaps["tab10"](codes % 10)
+        depth = nodes["probability"].to_numpy() ** 2
     else:
         values = nodes["prediction"].to_numpy()
         full = matplotlib.colormaps["tab10"](np.zeros(len(values), int))

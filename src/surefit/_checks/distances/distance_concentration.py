@@ -50,17 +50,13 @@ def applies(context: Context) -> bool:
 
 
 def _spread(context: Context) -> _Spread:
-    points, metric = (
-        context.shared(cloud).thinned(_N_POINTS, context).points,
-        metric_of(context.model),
-    )
+    points = context.shared(cloud).thinned(_N_POINTS, context).points
+    metric = metric_of(context.model)
     if (count := points.shape[0]) < 3 * _N_NEAREST:
         raise Skip(f"it needs {3 * _N_NEAREST} rows.")
     rows, power = context.rng().permutation(count), 0.5 if metric == "cosine" else 1
-    queries, others = (
-        np.sort(rows[: min(_N_QUERIES, count - _N_TYPICAL)]),
-        np.sort(rows[-_N_TYPICAL:]),
-    )
+    queries = np.sort(rows[: min(_N_QUERIES, count - _N_TYPICAL)])
+    others = np.sort(rows[-_N_TYPICAL:])
     near = Index(points, metric).nearest_others(queries, points[queries], _N_NEAREST)[0] ** power
     typical = Index(points[others], metric).nearest(points[queries], _N_TYPICAL)[0] ** power
     if (is_apart := near[:, 0] > 0).mean() < 0.5:  # most rows have copies
@@ -118,10 +114,8 @@ def run(context: Context) -> Iterator[Finding]:
         if (mend := _mend(context)) is None:
             return
         gain = mend.pop("gain")
-        message, severity = (
-            f"{message} {mend.pop('by')} lowers {gain}.",
-            graded(gain.share, 0.15, 0.4),
-        )
+        message = f"{message} {mend.pop('by')} lowers {gain}."
+        severity = graded(gain.share, 0.15, 0.4)
     yield Finding(
         "distance_concentration", severity, (), spread.dimension, message,
         breaks="predictions", draw=partial(_draw, spread), **mend,

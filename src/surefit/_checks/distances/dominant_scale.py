@@ -7,7 +7,7 @@ import numpy as np
 
 from surefit._checks import pictures
 from surefit._checks.context import Context
-from surefit._checks.distances._kinds import is_local
+from surefit._checks.distances._kinds import is_local, metric_of
 from surefit._checks.finding import Finding, graded, spelled
 from surefit._checks.points import cloud, leading
 from surefit._checks.trying import changed, tried
@@ -22,10 +22,7 @@ def applies(context: Context) -> bool:
     model = context.model
     if not (is_local(model) or isinstance(model, KMeans)) or model._fitted.embedding.is_sparse:
         return False
-    return not model.standardize or (model.standardize, getattr(model, "metric", "")) == (
-        "auto",
-        "cosine",
-    )
+    return not model.standardize or (model.standardize == "auto" and metric_of(model) == "cosine")
 
 
 def run(context: Context) -> Iterator[Finding]:
@@ -38,10 +35,8 @@ def run(context: Context) -> Iterator[Finding]:
     drowned = [name for name, variance in judged.items() if variance < _DROWNED * largest]
     if not drowned or (not context.is_supervised and 2 * len(drowned) < len(judged)):
         return
-    names, arguments = (
-        leading(variances, 0.1),
-        {"standardize": model.standardize == "auto" or "auto"},
-    )
+    names = leading(variances, 0.1)
+    arguments = {"standardize": model.standardize == "auto" or "auto"}
     share = sum(variances[name] for name in names) / total
     message = (
         f"{listed(names, 4)} {'makes' if len(names) == 1 else 'make'} up {share:.1%} of the "

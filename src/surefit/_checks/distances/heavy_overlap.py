@@ -58,13 +58,10 @@ def _fairest(y: Array, predictions: Predictions) -> Array:
 def _company(context: Context) -> tuple[Array, Floats]:
     """Some rows' classes, and the share of each class among their neighbours."""
     own = context.shared(cloud).thinned(_N_POINTS, context)
-    queries, k = (
-        np.arange(0, len(own.y), -(-len(own.y) // _N_QUERIES)),
-        min(_MANY_VOTERS, len(own.y) // 4),
-    )
-    near = Index(own.points, metric_of(context.model)).nearest_others(
-        queries, own.points[queries], k
-    )[1]
+    queries = np.arange(0, len(own.y), -(-len(own.y) // _N_QUERIES))
+    k = min(_MANY_VOTERS, len(own.y) // 4)
+    index = Index(own.points, metric_of(context.model))
+    near = index.nearest_others(queries, own.points[queries], k)[1]
     classes = np.arange(len(context.model.classes_))
     return own.y[queries], (own.y[near][:, :, None] == classes).mean(axis=1)
 
@@ -79,9 +76,9 @@ def _draw(classes: Array, y: Array, shares: Floats, ax: Any) -> None:
 
 def _of_votes(context: Context) -> Iterator[Finding]:
     model, many = context.model, min(_MANY_VOTERS, len(context.rows) // 4)
-    if many > _FEW_VOTERS and (
-        gain := tried(context, changed(model, {"n_neighbors": many}))
-    ).reaches(_LEAST_GAIN):
+    if many <= _FEW_VOTERS:
+        return
+    if (gain := tried(context, changed(model, {"n_neighbors": many}))).reaches(_LEAST_GAIN):
         yield Finding(
             "heavy_overlap",
             graded(gain.share, 0.3),

@@ -10,7 +10,7 @@ import scipy.special
 from surefit._checks.context import Context
 from surefit._checks.finding import Finding, graded, spelled
 from surefit._checks.points import cloud
-from surefit._checks.remedies import formula_with, terms_in, written
+from surefit._checks.remedies import formula_with, quoted, terms_in
 from surefit._checks.trying import changed, tried
 from surefit._formula.parsing import Name
 from surefit._generative.discriminants import Discriminant
@@ -42,7 +42,7 @@ def _within_classes(x: Floats, y: Any) -> Floats:
 
 def _tamed(name: str, values: Floats) -> str:
     """A term that draws in the column's tails."""
-    term, (low, middle, high) = written(Name(name, True)), np.quantile(values, [0.25, 0.5, 0.75])
+    term, (low, middle, high) = quoted(name), np.quantile(values, [0.25, 0.5, 0.75])
     if values.min() >= 0 and values.max() - middle > 3 * (middle - values.min()):
         start = np.quantile(values[values > 0], 0.05)
         return f"log({term})" if values.min() > 0 else f"log({term} + {start:.2g})"

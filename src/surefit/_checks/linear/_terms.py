@@ -23,3 +23,9 @@ def _sources(context: Context) -> dict[str, tuple[str, ...]]:
 def columns_of_term(context: Context, term: Term) -> list[str]:
     sources = context.shared(_sources)
     return list(dict.fromkeys(c for v in sorted(term.variables) for c in sources.get(v, (v,))))
+
+
+def error_in_words(term: str, factor: float) -> str:
+    """`factor` is the right standard error over the model's."""
+    off = f"{factor:.2g} times too small" if factor > 1 else f"{1 / factor:.2g} times too large"
+    return f"The standard error of {term!r} is {off}"

@@ -43,14 +43,18 @@ def _with_known_levels(variable: Any, part: Any) -> Any:
     return Factor(np.where(part.codes == count, variable.reference, part.codes), count)
 
 
+def design_of(encoder: Encoder, table: Table) -> Design:
+    parts = map(_with_known_levels, encoder.variables, encoder.encode(table, False))
+    return encoder.design(table, list(parts))
+
+
 def encode(context: Context, rows: Integers) -> Encoded:
     whole, encoder = context.shared(Fitted).table, fit_of(context).encoder
     if rows is context.sampled and whole is context.whole_table:
         table = context.table
     else:
         table = whole if len(rows) == whole.n_rows else whole.take(rows)
-    parts = list(map(_with_known_levels, encoder.variables, encoder.encode(table, False)))
-    design = encoder.design(table, parts).absorbing()
+    design = design_of(encoder, table).absorbing()
     if design.n_core > _MOST_COLUMNS or design.n_core + _LEAST_DF > len(rows):
         raise Skip(f"{design.n_columns:,} coefficients are too many for a test on these rows.")
     design.normalise()

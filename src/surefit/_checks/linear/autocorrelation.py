@@ -16,6 +16,7 @@ from surefit._checks.keys import likely_clock
 from surefit._checks.linear._dependence import groups_of, lag_one
 from surefit._checks.linear._fitted import Fitted, errors_of, fit_of
 from surefit._checks.linear._search import adjusted_residuals
+from surefit._checks.linear._terms import error_in_words
 from surefit._checks.linear._working import encode, outputs, outputs_at
 from surefit._data.categories import Categories
 from surefit._linear.inference.covariances import ranks_of, role_column
@@ -74,8 +75,7 @@ def _widening(context: Context, rows: Integers, units: Integers, lags: int) -> t
 def _harm(term: str, factor: float) -> str:
     if abs(math.log(factor)) < 0.15:
         return "The slopes' errors barely change, but those of the intercept and of means do."
-    off = f"{factor:.2g} times too small" if factor > 1 else f"{1 / factor:.2g} times too large"
-    return f"The standard error of {term!r} is {off}."
+    return f"{error_in_words(term, factor)}."
 
 
 def _draw_correlations(series: Floats, ax: Any) -> None:

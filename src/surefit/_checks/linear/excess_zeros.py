@@ -67,10 +67,8 @@ def _draw(y: Floats, mean: Floats, theta: float, ax: Any) -> None:
 def run(context: Context) -> Iterator[Finding]:
     fitted, response, rows = context.shared(Fitted), fit_of(context).response, context.sampled
     scale = 1.0 if fitted.weight is None or fitted.repeats is not None else fitted.weight[rows]
-    y, mean = (
-        fitted.y[rows] * scale,
-        fitted.mean[rows] * scale,
-    )  # a rate times its weight is a count
+    # A rate times its weight is a count.
+    y, mean = fitted.y[rows] * scale, fitted.mean[rows] * scale
     if not np.allclose(y, np.round(y), 0, 1e-6):
         raise Skip("the response does not hold counts.")
     y, repeats = np.round(y), np.ones(len(y)) if fitted.repeats is None else fitted.repeats[rows]

@@ -70,25 +70,19 @@ def _weigh(context: Context, feature: Feature, x: Floats) -> Suspect | None:
     arguments = {"exposure": name, "formula": formula_without(context.model, [name])}
     suspect, is_hinted = Suspect(name, elasticity, arguments, x), _MAY_BE_SO.search(name)
     if _NAMED_SO.search(name):  # which in epidemiology may also be a dose
-        return (
-            suspect
-            if elasticity * np.log(x).std() * working.weight.sum() ** 0.5
-            > 3 * working.dispersion**0.5
-            else None
-        )
+        evidence = elasticity * np.log(x).std() * working.weight.sum() ** 0.5
+        return suspect if evidence > 3 * working.dispersion**0.5 else None
     bend = working.beyond_model(np.log(x)[None])[0]
-    if not (
-        is_hinted or bend @ working.residuals > 2 * (bend @ bend * working.dispersion) ** 0.5 + 1e-6
-    ):
+    is_bent = bend @ working.residuals > 2 * (bend @ bend * working.dispersion) ** 0.5 + 1e-6
+    if not (is_hinted or is_bent):
         return None
     proportional = context.model._settled().set_params(**arguments)
-    gain = (
-        context.shared(own_deviance) - sample_deviance(context, proportional)
-    ) / working.dispersion
+    fall = context.shared(own_deviance) - sample_deviance(context, proportional)
     curves = (s for s in steps_of(context, "curve") if s.candidate.features == (feature,))
-    if any(gain * working.dispersion < 0.85 * step.gain for step in curves):  # it bends otherwise
+    if any(fall < 0.85 * step.gain for step in curves):  # it bends otherwise
         return None
-    return suspect if gain > (_CLEAR_GAIN / 3 if is_hinted else _CLEAR_GAIN) else None
+    least = _CLEAR_GAIN / 3 if is_hinted else _CLEAR_GAIN
+    return suspect if fall / working.dispersion > least else None
 
 
 def names_an_exposure(name: str) -> bool:

@@ -15,6 +15,7 @@ from surefit._checks.finding import LEVEL, Finding, Skip, graded, spelled
 from surefit._checks.linear import autocorrelation
 from surefit._checks.linear._fitted import errors_of, family_of, fit_of, is_likelihood_fit
 from surefit._checks.linear._search import adjusted_residuals
+from surefit._checks.linear._terms import error_in_words
 from surefit._checks.linear._working import Working, outputs, sandwich_errors
 from surefit._data.categories import Categories
 from surefit._types import Array, Floats
@@ -40,9 +41,8 @@ def _levene(codes: Array, sizes: Floats, counts: Floats) -> tuple[Floats, Floats
     within = (counts @ (sizes - mean) ** 2 - between) / (n - df - 1)
     variation = np.sqrt(np.maximum(between - df * within, 0) / n) / mean
     is_large = totals >= _LEAST_BIN_SHARE * n
-    ratios = np.where(totals > 0, means, 0).max(axis=1) / np.where(is_large, means, mean).min(
-        axis=1
-    )
+    least = np.where(is_large, means, mean).min(axis=1)
+    ratios = np.where(totals > 0, means, 0).max(axis=1) / least
     return scipy.special.fdtrc(df, n - df - 1, between / df / within), variation, ratios
 
 
@@ -88,7 +88,6 @@ def run(context: Context) -> Iterator[Finding]:
     worst = named[0] if named else -1
     label = bins.names[worst] if named else "linear predictor"
     term, factor = _error_factor(context, working, room)
-    off = f"{factor:.2g} times too small" if factor > 1 else f"{1 / factor:.2g} times too large"
     is_off, arguments = max(factor, 1 / factor) >= 1.05, _sandwich(context)
     yield Finding(
         "heteroscedasticity",
@@ -97,7 +96,7 @@ def run(context: Context) -> Iterator[Finding]:
         float(ratios[worst]),
         f"The noise is {ratios[worst]:.1f} times as large at some values of "
         f"{repr(label) if named else 'the prediction'} as at others. "
-        + (f"The standard error of {term!r} is {off}, and prediction" if is_off else "Prediction")
+        + (f"{error_in_words(term, factor)}, and prediction" if is_off else "Prediction")
         + " intervals have the wrong width. The coefficients are not biased.",
         f"Pass {spelled(arguments)} for valid errors. "
         "For prediction intervals, use QuantileRegression.",

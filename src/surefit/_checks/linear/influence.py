@@ -48,10 +48,8 @@ def _are_symptoms(context: Context, rows: Integers, without: Context) -> bool:
         return False
     if not without.shared(search).steps:
         return False
-    before, after = (
-        context.shared(outputs)[0].residuals[places],
-        adjusted_residuals(context)[places],
-    )
+    before = context.shared(outputs)[0].residuals[places]
+    after = adjusted_residuals(context)[places]
     return bool(after @ after < before @ before / 3)
 
 

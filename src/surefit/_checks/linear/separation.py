@@ -19,15 +19,11 @@ from surefit._runtime.messages import counted, listed
 from surefit._types import Floats
 
 _MOST_FIRTH_COEFFICIENTS = 500
+_INSEPARABLE = ("gaussian", "quantile", "gamma", "inverse_gaussian")
 
 
 def applies(context: Context) -> bool:
-    return fit_of(context).response.family not in (
-        "gaussian",
-        "quantile",
-        "gamma",
-        "inverse_gaussian",
-    )
+    return fit_of(context).response.family not in _INSEPARABLE
 
 
 def _remedy(context: Context) -> dict[str, Any]:

@@ -18,10 +18,11 @@ from surefit._base.roles import Arguments
 from surefit._checks import pictures
 from surefit._checks.context import Context
 from surefit._checks.finding import Finding, graded, spelled
+from surefit._checks.linear._working import design_of
 from surefit._checks.origins import distinct, origins
 from surefit._checks.remedies import recast
 from surefit._decisions.models import family_of
-from surefit._design.design import Design, Factor
+from surefit._design.design import Design
 from surefit._linear.estimators.shrinkage import ElasticNet, Lasso
 from surefit._runtime.messages import listed
 from surefit._types import Floats
@@ -84,10 +85,8 @@ def _ridge_units(context: Context, has_units: Any, deviations: Floats) -> Floats
     model, rows = context.model, context.rows
     is_scaled = has_units if model.standardize == "auto" else model.standardize
     units = np.where(is_scaled, 1.0, deviations**-2.0) * (1 - model.relax)
-    is_squared = (model._fitted.response.family, model._fitted.response.link) == (
-        "gaussian",
-        "identity",
-    )
+    response = model._fitted.response
+    is_squared = (response.family, response.link) == ("gaussian", "identity")
     return np.asarray(units / rows.y.std() if is_squared else units)
 
 
@@ -144,7 +143,7 @@ def run(context: Context) -> Iterator[Finding]:
     model, fit, given = context.model, context.model._fitted, context.rows.given
     new = model._read_new_rows(Arguments(context.X, None, None, given.exposure, given.offset))
     eta = model._predictors(new.table, new.offset, new.exposure)
-    design = fit.encoder.design(new.table, _known_levels(fit.encoder, new.table))
+    design = design_of(fit.encoder, new.table)
     pairs = sorted(_pairs(context, design, new.table, eta), key=lambda p: -p.effect * p.chance)
     if not pairs:
         return
@@ -171,13 +170,3 @@ def run(context: Context) -> Iterator[Finding]:
         arguments={} if rebuild else arguments,
         rebuild=rebuild,
     )
-
-
-def _known_levels(encoder: Any, table: Any) -> Any:
-    """An unseen level stands as the last known one, which no correlation will notice."""
-    return [
-        Factor(np.minimum(part.codes, len(own.levels) - 1), len(own.levels))
-        if isinstance(part, Factor) and hasattr(own, "levels")
-        else part
-        for own, part in zip(encoder.variables, encoder.encode(table, False), strict=True)
-    ]

@@ -10,9 +10,8 @@ def homogeneity(old: Floats, new: Floats) -> Floats:
     """The p-value of the likelihood-ratio test, for each (column, cell) pair of counts."""
     both = old + new
     share = old.sum(axis=1, keepdims=True) / both.sum(axis=1, keepdims=True)
-    terms = scipy.special.rel_entr(old, both * share) + scipy.special.rel_entr(
-        new, both * (1 - share)
-    )
+    terms = scipy.special.rel_entr(old, both * share)
+    terms += scipy.special.rel_entr(new, both * (1 - share))
     df = np.maximum(np.count_nonzero(both, axis=1) - 1, 1)
     return np.asarray(scipy.special.chdtrc(df, 2 * np.maximum(terms.sum(axis=1), 0)))
 

@@ -130,19 +130,16 @@ def _repeats(context: Context) -> Iterator[Finding]:
     rows, keys = _band(context)
     if not len(rows) or not _are_copies(places := _labels(keys), keys):
         return
-    labels, is_linear = (
-        _labels([places, context.all_rows.y[rows]]),
-        isinstance(context.model, LinearEstimator),
-    )
+    labels = _labels([places, context.all_rows.y[rows]])
+    is_linear = isinstance(context.model, LinearEstimator)
     by_features = (
         "Pass groups=X.groupby(list(X), dropna=False).ngroup() to evaluate, compare and check."
     )
     # Rows with the same features have the same response by chance, if it takes few values.
     shuffled = _labels([places, context.rng().permutation(context.all_rows.y[rows])])
     share = _repeated_share(labels)
-    if share < max(_LEAST_REPEATED, 0.9 * _repeated_share(places)) or share <= _repeated_share(
-        shuffled
-    ):
+    least = max(_LEAST_REPEATED, 0.9 * _repeated_share(places))
+    if share < least or share <= _repeated_share(shuffled):
         if not is_linear and (gain := _optimism(context, rows, places)):
             yield _flattered(gain, (), "features", (by_features, {}))
         return
@@ -191,10 +188,8 @@ def _may_identify(context: Context, name: str, column: Column) -> bool:
         return False
     if names_a_group(name):
         return True
-    bins, labels = (
-        context.shared(binned),
-        values.codes if isinstance(values, Categories) else values,
-    )
+    bins = context.shared(binned)
+    labels = values.codes if isinstance(values, Categories) else values
     features = [x for other, x in zip(bins.names[:5], bins.numbers, strict=False) if other != name]
     # A sample of a large table seldom meets a small group twice, so it is then needed whole.
     some = slice(_BAND_ROWS if len(context.sampled) == context.n_rows else None)

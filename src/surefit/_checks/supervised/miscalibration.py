@@ -98,9 +98,8 @@ def _miss(forecast: Forecast, codes: Array, level: float) -> Miss | None:
     statistics = (misses**2 / np.where(is_used, variances, np.inf)).sum(axis=1)
     excess = (misses**2 - variances) / totals
     sizes = np.sqrt(np.maximum(excess.sum(axis=1), 0) / len(weight) / observed.var())
-    sizes *= scipy.special.chdtrc(np.maximum(is_used.sum(axis=1), 1), statistics) < level / len(
-        codes
-    )
+    p_values = scipy.special.chdtrc(np.maximum(is_used.sum(axis=1), 1), statistics)
+    sizes *= p_values < level / len(codes)
     worst = int(np.nan_to_num(sizes).argmax())
     if not (_LEAST_SIZE if is_chance else _LEAST_SIZE_OF_AMOUNT) <= sizes[worst] < np.inf:
         return None

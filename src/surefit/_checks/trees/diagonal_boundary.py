@@ -11,7 +11,7 @@ from surefit._checks.capacity import is_lean
 from surefit._checks.context import MOST_ROWS, Context, spread_rows
 from surefit._checks.finding import Finding, Skip, graded, spelled
 from surefit._checks.held_out import refitted
-from surefit._checks.remedies import formula_with, terms_in, written
+from surefit._checks.remedies import formula_with, quoted, terms_in
 from surefit._checks.trees._stages import (
     features_of,
     fits_at_scale,
@@ -45,7 +45,7 @@ class _Index(NamedTuple):
 
     @property
     def term(self) -> Name:
-        first, *rest = (written(Name(name, True)) for name in self.names)
+        first, *rest = map(quoted, self.names)
         pairs = zip(self.slopes[1:], rest, strict=True)
         added = "".join(f" {'-' if b < 0 else '+'} {abs(b):.3g} * {name}" for b, name in pairs)
         return Name(f"I({first}{added})", False)
@@ -99,9 +99,8 @@ def _candidates(context: Context, rows: Rows) -> tuple[dict[str, Floats], list[A
     if new.table.sparse is not None:
         raise Skip("it needs dense columns.")
     names, every = model._fitted.inputs.schema.names, cast(Any, new.table.columns)
-    used = np.argsort(-model.feature_importances_, kind="stable")[
-        : min(_MOST_COLUMNS, len(rows) // 5)
-    ]
+    count = min(_MOST_COLUMNS, len(rows) // 5)
+    used = np.argsort(-model.feature_importances_, kind="stable")[:count]
     columns = {
         name: values.astype(np.float64)
         for name, (kind, values) in ((names[j], every[names[j]]) for j in used)
@@ -150,10 +149,8 @@ def run(context: Context) -> Iterator[Finding]:
     columns, features = _candidates(context, rows)
     if len(columns) < 2 or (index := _learn_index(columns, rows)) is None:
         return
-    along, others = (
-        index.slopes @ [columns[name] for name in index.names],
-        np.array(features, float),
-    )
+    along = index.slopes @ [columns[name] for name in index.names]
+    others = np.array(features, float)
     others -= others.mean(axis=1, keepdims=True)
     likeness = (
         np.abs(others @ along) / np.linalg.norm(others, axis=1) / along.std() / len(along) ** 0.5

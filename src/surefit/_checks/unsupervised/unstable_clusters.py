@@ -123,10 +123,8 @@ def _remedy(model: Any, own: Cloud, partitions: list[Integers]) -> tuple[str, di
     if count == 1:
         words = "The rows show no gaps, so treat the clusters as an arbitrary partition, or pass"
     elif count == len(np.unique(partitions[0])):
-        words, arguments = (
-            "The rows have gaps, but other partitions fit as well. Try",
-            {"n_init": 50},
-        )
+        words = "The rows have gaps, but other partitions fit as well. Try"
+        arguments = {"n_init": 50}
     else:
         words = f"Gaps part the rows into {count} groups. Pass"
     return f"{words} {spelled(arguments)}.", arguments
