@@ -43,7 +43,7 @@ def _evidence(model: Any, points: Any, own: int, rival: int) -> Any:
         # One wild value would hide how the rest move together.
         return np.clip((squares[1] - squares[0]) / 2, -10, 10)
     slopes = model._line(fit.totals, fit.counts, fit.alpha)[0].clip(-50, 50)
-    contrast, events = slopes[own] - slopes[rival], model._events(Matrix.of(points))
+    contrast, events = slopes[own] - slopes[rival], model._events(Matrix.of(points), fit.indicators)
     events = events.block() if events.sparse is None else events.sparse
     if isinstance(model, MultinomialNB):  # a text's length is given, so it is no evidence
         contrast -= np.sum(events @ contrast) / max(events.sum(), 1e-300)
