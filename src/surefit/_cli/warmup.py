@@ -72,6 +72,8 @@ def _trees(tables: _Tables) -> None:
         tables.use(boosted(), tables.frame).interactions(1)
     for family in ("poisson", "gamma", "tweedie", "absolute", "huber"):
         tables.use(sf.GradientBoostingRegressor(family), tables.frame)
+    ordered = sf.GradientBoostingRegressor(sampling="gradient", monotonic_cst={"a": 1})
+    tables.use(ordered, tables.frame)
     for forest in (sf.RandomForestRegressor, sf.RandomForestClassifier, sf.AdaBoostClassifier):
         tables.use(forest(3))
     tables.use(sf.DecisionTreeRegressor(ccp_alpha="cv"))

@@ -9,9 +9,9 @@ import numpy as np
 from surefit._base.responses import family_problem
 from surefit._base.sample import Sample
 from surefit._engines.boosting import losses
+from surefit._engines.boosting.gradients import HUBER_MEDIANS
 from surefit._engines.boosting.losses import Objective
 from surefit._engines.boosting.quantiles import weighted_quantile
-from surefit._engines.boosting.rounds import HUBER_MEDIANS
 from surefit._engines.glm.starting import null_point
 from surefit._engines.losses.single import FamilyLoss, weighted_mean
 from surefit._trees.weights import are_repeats, mean_weight

@@ -92,11 +92,11 @@ def _cube_slope(xp: Any, mean: Mean, _: float) -> Any:
 
 
 def _power(xp: Any, mean: Mean, power: float) -> Any:
-    return xp.pow(mean.value, power)
+    return xp.exp(power * mean.log)  # with the log link, that takes no logarithm
 
 
 def _power_slope(xp: Any, mean: Mean, power: float) -> Any:
-    return power * xp.pow(mean.value, power) / mean.value
+    return power * xp.exp(power * mean.log) / mean.value
 
 
 def _binomial_variance(xp: Any, mean: Mean, _: float) -> Any:

@@ -46,7 +46,8 @@ def variance_at(family: Family, eta: Floats, mean: Floats) -> Any:
     if not is_builtin(family):
         return family.variance(np, family.link.mean(np, eta), family.parameter)
     complement = 1 - mean if family.support[1] == 1 else math.nan
-    plain = Mean(mean, math.nan, math.nan, math.nan, complement, math.nan)
+    log = np.log(mean) if family.name == "tweedie" and family.power else math.nan
+    plain = Mean(mean, math.nan, math.nan, log, complement, math.nan)
     return family.variance(np, plain, family.parameter)
 
 

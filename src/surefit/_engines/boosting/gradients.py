@@ -23,6 +23,8 @@ from surefit._runtime.compiling import helper, inline, kernel, summing_kernel
 from surefit._runtime.intrinsics import call
 from surefit._types import Floats, Integers
 
+HUBER_MEDIANS = 2.0  # of the residuals' sizes: 1.35 standard deviations, if they are normal
+_LEAST_HUBER_SHARE = 1e-4
 _SUM_BITS = 30  # of the 31 that half a packed word has; rounding needs the rest
 
 
@@ -53,7 +55,7 @@ def measure_shard(worker: Worker, shard: int) -> None:
 
 
 @helper
-def typical_size(worker: Worker, of_residuals: bool, level: float) -> float:
+def _typical_size(worker: Worker, of_residuals: bool, level: float) -> float:
     """A quantile of the nonzero residuals' sizes, or of the weighted scores', from a sample."""
     course, n_rows, count = worker.course, worker.terms.shape[1], 0
     n_draws, unit = min(len(worker.sample), n_rows), size_unit(course.total_weight)
@@ -99,9 +101,19 @@ def set_scales(worker: Worker) -> None:
     state["gain_unit"] = curvature_scale / score_scale / score_scale
     state["null_gain"] = squares / curvature / state["gain_unit"]
     state["row_curvature"] = curvature * curvature_scale / course.total_weight
-    turn["least_kept"] = np.inf
-    if course.kept_share:
-        turn["least_kept"] = typical_size(worker, False, 1 - course.kept_share)
+
+
+@kernel
+def adapt_threshold(worker: Worker, _: int) -> None:
+    """Huber's threshold follows the residuals down."""
+    delta = HUBER_MEDIANS * _typical_size(worker, True, 0.5)
+    worker.turn[0]["parameter"] = max(delta, _LEAST_HUBER_SHARE * worker.course.parameter)
+
+
+@kernel
+def choose_kept(worker: Worker, _: int) -> None:
+    """The score above which a one-sided sample has every row."""
+    worker.turn[0]["least_kept"] = _typical_size(worker, False, 1 - worker.course.kept_share)
 
 
 @inline

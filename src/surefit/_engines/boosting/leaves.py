@@ -158,14 +158,10 @@ def set_values(worker: Worker) -> None:
             own, a, b = splits[node], splits[left], splits[left + 1]
             own["cover"] = a["cover"] + b["cover"]
             own["value"] = (a["value"] * a["cover"] + b["value"] * b["cover"]) / own["cover"]
-    if rules.is_monotone:
-        _enforce_order(worker)
-    for leaf in range(worker.turn[0]["n_leaves"]):
-        worker.values[leaf] = splits[worker.leaf_nodes[leaf]]["value"]
 
 
-@helper
-def _enforce_order(worker: Worker) -> None:
+@kernel
+def enforce_order(worker: Worker, _: int) -> None:
     """Bound the values as growth did. Its own bounds were for rounded, sampled sums."""
     grower = worker.grower
     nodes, splits = grower.nodes, grower.splits

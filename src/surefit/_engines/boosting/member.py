@@ -58,7 +58,10 @@ class Member:
             np.empty(self.most_rounds), np.empty((self.most_rounds, n_outputs), np.int32),
             np.empty((self.most_rounds, n_outputs, n_nodes), SPLIT),
         )  # fmt: skip
-        booster.tasks[:] = _addresses(booster, rounds.add_trees, rounds.close_round)
+        needs_closing = n_outputs > 1 or n_training < len(objective.y)
+        booster.tasks[:] = _addresses(
+            booster, rounds.add_trees, needs_closing and rounds.close_round
+        )
         self.features, self.baseline, self.n_rounds = bins.features, objective.baseline, 0
         self.scores = course.scores  # (output, row)
         self.sizes: list[Integers] = []  # for each batch: (round, output)
@@ -86,7 +89,7 @@ class Member:
 
 
 def _addresses(state: Any, *tasks: Any) -> list[int]:
-    return [task and address_of(task, state, 0) for task in tasks]
+    return [address_of(task, state, 0) if task else 0 for task in tasks]
 
 
 def _course(objective: Objective, n_training: int, settings: Settings, seed: int) -> Course:
@@ -111,7 +114,6 @@ def _course(objective: Objective, n_training: int, settings: Settings, seed: int
         objective.address,
         objective.kind,
         float(objective.parameter),
-        objective.kind == HUBER,
         total_weight,
         repeats,
         float(settings.learning_rate),
@@ -184,7 +186,7 @@ def _worker(course: Course, grower: Grower) -> Worker:
     )
     moves_a_split = (features["n_bins"] * features["by_level"]).max(initial=0) // 2 + 1
     worker = Worker(
-        course, grower, np.zeros(6, np.int64), np.zeros(1, TURN), np.empty((2, len(grower.packed))),
+        course, grower, np.zeros(9, np.int64), np.zeros(1, TURN), np.empty((2, len(grower.packed))),
         np.empty(len(course.y), np.uint8 if n_leaves <= 256 else np.uint16),
         np.zeros((course.bounds.shape[1] - 1, n_leaves + 2, 4)),
         np.zeros((size, (n_leaves + 1) * COPIES * 4)), np.zeros(size, np.int64),
@@ -193,7 +195,15 @@ def _worker(course: Course, grower: Grower) -> Worker:
         np.zeros((size, TILE), np.uint8), np.empty(_SAMPLED_ROWS),
         np.empty(_SAMPLED_ROWS, np.int64),
     )  # fmt: skip
-    select = leaves.select_quantiles if course.kind == QUANTILE else 0
-    tasks = gradients.measure_shard, gradients.quantise_shard, leaves.route_shard, select
-    worker.tasks[:] = *_addresses(worker, *tasks, leaves.update_shard), *_addresses(grower, grow)
+    tasks = (
+        course.kind == HUBER and gradients.adapt_threshold,
+        gradients.measure_shard,
+        course.kept_share > 0 and gradients.choose_kept,
+        gradients.quantise_shard,
+        leaves.route_shard,
+        course.kind == QUANTILE and leaves.select_quantiles,
+        grower.rules.is_monotone and leaves.enforce_order,
+        leaves.update_shard,
+    )
+    worker.tasks[:] = *_addresses(worker, *tasks), *_addresses(grower, grow)
     return worker

@@ -2,15 +2,18 @@
 
 import numpy as np
 
-from surefit._engines.boosting.gradients import set_scales, typical_size
+from surefit._engines.boosting.gradients import set_scales
 from surefit._engines.boosting.grower import mixed
 from surefit._engines.boosting.leaves import plan_moves, set_values
-from surefit._engines.boosting.losses import QUANTILE, SOFTMAX
+from surefit._engines.boosting.losses import SOFTMAX
 from surefit._engines.boosting.state import (
+    ADAPT,
     CLOSE,
     GROW,
     HELD_OUT,
+    KEEP,
     MEASURE,
+    ORDER,
     QUANTISE,
     ROUTE,
     SELECT,
@@ -30,13 +33,17 @@ from surefit._runtime.intrinsics import call
 from surefit._runtime.pinned import at_address
 from surefit._types import Floats
 
-HUBER_MEDIANS = 2.0  # of the residuals' sizes: 1.35 standard deviations, if they are normal
-_LEAST_HUBER_SHARE = 1e-4
-
 
 @inline
 def _run(worker: Worker, task: int) -> None:
-    run_step(worker.grower.board, worker.tasks[task], worker.address, True)
+    if worker.tasks[task]:
+        run_step(worker.grower.board, worker.tasks[task], worker.address, True)
+
+
+@inline
+def _run_alone(worker: Worker, task: int) -> None:
+    if worker.tasks[task]:
+        call(worker.tasks[task], (worker, 0))
 
 
 @helper
@@ -48,10 +55,10 @@ def _add_tree(worker: Worker, number: int, output: int) -> None:
         output if course.kind == SOFTMAX else course.parameter,
     )
     turn["rate"] = course.learning_rate * (1 + course.haste * number)
-    if course.adapts:
-        delta = HUBER_MEDIANS * typical_size(worker, True, 0.5)
-        turn["parameter"] = max(delta, _LEAST_HUBER_SHARE * course.parameter)
+    turn["least_kept"] = np.inf
+    _run_alone(worker, ADAPT)
     _run(worker, MEASURE)
+    _run_alone(worker, KEEP)
     set_scales(worker)
     _run(worker, QUANTISE)
     total = 0
@@ -60,9 +67,11 @@ def _add_tree(worker: Worker, number: int, output: int) -> None:
     call(worker.tasks[GROW], (worker.grower, total))
     plan_moves(worker)
     _run(worker, ROUTE)
-    if course.kind == QUANTILE:
-        _run(worker, SELECT)
+    _run(worker, SELECT)
     set_values(worker)
+    _run_alone(worker, ORDER)
+    for leaf in range(turn["n_leaves"]):
+        worker.values[leaf] = worker.grower.splits[worker.leaf_nodes[leaf]]["value"]
     _run(worker, UPDATE)
 
 
@@ -125,12 +134,10 @@ def close_round(booster: Booster, share: int) -> None:
 
 @kernel
 def run_rounds(booster: Booster, first: int, count: int) -> None:
-    course = booster.worker.course
-    needs_closing = len(course.normaliser) > 0 or course.bounds[HELD_OUT, 0] < len(course.y)
     for place in range(count):
         booster.clock[0], booster.clock[1] = first + place, place
         run_step(booster.outputs_board, booster.tasks[TREES], booster.address, True)
-        if needs_closing:
+        if booster.tasks[CLOSE]:
             run_step(booster.rows_board, booster.tasks[CLOSE], booster.address, True)
         booster.losses[place] = 0.0
         for loss in booster.chunk_losses:

@@ -11,7 +11,8 @@ from surefit._runtime.pinned import Pinned
 from surefit._types import Array, Floats, Integers
 
 TRAINING, HELD_OUT = range(2)  # of `bounds`
-MEASURE, QUANTISE, ROUTE, SELECT, UPDATE, GROW = range(6)  # of a worker's `tasks`
+# Of a worker's `tasks`. One that the fit does not need is 0, and is never compiled.
+ADAPT, MEASURE, KEEP, QUANTISE, ROUTE, SELECT, ORDER, UPDATE, GROW = range(9)
 TREES, CLOSE = range(2)  # of a booster's
 SCORE, CURVATURE, COVER = range(3)  # of a leaf's sums
 COPIES = 4  # neighbouring rows add to different copies, so that none waits for the one before
@@ -41,7 +42,6 @@ class Course(Pinned):
     terms: int  # the address of a `TermsKernel`
     kind: int
     parameter: float
-    adapts: int  # whether Huber's threshold follows the residuals down from `parameter`
     total_weight: float
     repeats: int  # whether a weight must give the same bits as that many copies of the row
     learning_rate: float
