@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from sklearn.base import clone
 from sklearn.linear_model import BayesianRidge, Lasso
 from sklearn.metrics import log_loss, mean_tweedie_deviance
-from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
+from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, cross_val_predict
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import DATA, close, mixed_frame
 
@@ -373,3 +373,14 @@ def test_evidence_that_finds_no_noise_warns():
     X, y = linear(20, 45)
     with pytest.warns(BoundaryWarning, match="duplicated rows"):
         sf.BayesianLinearRegression().fit(np.r_[X, X], np.r_[y, y])
+
+
+def test_folds_reach_the_optimum_where_classes_separate():
+    penguins = sf.load_example("penguins").dropna()
+    y, X = penguins.species, penguins.select_dtypes("number")
+    splits = list(KFold(4, shuffle=True, random_state=0).split(X))
+    model = sf.LogisticRegression(alpha="cv", alphas=np.geomspace(1e-1, 1e-7, 13), cv=splits)
+    exact = cross_val_predict(
+        sf.LogisticRegression(alpha=1e-7), X, y, cv=splits, method="predict_proba"
+    )
+    close(model.fit(X, y).tuning_.score.iloc[-1], 2 * log_loss(y, exact), 0.03)

@@ -12,6 +12,7 @@ from surefit._design.design import Design
 from surefit._engines.paths.columns import add_columns
 from surefit._engines.paths.problem import PathProblem
 from surefit._engines.paths.rules import response_factor
+from surefit._engines.paths.tall import TallWalker
 from surefit._engines.paths.walker import RowTerms, Solution, Walker, terms_of
 from surefit._engines.squares.sums import Squares
 from surefit._runtime.blas import single_threaded_blas
@@ -20,7 +21,8 @@ from surefit._runtime.progress import report
 from surefit._runtime.threads import parallel_map
 from surefit._types import Floats, Integers
 
-_FOLD_TOL = 1e-2  # it changes a held-out deviance by far less than its standard error
+# They change a held-out deviance by far less than its standard error.
+_FOLD_TOL, _AHEAD_TOL, _SQUARES_TOL = 1e-2, 5e-2, 1e-6
 # As a share of the first. From Gram matrices, lower scores are mostly rounding, and would choose.
 _LEAST_SCORE = 1e-12
 _LEAST_THREADED_CELLS = 60_000  # below this, threads only contend for the interpreter
@@ -57,11 +59,14 @@ class _Fold:
             )
         else:
             self._terms, self.walker = terms_of(loss), problem.walker(counts)
+        self._tol = _SQUARES_TOL if self._squares else _FOLD_TOL
+        if isinstance(self.walker, TallWalker):
+            self.walker.looks_ahead, self._tol = True, _AHEAD_TOL
         self.weight = float(weight())
 
     def deviances(self, alphas: Sequence[float]) -> Floats:
         problem = self._problem
-        solutions = problem.follow(self.walker, alphas, 1e-6 if self._squares else _FOLD_TOL)
+        solutions = problem.follow(self.walker, alphas, self._tol)
         if self._squares is not None:
             with single_threaded_blas():
                 return self._squares.deviances(problem.dense(solutions))

@@ -20,11 +20,15 @@ from surefit._engines.paths.walker import (
 )
 from surefit._types import Floats
 
+_AHEAD_SHARE = 0.01  # of the tolerance
 _ADDED_CURVATURE = 1e-3  # as a share of the mean
 
 
 class TallWalker(Walker):
     """Each evaluation is one pass over the design."""
+
+    # Whether solutions take one more step, which needs no pass but leaves them unchecked.
+    looks_ahead = False
 
     def __init__(self, design: Design, loss: Loss, make_rules: RuleMaker) -> None:
         self._design, self._loss, self._n_outputs = design, loss, n_outputs_of(loss)
@@ -72,6 +76,15 @@ class TallWalker(Walker):
 
     def _propose(self, alpha: float, tol: float, descent: Floats) -> tuple[Floats, Floats | None]:
         return self._model.minimise(self.rules, self._groups, alpha, tol, self.coef, descent)
+
+    def solution(self, alpha: float, tol: float, worst: float, relax: float) -> Solution:
+        found = super().solution(alpha, tol, worst, relax)
+        if relax or not self.looks_ahead or worst > 1:
+            return found
+        inner = _AHEAD_SHARE * tol * self._strictness
+        coef = self._propose(alpha, inner, self.descent)[0]
+        (kept,) = coef.nonzero()
+        return found._replace(variables=kept, coef=coef[kept])
 
     def _whole(self, solution: Solution) -> Floats:
         coef = np.zeros(len(self.coef))

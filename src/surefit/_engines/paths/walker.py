@@ -35,7 +35,7 @@ _FRESH_RATE = 0.01  # how much a step on a new Hessian cuts the violation
 INNER_SHARE, MOST_INNER_TOL = 0.3, 0.01  # for the quadratic model: of the tolerance, and at most
 GOOD_ENOUGH = 1e-7  # a violation that rounding may leave on ill-conditioned columns
 _MOST_HALVINGS = 40
-_MOST_STRICTNESS = 1e-3
+_MOST_STRICTNESS, _LEAST_LEFT = 1e-3, 1e-3
 
 
 class Solution(NamedTuple):
@@ -252,7 +252,9 @@ class Walker:
             units = self.rules[:, UNIT]
             relative = self.descent[units > 0] / units[units > 0]
             size = math.sqrt(float(relative @ relative) / max(len(relative), 1))
-            self._strictness = min(max(size, _MOST_STRICTNESS), 1.0)
+            # Near separation, every gradient shrinks with the deviance.
+            left = 1.0 if self._is_quadratic else self.deviance / (self.spread.null_deviance or 1)
+            self._strictness = min(max(size, _MOST_STRICTNESS * max(left, _LEAST_LEFT)), 1.0)
         tol *= self._strictness
         return worst_violation(self.rules, self._groups, alpha, tol, self.coef, self.descent)
 

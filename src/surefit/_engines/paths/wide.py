@@ -5,7 +5,6 @@ that should join it. All the rest are checked once for eight alphas, in a single
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,19 +19,12 @@ from surefit._engines.paths.rules import RuleMaker, n_outputs_of
 from surefit._engines.paths.walker import RowTerms, Solution, Walker, at_null
 from surefit._runtime.intrinsics import LANES
 from surefit._runtime.threads import for_each, row_chunks
-from surefit._types import Floats, Integers
+from surefit._types import Floats, Integers, Mask
 
-_CANDIDATE_SHARE = 0.9  # of a batch's last alpha: a variable that enters above it is a candidate
+_CANDIDATE_SHARE = 0.9  # of alpha: a variable last seen to enter above it is a candidate
 _JOINING_SHARE = 0.97  # of the next alpha; it makes joining rarer
 _LEAST_JOINERS = 64
 _MOST_GRAM_ORDER = 5000
-
-
-class _Candidates(NamedTuple):
-    variables: Integers
-    columns: Integers
-    outputs: Integers
-    rules: Floats
 
 
 class WideWalker(Walker):
@@ -155,21 +147,22 @@ class WideWalker(Walker):
                 self._refresh()
 
     def _settle_among(
-        self, candidates: _Candidates, alpha: float, tol: float, next_alpha: float
+        self, candidates: Integers, alpha: float, tol: float, next_alpha: float
     ) -> float:
         """Variables that look set to enter by `next_alpha` join early, which saves a round."""
         while True:
             worst = self.settle(alpha, tol)
-            descent = self._all.dots(candidates.columns, candidates.outputs, self._scores)
-            entries = self.entry_alphas(candidates.rules, descent)
-            entries[self._is_working[candidates.variables]] = 0
+            candidates = candidates[~self._is_working[candidates]]
+            columns, outputs = np.divmod(candidates, self._n_outputs)
+            descent = self._all.dots(columns, outputs, self._scores)
+            entries = self.entry_alphas(self._all_rules.take(candidates, 0), descent)
             highest = entries.max(initial=0)
             if highest > next_alpha:
                 (joining,) = np.nonzero(entries > _JOINING_SHARE * next_alpha)
                 most = max(len(self.variables), _LEAST_JOINERS)
                 if len(joining) > most:
                     joining = np.sort(joining[np.argsort(-entries[joining], kind="stable")[:most]])
-                self._join(candidates.variables[joining], descent[joining])
+                self._join(candidates[joining], descent[joining])
             if not highest > alpha * (1 + tol):
                 return worst
 
@@ -186,30 +179,37 @@ class WideWalker(Walker):
             screen(*own, start, start + chunks.step, np.empty((BLOCK, LANES)), entries, breaches)
 
         for_each(task, chunks)
-        breaches[self._is_working] = LANES
         return entries, breaches
+
+    def _try_batch(
+        self, alphas: Sequence[float], after: float, tol: float, relax: float, suspects: Mask
+    ) -> tuple[list[Solution], Integers]:
+        """The solutions, and for each variable the first of them that wrongly left it out."""
+        is_near = suspects | (self._entries > _CANDIDATE_SHARE * alphas[-1])
+        (chosen,) = np.nonzero(is_near & ~self._is_working)
+        entries = np.where(suspects[chosen], np.inf, self._entries[chosen])
+        solutions, scores, sizes = [], [], []
+        for alpha, following in zip(alphas, [*alphas[1:], after], strict=True):
+            before, candidates = self.coef, chosen[entries > _CANDIDATE_SHARE * alpha]
+            worst = self._settle_among(candidates, alpha, tol, max(following, 0.9 * alpha))
+            scores.append(self._scores)
+            sizes.append(len(self.variables))
+            self._previous = np.empty(0)
+            solutions.append(self.solution(alpha, tol, worst, relax))
+            self._previous = before if following > 0.8 * alpha else np.empty(0)
+        self._entries, breaches = self._screen(scores, [alpha * (1 + tol) for alpha in alphas])
+        joined = np.searchsorted(sizes, self._numbers, "right")
+        breaches[self.variables[breaches[self.variables] >= joined]] = LANES
+        return solutions, breaches
 
     def advance(self, alphas: Sequence[float], tol: float, relax: float) -> list[Solution]:
         found: list[Solution] = []
         suspects = np.zeros(len(self._entries), bool)
         while len(found) < len(alphas):
-            batch, scores, limits = list(alphas[len(found) :][:LANES]), [], []
+            batch = alphas[len(found) :][:LANES]
             batch = [alpha for alpha in batch if alpha > 0.4 * batch[0]] or batch[:1]
-            floor = _CANDIDATE_SHARE * batch[-1]
-            (chosen,) = np.nonzero((suspects | (self._entries > floor)) & ~self._is_working)
-            columns, outputs = np.divmod(chosen, self._n_outputs)
-            candidates = _Candidates(chosen, columns, outputs, self._all_rules[chosen])
-            solutions = []
-            for k, alpha in enumerate(batch):
-                following = alphas[min(len(found) + k + 1, len(alphas) - 1)]
-                before = self.coef
-                worst = self._settle_among(candidates, alpha, tol, max(following, 0.9 * alpha))
-                scores.append(self._scores)
-                limits.append(alpha * (1 + tol))
-                self._previous = np.empty(0)
-                solutions.append(self.solution(alpha, tol, worst, relax))
-                self._previous = before if following > 0.8 * alpha else np.empty(0)
-            self._entries, breaches = self._screen(scores, limits)
+            after = alphas[min(len(found) + len(batch), len(alphas) - 1)]
+            solutions, breaches = self._try_batch(batch, after, tol, relax, suspects)
             found += solutions[: breaches.min()]
             suspects |= breaches < LANES
             if breaches.min() < len(batch):
