@@ -235,6 +235,7 @@ def test_class_weights_count_all_rows():
         (sf.LinearRegression(formula="cost ~ s(age) + s(power) + poly(day, 3)"), 5),
         (sf.ElasticNet(**COSTS), 3),
         (sf.GLM("poisson", **COUNTS), 6),
+        (sf.GLM("poisson", **COUNTS, alpha=1e-4, l1_ratio=1), 20),
         (sf.LogisticRegression(formula=f"plan ~ {TERMS}"), 6),
     ],
     ids=lambda value: name(value) if hasattr(value, "fit") else value,

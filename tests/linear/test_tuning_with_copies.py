@@ -148,3 +148,10 @@ def test_folds_keep_copies_together(model):
     y, rows = y > 0, np.arange(240) % 60
     once = clone(model).fit(X, y).tuning_.score.min()
     close(clone(model).fit(X[rows], y[rows]).tuning_.score.min(), once, 0.25)
+
+
+@pytest.mark.parametrize("model", [sf.Lasso(), sf.Ridge(), sf.KernelRidge()], ids=str)
+def test_a_response_that_a_factor_decides(model):
+    codes = np.arange(60) % 3
+    X, y = {"g": np.array(["a", "b", "c"])[codes]}, np.array([1.0, 5.0, 2.0])[codes]
+    close(clone(model).fit(X, y).predict(X), y, 0, 0.01)

@@ -82,6 +82,7 @@ def copies_by_keys(
     rows, sets = np.unique(first[labels], return_inverse=True)
     columns = keys.T if columns is None else columns
     by_chance = _coincide_by_chance(columns, places[rows], responses[rows])
+    by_chance |= len(rows) ** 2 <= len(y)  # a few cases, each seen often, are a replicated design
     observations = np.where(by_chance, np.bincount(sets, copies_of(weight)), 1.0)
     return Copies(rows, sets, np.bincount(sets, weight).astype(np.float64), observations)
 

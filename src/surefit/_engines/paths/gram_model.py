@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from surefit._engines.paths.groups import newton_change
 from surefit._engines.paths.penalty import (
     GROUP,
     Groups,
@@ -25,9 +26,10 @@ from surefit._engines.paths.support import (
 from surefit._runtime.compiling import helper, inline, kernel
 from surefit._types import Floats
 
-_MOST_EPOCHS = 200_000
+_MOST_EPOCHS = 2000
 CALL_WORK = 2e8  # multiplications, after which Python gets to hear Ctrl-C
-MOST_CALLS = 2000
+_MOST_CALLS = 2000
+_NEWTON_OVERHEAD = 5e5  # the work that the interpreter's part of a step on groups is worth
 
 
 class Gram(NamedTuple):
@@ -51,32 +53,44 @@ class GramModel:
         # An odd multiple of eight keeps rows aligned, and out of each other's cache sets.
         centred, lean = np.empty((room, (room + 7) // 8 * 8 | 8)), np.empty((n_intercepts, room))
         inverse = np.ascontiguousarray(inverse, np.float64)
-        self._gram = Gram(centred, lean, inverse, np.empty(room), Support.empty(room))
+        self.gram = Gram(centred, lean, inverse, np.empty(room), Support.empty(room))
         self.extend(hessian[n_intercepts:])
 
     def extend(self, rows: Floats) -> None:
         """Add variables, given their rows of the Hessian."""
-        first, (centred, lean, inverse, curvatures, _) = self._n_intercepts, self._gram
+        first, (centred, lean, inverse, curvatures, _) = self._n_intercepts, self.gram
         old, new = self.size - first, rows.shape[1] - first
         lean[:, old:new] = inverse @ rows[:, :first].T
         _add_rows(np.ascontiguousarray(rows), lean, centred, curvatures)
         self.size, self._covers_groups = rows.shape[1], False
 
-    def for_rules(self, rules: Floats, groups: Groups) -> Gram:
-        if groups and not self._covers_groups and rules[:, GROUP].max() > 1:
-            _cover_groups(self._gram, rules[self._n_intercepts :])
-            self._covers_groups = True
-        return self._gram
-
     def minimise(
         self, rules: Floats, groups: Groups, alpha: float, tol: float, coef: Floats, descent: Floats
     ) -> tuple[Floats, Floats]:
         """The model's penalised minimum, and minus its gradient there."""
-        gram, target, slope = self.for_rules(rules, groups), coef.copy(), descent.copy()
-        for _ in range(MOST_CALLS):
-            if descend(*gram, rules, groups, alpha, tol, target, slope) < CALL_WORK:
+        target, slope, work = coef.copy(), descent.copy(), CALL_WORK
+        if groups := True if groups and rules[:, GROUP].max() > 1 else None:  # relaxing has none
+            work = min(len(rules) ** 3 / 20 + _NEWTON_OVERHEAD, CALL_WORK)
+            if not self._covers_groups:
+                _cover_groups(self.gram, rules[self._n_intercepts :])
+                self._covers_groups = True
+        credit = 0.0
+        for _ in range(_MOST_CALLS):
+            if descend(*self.gram, rules, groups, alpha, tol, work, target, slope) < work:
                 break
+            credit += work
+            if groups and credit >= len(rules) ** 3 / 20:
+                self._step_on_groups(rules, alpha, target, slope)
+                credit = 0.0
         return target, slope
+
+    def _step_on_groups(self, rules: Floats, alpha: float, coef: Floats, descent: Floats) -> None:
+        first, size = self._n_intercepts, self.size - self._n_intercepts
+        centred = self.gram.centred[:size, :size]
+        change = newton_change(centred, rules[first:], alpha, coef[first:], descent[first:])
+        coef[first:] += change
+        coef[:first] -= self.gram.lean[:, :size] @ change
+        descent[first:] -= centred @ change
 
 
 @kernel
@@ -159,28 +173,27 @@ def descend(
     groups: Groups,
     alpha: float,
     tol: float,
+    most_work: float,
     all_coef: Floats,
     all_descent: Floats,
 ) -> float:
     """Coordinate descent, and a Newton step whenever the epochs have cost as much as it would.
 
-    Gives its work, which reaches `CALL_WORK` only if it paused before the end.
+    With groups, the caller takes that step. Gives its work, which reaches `most_work` only if it
+    paused before the end.
     """
-    first, has_groups, work = len(lean), False, 0.0
+    first, work = len(lean), 0.0
     rules, coef, descent = all_rules[first:], all_coef[first:], all_descent[first:]
     _shift_intercepts(lean, 1.0, all_coef)
     for k in range(first):
         subtract_multiple(descent, lean[k], all_descent[k])
         subtract_multiple(all_coef[:first], inverse[k], -all_descent[k])
         all_descent[k] = 0.0
-    if groups is not None:
-        for v in range(len(coef)):
-            has_groups |= rules[v, GROUP] > 1
-    for _ in range(_MOST_EPOCHS if has_groups else _MOST_EPOCHS // 100):
-        if not has_groups and updating_work(support, rules, alpha, coef) <= support.credit[0]:
+    for _ in range(_MOST_EPOCHS):
+        if groups is None and updating_work(support, rules, alpha, coef) <= support.credit[0]:
             step_on_support(support, centred, rules, alpha, coef, descent)
             support.credit[0] = 0.0
-        if work >= CALL_WORK or worst_violation(rules, groups, alpha, tol, coef, descent) <= 1:
+        if work >= most_work or worst_violation(rules, groups, alpha, tol, coef, descent) <= 1:
             break
         spare = support.spare[0]
         n_moves = _epoch(centred, rules, groups, curvatures, alpha, tol, coef, descent, spare)

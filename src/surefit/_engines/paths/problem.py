@@ -14,7 +14,8 @@ from surefit._design.design import Design
 from surefit._engines.glm.fitting import MOST_COEFFICIENTS
 from surefit._engines.losses.single import Loss, SquaredLoss
 from surefit._engines.paths.columns import Columns, columns_of
-from surefit._engines.paths.penalty import GROUP, L1, L2, SPREAD, UNIT
+from surefit._engines.paths.groups import group_starts, penalty_derivatives
+from surefit._engines.paths.penalty import L2, SPREAD, UNIT
 from surefit._engines.paths.rules import Penalty, Spread, n_outputs_of, response_factor, rules_for
 from surefit._engines.paths.squares import RidgeWalker, SquaresWalker
 from surefit._engines.paths.tall import TallWalker
@@ -156,7 +157,8 @@ class PathProblem:
         with single_threaded_blas():
             while len(found) < len(alphas):
                 first = alphas[len(found)]
-                if between := _approach(min(walker.alpha, walker.top), first):
+                between = _approach(min(walker.alpha, walker.top), first)
+                if between and not walker.can_leap:
                     walker.advance(between, _APPROACH_TOL, 0.0)
                 batch = [first]
                 for alpha in alphas[len(found) + 1 : len(found) + walker.batch_size]:
@@ -235,16 +237,8 @@ class PathProblem:
                 f"AIC and BIC need the hat matrix of {len(coef):,} coefficients; the limit is "
                 f"{_MOST_EXACT_DF_ORDER:,}. Use alpha='cv'."
             )
-        alpha, spread = alpha * (1 - self.penalty.relax), rules[:, SPREAD]
-        bend = np.diag(alpha * rules[:, L2] * spread**2)
-        starts = _group_starts(walker.all_rules)[solution.variables]
-        for start in np.unique(starts[rules[:, GROUP] > 1]):
-            (own,) = np.nonzero(starts == start)
-            z = coef[own] * spread[own]
-            across = (np.eye(len(z)) - np.outer(z, z) / (z @ z)) * np.outer(
-                spread[own], spread[own]
-            )
-            bend[np.ix_(own, own)] += alpha * rules[own[0], L1] / np.sqrt(z @ z) * across
+        starts = group_starts(walker.all_rules)[solution.variables]
+        bend = penalty_derivatives(rules, starts, alpha * (1 - self.penalty.relax), coef)[1]
         with single_threaded_blas():
             hessian = walker.hessian(solution)
             total = hessian + bend + np.diag(1e-10 * hessian.diagonal() + 1e-300)
@@ -266,11 +260,3 @@ def _with_every_outcome(loss: Loss, counts: Floats) -> Floats:
 def _approach(start: float, end: float) -> list[float]:
     count = int(np.log(end / start) / np.log(_APPROACH_RATIO)) if 0 < end < start else 0
     return [start * _APPROACH_RATIO**k for k in range(1, min(count, 30) + 1)]
-
-
-def _group_starts(rules: Floats) -> Any:
-    starts, v = np.empty(len(rules), np.intp), 0
-    while v < len(rules):
-        starts[v : v + int(rules[v, GROUP])] = v
-        v += int(rules[v, GROUP])
-    return starts

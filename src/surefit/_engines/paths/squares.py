@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from surefit._engines.paths.gram_model import CALL_WORK, GramModel, descend
-from surefit._engines.paths.penalty import HIGH, L2, LOW, SPREAD, UNIT, Groups, worst_violation
+from surefit._engines.paths.penalty import HIGH, L2, LOW, SPREAD, UNIT, worst_violation
 from surefit._engines.paths.rules import RuleMaker, Spread
 from surefit._engines.paths.support import Support, dot, subtract_multiple
 from surefit._engines.paths.walker import GOOD_ENOUGH, INNER_SHARE, MOST_INNER_TOL, Solution, Walker
@@ -53,11 +53,11 @@ class SquaresWalker(Walker):
         return bool((self.coef != before).any())
 
     def advance(self, alphas: Sequence[float], tol: float, relax: float) -> list[Solution]:
-        if relax or self._is_smooth:
+        if relax or self._is_smooth or self._groups:
             return super().advance(alphas, tol, relax)
         (gram, products, _, total, _), falling, done = self._squares, np.array(alphas), 0
         coefs, results = np.empty((len(alphas), len(self.coef))), np.zeros((len(alphas), 3))
-        model = *self._model.for_rules(self.rules, self._groups), self.rules, self._groups
+        model = *self._model.gram, self.rules
         self.coef, self.descent = self.coef.copy(), self.descent.copy()
         while done < len(alphas):
             done = _walk(
@@ -128,7 +128,7 @@ def _fill_descent(
 def _walk(
     gram: Floats, products: Floats, total: float,
     centred: Floats, lean: Floats, inverse: Floats, curvatures: Floats, support: Support,
-    rules: Floats, groups: Groups, alphas: Floats, tol: float, max_iter: int, first: int,
+    rules: Floats, alphas: Floats, tol: float, max_iter: int, first: int,
     coef: Floats, descent: Floats, coefs: Floats, results: Floats,
 ) -> int:  # fmt: skip
     """`Walker.settle` at each alpha from `first` on, until a pause is due. Gives the next alpha.
@@ -140,12 +140,12 @@ def _walk(
     for k in range(first, len(alphas)):
         alpha, worst, n_steps = alphas[k], np.inf, 0
         while True:
-            before, worst = worst, worst_violation(rules, groups, alpha, tol, coef, descent)
+            before, worst = worst, worst_violation(rules, None, alpha, tol, coef, descent)
             if worst <= 1 or n_steps == max_iter or 0.5 * before < worst <= GOOD_ENOUGH / tol:
                 break
             own = descend(
-                centred, lean, inverse, curvatures, support, rules, groups, alpha, inner, coef,
-                descent,
+                centred, lean, inverse, curvatures, support, rules, None, alpha, inner, CALL_WORK,
+                coef, descent,
             )  # fmt: skip
             deviance = _fill_descent(gram, products, total, coef, descent)
             work, n_steps = work + own + 3.0 * len(coef) ** 2, n_steps + 1

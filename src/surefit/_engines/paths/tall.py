@@ -20,6 +20,7 @@ from surefit._engines.paths.walker import (
 )
 from surefit._types import Floats
 
+_MOST_FREE_HESSIAN_COST = 2.0  # in plain passes
 _AHEAD_SHARE = 0.01  # of the tolerance
 _ADDED_CURVATURE = 1e-3  # as a share of the mean
 
@@ -43,6 +44,11 @@ class TallWalker(Walker):
         passes = Objective(design, loss).curvature_cost()
         work = design.n_rows * design.row_work(loss.n_outputs, 0)
         self._hessian_cost = 1 + (passes - 1) * work / (work + 3e5)
+        # Where reading the rows is most of a pass, each brings a new Hessian, and steps are long.
+        is_convex = not isinstance(loss, FamilyLoss) or loss.family.is_convex
+        self._n_grams, self._last = 0, (np.empty(0), np.empty(0))
+        if loss.stream is not None and is_convex and passes < _MOST_FREE_HESSIAN_COST:
+            self._n_grams, self._hessian_cost, self.can_leap = loss.n_grams, 0.0, True
         self._start(intercepts)
 
     def _sweep(self, coef: Floats, n_grams: int) -> tuple[Floats, Floats, Floats]:
@@ -51,7 +57,8 @@ class TallWalker(Walker):
         return self._design.sweep(loss.function, self._rows, by_output, plan)
 
     def _evaluate(self, coef: Floats) -> tuple[float, Floats]:
-        gradient, _, totals = self._sweep(coef, 0)
+        gradient, grams, totals = self._sweep(coef, self._n_grams)
+        self._last = coef, grams
         return self._loss.deviance(totals), to_classes(gradient, self._loss).T.ravel()
 
     def _hessian_at(self, coef: Floats) -> Floats:
@@ -62,7 +69,10 @@ class TallWalker(Walker):
                 is_used = True if loss.weight is None else loss.weight > 0
                 curvature += _ADDED_CURVATURE * curvature.mean() * is_used
             return np.asarray(design.gram(curvature))
-        hessian: Floats = join_blocks(self._sweep(coef, self._loss.n_grams)[1])
+        is_known = self._n_grams and coef is self._last[0]
+        hessian: Floats = join_blocks(
+            self._last[1] if is_known else self._sweep(coef, loss.n_grams)[1]
+        )
         if self._n_outputs == 1:
             return hessian
         width = self._design.n_columns

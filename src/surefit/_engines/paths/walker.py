@@ -132,6 +132,7 @@ class Walker:
 
     max_iter = 100
     batch_size = LANES  # the most alphas that `advance` should get
+    can_leap = False  # to a far smaller alpha, with no solutions between
     n_steps = 0
     _waste = 0.0  # in passes, since the Hessian was new
     _hessian_cost = 0.0

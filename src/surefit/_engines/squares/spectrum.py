@@ -89,6 +89,8 @@ class Spectrum:
 
     def to_user(self, coordinates: Floats) -> Floats:
         """The columns' coefficients for rows of coordinates."""
+        if not len(coordinates):
+            return np.empty((0, len(self.spreads)))
         with blas_for_order(len(self.values)):
             coef = coordinates @ self._axes
         return np.asarray(self._lift(self._scaling.to_user(coef)))

@@ -24,6 +24,7 @@ from surefit._engines.paths.rules import Penalty
 from surefit._engines.paths.walker import Walker
 from surefit._engines.squares.spectrum import Spectrum, has_spectrum
 from surefit._linear.results import Tuning
+from surefit._runtime.blas import blas_for_order
 from surefit._runtime.messages import require_count
 from surefit._types import Floats
 from surefit.errors import DataError, SurefitError
@@ -66,6 +67,10 @@ class Tuner:
             return self._with_theta(
                 design, loss, dataclasses.replace(request, estimate_parameter=False)
             )
+        with blas_for_order(design.n_columns):  # once, as setting it is much of a small fit
+            return self._fit(design, loss, request)
+
+    def _fit(self, design: Design, loss: Loss, request: Request) -> Fit:
         penalty, method = self.penalty, self.alpha if isinstance(self.alpha, str) else ""
         if penalty.is_plain_ridge and not method:
             return self._ridge(design, loss, request, self._choose("", _NO_CURVE))
