@@ -11,6 +11,7 @@ from sklearn.model_selection import KFold, LeaveOneOut, cross_val_predict
 from support import close
 
 import surefit as sf
+from surefit._engines.kernels.landmarks import solve_by_landmarks
 from surefit.errors import DataError, SurefitError
 from surefit.kernels import RBF, Laplacian, Linear, Matern, Polynomial
 
@@ -239,3 +240,14 @@ def test_a_process_says_that_it_does_not_tune_a_foreign_kernel():
     with pytest.warns(sf.errors.SurefitWarning, match="not tuned"):
         sf.GaussianProcessRegressor(Foreign(1.0)).fit(*curve(30))
     sf.GaussianProcessRegressor(Foreign(1.0, "fixed")).fit(*curve(30))
+
+
+@pytest.mark.parametrize(("alpha", "iterates"), [(0.01, True), (1e-7, False)])
+def test_a_large_ridge_iterates_only_where_that_is_quick(alpha, iterates):
+    rng = np.random.default_rng(0)
+    X, y, weight = rng.normal(size=(2000, 5)), rng.normal(size=2000), rng.uniform(0.5, 2, 2000)
+    ours = sf.KernelRidge(alpha, gamma=0.2, fit_intercept=False, standardize=False)
+    peer = kernel_ridge.KernelRidge(alpha * weight.sum(), kernel="rbf")
+    close(ours.fit(X, y, weight).predict(X[:99]), peer.fit(X, y, weight).predict(X[:99]), 0, 1e-8)
+    found = solve_by_landmarks(RBF(0.2)(X, X), alpha * 2000, np.c_[y, y**0])
+    assert (found is not None) == iterates

@@ -42,8 +42,10 @@ class Features:
         return total
 
     def matvec(self, coef: Floats) -> Floats:
-        out = np.empty((self.n_rows, *coef.shape[1:]))
-        for_each(lambda s: np.dot(self.points[s], coef, out=out[s]), self.blocks(self.n_rows))
+        if len(blocks := self.blocks(self.n_rows)) == 1:
+            return np.asarray(self.points @ coef)
+        out = np.empty(self.n_rows)
+        for_each(lambda rows: np.dot(self.points[rows], coef, out=out[rows]), blocks)
         return out
 
     def rmatvec(self, rows: Integers, values: Floats) -> Floats:
@@ -52,13 +54,15 @@ class Features:
 
     def gram(self, rows: Integers, weights: Floats, targets: Floats | None = None) -> Floats:
         """The weighted Gram matrix of the features, a column of ones, and any `targets`."""
-        extra = np.empty((len(rows), 0)) if targets is None else targets
+        width, n_targets = self.width, 0 if targets is None else targets.shape[1]
 
         def gram(some: Any, part: slice) -> Floats:
             roots = np.sqrt(weights[part])[:, None]
-            scaled = np.empty((len(roots), self.width + 1 + extra.shape[1]))
-            np.multiply(self.block(some), roots, out=scaled[:, : self.width])
-            scaled[:, self.width :] = np.hstack([roots, roots * extra[part]])
+            scaled = np.empty((len(roots), width + 1 + n_targets))
+            scaled[:, :width], scaled[:, width] = self.block(some), 1.0
+            if targets is not None:
+                scaled[:, width + 1 :] = targets[part]
+            scaled *= roots
             return scaled.T @ scaled
 
         return self._sum(gram, rows)

@@ -20,6 +20,7 @@ _SAMPLE_STRIDE = 8
 _NARROWING = 0.25
 _LEAST_WIDTH = 1e-5  # of the rounded corner, in margins
 _ROUNDING = 1e-15
+_SMALL_CELLS = 15_000  # up to here, sums over all rows cost less than finding those that changed
 _MOST_PRODUCTS = 500
 _ACCURACY = 0.02  # of a step that is found by iteration
 
@@ -49,20 +50,24 @@ class _Solver:
         self.pull = np.zeros(features.width)  # the sum of sign * alpha * x
         self.upper = np.full(count, np.inf) if problem.is_squared else problem.costs
         self.curved, self.gram = np.zeros(count, bool), np.zeros((0, 0))
+        self._is_small = type(features) is Features and features.points.size <= _SMALL_CELLS
 
     def _margins(self, coef: Floats) -> Floats:
         return np.asarray(self.problem.signs * (self.features.matvec(coef[:-1]) + coef[-1]))
 
     def _pull_of(self, alpha: Floats) -> Floats:
-        rows = np.flatnonzero(alpha != self.alpha)
+        if self._is_small:
+            return np.asarray((self.problem.signs * alpha) @ self.features.points)
+        (rows,) = (alpha != self.alpha).nonzero()
         change = self.problem.signs[rows] * (alpha[rows] - self.alpha[rows])
         return self.pull + self.features.rmatvec(rows, change)
 
     def _update_gram(self, curved: Mask) -> None:
         def gram(mask: Mask) -> Floats:
-            return self.features.gram(rows := np.flatnonzero(mask), self.problem.costs[rows])
+            return self.features.gram(rows := mask.nonzero()[0], self.problem.costs[rows])
 
-        if not len(self.gram) or np.count_nonzero(curved != self.curved) >= curved.sum():
+        is_fresh = self._is_small or not len(self.gram)
+        if is_fresh or np.count_nonzero(curved != self.curved) >= np.count_nonzero(curved):
             self.gram = gram(curved)
         else:
             self.gram += gram(curved & ~self.curved) - gram(self.curved & ~curved)
@@ -112,11 +117,11 @@ class _Solver:
         stiffness = self.problem.costs / width
         while True:
             level = self.anchor + self.slack * stiffness
-            alpha = np.clip(level, 0.0, self.upper)
+            alpha = np.minimum(np.maximum(level, 0.0), self.upper)
             self.pull, self.alpha = self._pull_of(alpha), alpha
             if self.steps >= most_steps:
                 return
-            gradient = np.append(self.coef[:-1] - self.pull, -self.problem.signs @ alpha)
+            gradient = np.concatenate([self.coef[:-1] - self.pull, [-(self.problem.signs @ alpha)]])
             direction = self._direction(gradient, (level > 0) & (level < self.upper), width)
             enough = tol * self.problem.primal(self.coef[:-1], self.slack)
             # The gradient's own square is what the duality gap sees.

@@ -17,7 +17,7 @@ from surefit._engines.distances.points import (
     squared_norms,
     whole_steps,
 )
-from surefit._engines.kernels.program import diagonal, evaluate_strip, new_workspace, quickest
+from surefit._engines.kernels.program import Runnable, diagonal, evaluate_strip, new_workspace
 from surefit._runtime.blas import single_threaded_blas
 from surefit._runtime.compiling import frozen, helper, kernel
 from surefit._runtime.intrinsics import LANES, broadcast, fma, lane_sum, load
@@ -66,7 +66,8 @@ class Compiled:
 class CompiledColumns:
     def __init__(self, program: Floats, points: Points) -> None:
         self.panels, self._points = Panels.of(points), points
-        self.program = quickest(program, self.panels)
+        self._runnable = Runnable.of(program, self.panels)
+        self.program = self._runnable.factors
 
     def _run(self, task: Any, points: Points, argument: Any, out: Floats) -> Floats:
         if points.shape[1] != (width := self._points.shape[1]):
@@ -77,7 +78,7 @@ class CompiledColumns:
 
         def run(first: int) -> None:
             last = min(first + chunks.step, len(out))
-            task(self.program, rows, first, last, panels, new_workspace(panels), argument, out)
+            task(self._runnable, rows, first, last, panels, new_workspace(panels), argument, out)
 
         with stepping_aside():
             for_each(run, chunks)
@@ -109,7 +110,7 @@ def _copy_row(values: Floats, row: int, start: int, stop: int, mirrors: bool, ou
 
 @kernel
 def _fill_matrix(
-    program: Floats, rows: Rows, first: int, last: int, panels: Panels, work: Floats,
+    program: Runnable, rows: Rows, first: int, last: int, panels: Panels, work: Floats,
     mirrors: bool, out: Floats,
 ) -> None:  # fmt: skip
     for batch in range(first, last, _BATCH):
@@ -139,8 +140,8 @@ def _add_tile(values: Floats, coef: Floats, start: int, count: int, out: Floats)
 
 @kernel
 def _add_products(
-    program: Floats, rows: Rows, first: int, last: int, panels: Panels, work: Floats, coef: Floats,
-    out: Floats,
+    program: Runnable, rows: Rows, first: int, last: int, panels: Panels, work: Floats,
+    coef: Floats, out: Floats,
 ) -> None:  # fmt: skip
     for batch in range(first, last, _BATCH):
         for start in range(0, panels.count, panels.strip):

@@ -1,7 +1,9 @@
 """A kernel as compiled code sees it: a sum of products of simple functions of a measure."""
 
+import functools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +12,9 @@ from surefit._data.memory import aligned
 from surefit._engines.distances.measures import EXPANDED, SQUARED, TILE, measure_strip, strip_length
 from surefit._engines.distances.points import Panels, Rows
 from surefit._runtime import scalar
-from surefit._runtime.compiling import helper, inline
-from surefit._runtime.intrinsics import fma, from_bits, lesser, to_bits
+from surefit._runtime.compiling import address_of, helper, inline, kernel
+from surefit._runtime.intrinsics import call, fma, from_bits, lesser, to_bits
+from surefit._runtime.pinned import Pinned
 from surefit._types import Floats
 
 # With m the measure, and c the coefficients:
@@ -64,7 +67,7 @@ def diagonal(program: Floats, squared_norms: Floats) -> Floats:
     return total
 
 
-def quickest(program: Floats, panels: Panels) -> Floats:
+def _quickest(program: Floats, panels: Panels) -> Floats:
     """The program, with squared distances expanded wherever that moves a value by under 1e-12."""
     if panels.dense.shape[1] < _LEAST_EXPANDED_COLUMNS:
         return program
@@ -73,6 +76,25 @@ def quickest(program: Floats, panels: Panels) -> Floats:
         if (factor[_MEASURE], factor[_SHAPE]) == (SQUARED, DECAY) and factor[_RATE] * size < 300:
             factor[_MEASURE] = EXPANDED
     return program
+
+
+@dataclass(frozen=True)
+class Runnable(Pinned):
+    """A program, with the address of the loop that runs it, which so compiles only once."""
+
+    factors: Floats
+    code: int
+
+    @classmethod
+    def of(cls, program: Floats, panels: Panels) -> "Runnable":
+        return cls(_quickest(program, panels), _evaluator())
+
+
+@functools.cache
+def _evaluator() -> int:
+    panels = Panels.of(nothing := np.empty((0, 0)))
+    arguments = nothing, Rows.of(nothing), 0, 0, panels, 0, new_workspace(panels)
+    return address_of(_evaluate_strip, *arguments)
 
 
 def new_workspace(panels: Panels) -> Floats:
@@ -122,7 +144,7 @@ def _apply(factor: Floats, values: Floats) -> None:
 def _raise(values: Floats, degree: int, scale: float) -> None:
     if degree > 7:
         for k in range(len(values)):
-            values[k] = scale * values[k] ** degree
+            values[k] = scale * math.pow(values[k], float(degree))
         return
     for k in range(len(values)):
         x = values[k]
@@ -131,11 +153,18 @@ def _raise(values: Floats, degree: int, scale: float) -> None:
         values[k] = scale * low * (square * square if degree & 4 else 1.0)
 
 
-@helper
+@inline
 def evaluate_strip(
-    program: Floats, rows: Rows, first: int, height: int, panels: Panels, start: int, work: Floats
+    program: Runnable, rows: Rows, first: int, height: int, panels: Panels, start: int, work: Floats
 ) -> None:
     """Leave in `work[0]` the kernel's values, laid out as by `measure_strip`."""
+    call(program.code, (program.factors, rows, first, np.int64(height), panels, start, work))
+
+
+@kernel
+def _evaluate_strip(
+    program: Floats, rows: Rows, first: int, height: int, panels: Panels, start: int, work: Floats
+) -> None:
     count, level, in_product = strip_length(panels, start), 0, False
     for step in range(len(program)):
         factor = program[step]

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.linalg
 
 from surefit._engines.kernels.features import Expansion
+from surefit._engines.kernels.landmarks import solve_by_landmarks
 from surefit._runtime.threads import ordered_sum
 from surefit._types import Floats
 
@@ -47,7 +48,10 @@ class HostSquare:
 
     def solve(self, roots: Floats, ridge: float, right: Floats) -> Floats | None:
         """With `roots * matrix * roots + ridge`; None if that is not positive definite."""
-        if (factor := weighted_cholesky(self._matrix, roots, ridge)) is None:
+        _weigh(self._matrix, roots)
+        if (found := solve_by_landmarks(self._matrix, ridge, right)) is not None:
+            return found
+        if (factor := weighted_cholesky(self._matrix, np.ones(len(roots)), ridge)) is None:
             return None
         return np.asarray(scipy.linalg.cho_solve((factor, True), right, check_finite=False))
 

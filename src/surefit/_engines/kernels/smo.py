@@ -11,7 +11,7 @@ import numpy as np
 from surefit._data.memory import aligned
 from surefit._engines.distances.points import Panels, Points, Rows, is_sparse, whole_steps
 from surefit._engines.kernels.matrices import Compiled, Similarity
-from surefit._engines.kernels.program import evaluate_strip, new_workspace, quickest
+from surefit._engines.kernels.program import Runnable, evaluate_strip, new_workspace
 from surefit._runtime.compiling import helper, inline, kernel
 from surefit._runtime.intrinsics import LANES, broadcast, fma, greater, load, store, where_less
 from surefit._runtime.pinned import Pinned
@@ -36,7 +36,7 @@ class WorkingSet(Pinned):
     state: Floats  # (field, row), padded with rows that cannot move
     cache: Floats  # rows of the kernel matrix
     slots: Integers  # each row's place in the cache, or -1; then the number in use
-    program: Floats
+    program: Runnable
     rows: Rows
     panels: Panels
     work: Floats
@@ -61,9 +61,9 @@ class WorkingSet(Pinned):
             cache[:, count:] = 0.0
             program, slots, points = np.empty((0, 0)), np.arange(count + 1), np.empty((0, 0))
         panels, floor = Panels.of(points), max(1e-14 * float(fields[DIAGONAL].max()), 1e-300)
-        program = quickest(program, panels)
+        runnable = Runnable.of(program, panels)
         work, spare = new_workspace(panels), np.empty((3, LANES))
-        return cls(state, cache, slots, program, Rows.of(points), panels, work, floor, spare)
+        return cls(state, cache, slots, runnable, Rows.of(points), panels, work, floor, spare)
 
     def solve(self, tol: float, most_steps: int) -> int:
         """Step until no pair violates optimality by `tol`. Gives the number of steps."""
