@@ -1,5 +1,8 @@
 """The quick ways of reading text, frames and matrices agree with the plain ones."""
 
+import multiprocessing
+import os
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -87,6 +90,23 @@ def test_a_long_frame_gets_the_bits_of_a_matrix(n_rows, width, intercept):
     model = sf.LinearRegression(fit_intercept=intercept).fit(frame, y, offset=offset)
     expected = model.predict(np.ascontiguousarray(frame), offset=offset)
     assert np.array_equal(model.predict(frame, offset=offset), expected)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("n_rows", [200, 5_000])
+@pytest.mark.parametrize("has_text", [False, True])
+def test_a_forked_child_reads_polars_without_its_threads(n_rows, has_text):
+    rng, context = np.random.default_rng(0), multiprocessing.get_context("fork")
+    columns = {name: rng.random(n_rows) for name in "abc"}
+    frame = pl.DataFrame(columns | ({"g": rng.choice(["u", "v"], n_rows)} if has_text else {}))
+    frame.sort("a")  # which starts them
+    model = sf.LinearRegression().fit(frame, rng.random(n_rows))
+    expected, results = model.predict(frame), context.Queue()
+    child = context.Process(target=lambda: results.put(model.predict(frame)), daemon=True)
+    child.start()
+    assert np.array_equal(results.get(timeout=60), expected)
+    child.join()
 
 
 def test_sparse_structure_is_checked_as_scipy_checks_it():

@@ -108,7 +108,7 @@ class Place:
                 total = merge_known(merge, total, result)
 
         def read(number: int) -> Any:
-            # Work offered to a pool that is busy reading would wait there, and keep its chunk.
+            # A pool that is busy reading has no thread to spare for a chunk's own work.
             with Jobs(1 if len(pieces) >= readers else threads):
                 return fold_piece(pieces[number], number, task, merge)
 

@@ -208,7 +208,10 @@ class _PolarsSource(_FrameSource):
 
     def _as_matrix(self) -> Array | None:
         kind, *others = set(map(type, self._frame.dtypes))
-        return None if others or kind.__name__ != "Float64" else self._frame.to_numpy()
+        if others or kind.__name__ != "Float64":
+            return None
+        # The frame's own `to_numpy` waits on Polars' threads, which a forked child does not have.
+        return np.array([series.to_numpy() for series in self._frame.get_columns()]).T
 
 
 class _ArrowSource(Source):
