@@ -5,8 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from surefit._runtime.blas import blas_for_order
+from surefit._linalg.products import sparse_if_it_pays, times
 from surefit._types import Array, Floats, Integers, Mask
+
+_FEW_VECTORS = 32
 
 
 @dataclass(slots=True)
@@ -34,9 +36,10 @@ class Bordered:
 
     def __rmatmul__(self, vectors: Floats) -> Floats:
         core = self.core
-        with blas_for_order(len(core)):
-            product: Floats = vectors[:, core] @ self.border + vectors * self.own
-            product[:, core] += (vectors * self.levels) @ self.border.T
+        border = sparse_if_it_pays(self.border) if len(vectors) > _FEW_VECTORS else self.border
+        product = times(vectors[:, core], border)
+        product += vectors * self.own
+        product[:, core] += times(vectors * self.levels, border.T)
         return product
 
     def diagonal(self) -> Floats:

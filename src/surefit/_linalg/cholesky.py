@@ -7,14 +7,13 @@ import scipy.sparse
 from scipy.linalg.blas import dsyrk, dtrmm
 
 from surefit._linalg.bordered import Bordered, Symmetric, block_of
+from surefit._linalg.products import sparse_if_it_pays, times
 from surefit._runtime.blas import blas_for_order
 from surefit._runtime.compiling import summing_kernel
-from surefit._runtime.threads import for_each
 from surefit._types import Floats, Integers, Mask
 
 _LEAF_ORDER = 128
-_MOST_SPARSE_SHARE = 0.1
-_ROWS_AT_ONCE = 16  # of a dense matrix, which stay in cache while a sparse one goes by
+_LEAST_TRIANGULAR_SIDES = 32
 _LEAST_NORMAL = 1e-290  # a smaller pivot has no inverse
 
 
@@ -34,6 +33,8 @@ class InverseRoot(NamedTuple):
     worst: float  # the largest amplification; infinite if a column was passed over
     own: Floats | None = None
     core: Integers | None = None
+    # W as a triangle times a sparse matrix, if the core holds a second large factor.
+    parts: tuple[Floats, Any] | None = None
 
     @property
     def kept(self) -> Mask:
@@ -49,9 +50,25 @@ class InverseRoot(NamedTuple):
 
     def solve_many(self, right_sides: Floats) -> Floats:
         """The same by BLAS, which costs more to start."""
-        with blas_for_order(len(self.root)):
-            solution: Floats = (right_sides @ self.root.T) @ self.root
-        return solution if self.own is None else solution + right_sides * self.own
+        solution = self.solve_core(right_sides)
+        if self.own is not None:
+            solution += right_sides * self.own
+        return solution
+
+    def solve_core(self, right_sides: Floats) -> Floats:
+        """`right_sides @ W'W`."""
+        if self.parts is None:
+            with blas_for_order(len(self.root)):
+                return np.asarray((right_sides @ self.root.T) @ self.root)
+        inner, within = self.parts
+        solved = times(right_sides, within.T)
+        with blas_for_order(len(inner)):
+            if len(solved) < _LEAST_TRIANGULAR_SIDES:
+                solved = (solved @ inner.T) @ inner
+            else:
+                halfway = dtrmm(1.0, inner.T, solved.T, trans_a=True, overwrite_b=True)
+                solved = dtrmm(1.0, inner.T, halfway, overwrite_b=True).T
+        return times(solved, within)
 
     def largest_variance(self) -> float:
         """The largest diagonal entry of the inverse, roughly."""
@@ -69,7 +86,11 @@ class InverseRoot(NamedTuple):
         if self.own is None:
             return found
         core = np.cumsum(columns)[self._columns()[rows]] - 1
-        return found._replace(own=self.own[columns], core=core)
+        parts = self.parts and (
+            block_of(self.parts[0], rows, rows),
+            self.parts[1][rows][:, columns],
+        )
+        return found._replace(own=self.own[columns], core=core, parts=parts)
 
     def inverse(self) -> Symmetric:
         """Of a `Bordered` matrix's inverse, only the entries that such a matrix has."""
@@ -124,11 +145,12 @@ def _factorise_bordered(matrix: Bordered, least_pivot: float) -> InverseRoot:
     core, diagonal = matrix.core, matrix.diagonal()
     own = np.divide(1, matrix.own, np.zeros(len(matrix)), where=matrix.own > _LEAST_NORMAL)
     within = _within_levels(matrix, own)
-    inner = _inverse_root(_times(matrix.border, within.T), diagonal[core], least_pivot)
-    root = _times(inner, within)
+    inner = _inverse_root(times(matrix.border, within.T), diagonal[core], least_pivot)
+    root = times(inner, within)
     amplification = (own > 0).astype(np.float64)
     amplification[core] = np.einsum("ij,ij,j->i", root, root, diagonal)
-    return InverseRoot(root, amplification, _worst(amplification), own, core)
+    parts = (inner, within) if scipy.sparse.issparse(within) else None
+    return InverseRoot(root, amplification, _worst(amplification), own, core, parts)
 
 
 def _worst(amplification: Floats) -> float:
@@ -136,35 +158,15 @@ def _worst(amplification: Floats) -> float:
 
 
 def _within_levels(matrix: Bordered, own: Floats) -> Any:
-    """(core column, column): each less its means within the levels.
-
-    It is sparse if the core holds a second large factor, few of whose levels meet any one of these.
-    """
-    border, ones = matrix.border, (np.arange(len(matrix.border)), matrix.core)
-    if len(border) > _LEAF_ORDER:
-        meets = (border != 0) & matrix.levels
-        if np.count_nonzero(meets) < _MOST_SPARSE_SHARE * meets.size:
-            meets[ones] = True
-            rows, columns = np.divmod(np.flatnonzero(meets), len(matrix))
-            values = np.where(matrix.levels[columns], border[rows, columns] * -own[columns], 1.0)
-            return scipy.sparse.csr_array((values, (rows, columns)), border.shape)
-    within = border * -own
+    """(core column, column): each less its means within the levels."""
+    within, ones = (
+        sparse_if_it_pays(matrix.border) * -own,
+        (np.arange(len(matrix.border)), matrix.core),
+    )
+    if scipy.sparse.issparse(within):
+        return scipy.sparse.csr_array((np.ones(len(ones[0])), ones), within.shape) + within
     within[ones] = 1.0
     return within
-
-
-def _times(left: Floats, right: Any) -> Floats:
-    if not scipy.sparse.issparse(right):
-        with blas_for_order(len(left)):
-            return np.asarray(left @ right)
-    product, by_column = np.empty((len(left), right.shape[1])), right.T.tocsr()
-
-    def fill(start: int) -> None:
-        rows = slice(start, start + _ROWS_AT_ONCE)
-        product[rows] = (by_column @ left[rows].T).T
-
-    for_each(fill, range(0, len(left), _ROWS_AT_ONCE))
-    return product
 
 
 def _factorise_halves(matrix: Floats, diagonal: Floats, least_pivot: float, root: Floats) -> None:

@@ -4,13 +4,14 @@ Factors keep the digits that a covariance matrix would lose when columns lie far
 stay small when a factor has thousands of levels.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from surefit._engines.glm.optimum import Optimum
-from surefit._engines.uncertainty.meat import Grouping, times_meat
+from surefit._engines.uncertainty.meat import Grouping, group_totals, times_meat
 from surefit._runtime.blas import blas_for_order
 from surefit._types import Floats, Mask
 
@@ -58,19 +59,32 @@ class Sandwich(NamedTuple):
         product, diagonal = np.zeros(left.shape), np.zeros(left.shape[1])
         for share, grouping in self.meats:
             found = times_meat(left, self.optimum.design, self.scores, grouping)
-            product += share * found[0]
+            product += np.multiply(found[0], share, out=found[0])
             diagonal += share * found[1]
         return product, diagonal
+
+    def by_cluster(self) -> Factors | None:
+        """Each cluster's pull on the coefficients, where those cost less than `factors`.
+
+        They do beside two large factors, unless the clusters far outnumber the smaller's levels.
+        """
+        (share, grouping), *others = self.meats
+        root, design = self.optimum.inverse_root, self.optimum.design
+        if root.parts is None or others or grouping is None or grouping.lags:
+            return None
+        if grouping.n_groups > 2 * design.n_core:
+            return None
+        totals = group_totals(design, self.scores * math.sqrt(share), grouping)
+        pulls = self.optimum.rows_to_user(root.solve_many(totals))
+        return Factors(pulls, pulls, None)
 
     def factors(self) -> Factors:
         """With groups, they lack a part of the covariance between two absorbed levels."""
         optimum, root = self.optimum, self.optimum.inverse_root
         product, diagonal = self._times_meat(root.root)
-        with blas_for_order(len(product)):
-            left = (product @ root.root.T) @ root.root
-        own = None
+        left, own = root.solve_core(product), None
         if root.own is not None:
-            left += 2 * product * root.own
+            left += np.multiply(product, 2 * root.own, out=product)
             own = optimum.to_user((diagonal * root.own**2)[None])[0]
         return Factors(optimum.rows_to_user(left), optimum.rows_to_user(root.root), own)
 

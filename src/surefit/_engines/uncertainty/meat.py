@@ -51,6 +51,15 @@ def times_meat(
         return left @ meat, meat.diagonal()
 
 
+def group_totals(design: Design, scores: Floats, grouping: Grouping) -> Floats:
+    """(group, column), for a design with an absorbed factor."""
+    assert design.absorbed is not None
+    core, levels = _totals(design, grouping.codes, scores, grouping.n_groups)
+    totals: Floats = levels.toarray()
+    totals[:, ~design.absorbed] = core
+    return totals
+
+
 @RowFunction
 @kernel
 def _score_products(rows: Rows, first: int, count: int, batch: Batch) -> None:
@@ -67,7 +76,7 @@ def _grouped(left: Floats, design: Design, scores: Floats, grouping: Grouping) -
     """The meat; or with an absorbed factor `left @ meat`, and below that its diagonal."""
     codes, n_groups, lags = grouping
     cells = _BLOCK_CELLS if stream_of(design) is None else _PASS_CELLS
-    step = max(cells // (design.n_core * len(scores)), _LEAST_BLOCK_GROUPS, 2 * lags)
+    step = max(cells // (design.n_core * len(scores)), _LEAST_BLOCK_GROUPS, design.n_core, 2 * lags)
     if n_groups <= step:
         return _products(left, design, *_totals(design, codes, scores, n_groups), lags, slice(None))
     rows_between = _finder(codes, -(-n_groups // step))

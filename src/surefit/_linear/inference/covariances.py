@@ -254,11 +254,12 @@ def sandwich_covariance(study: Study, errors: Errors, sandwiches: Sequence[Sandw
     groupings = [grouping for _, grouping in sandwiches[0].meats[:2] if grouping is not None]
     clusters = [grouping.codes for grouping in groupings if errors.cov == "cluster"]
     spans = later(_level_spans, study.design, *clusters, merge=_joined_spans)
-    factors = [sandwich.factors() for sandwich in sandwiches]
+    alone = None if sandwiches[1:] else sandwiches[0].by_cluster()  # targets must share a `right`
+    factors = [alone] if alone else [sandwich.factors() for sandwich in sandwiches]
     owns = [own for _, _, own in factors if own is not None]
     return Covariance(
         errors.cov,
-        np.stack([left for left, _, _ in factors]),
+        np.stack([left for left, _, _ in factors]) if factors[1:] else factors[0].left[None],
         factors[0].right,
         np.stack(owns) if owns else None,
         tuple(name if isinstance(name, str) else "" for name in errors.cluster),
