@@ -204,7 +204,7 @@ class Design:
             return sweep(blocks, slots, address, rows, coef, plan, start, stop, zeros)
 
         sums = ordered_sum(sweep_chunk, chunks)
-        if not len(sums):
+        if plan is _NO_PLAN:
             return _NO_SUMS
         vectors = np.empty((n_scores + n_grams - full_grams, width))
         bordered = full_grams and self.absorbed is not None
@@ -352,7 +352,7 @@ def _row_work(given_panels: int, derived_panels: int, coded: float) -> tuple[flo
     return (
         12 + 6 * panels + 2 * coded + 4 * derived_panels * (LANES * panels + coded),
         6 + 3 * panels + 3 * coded,
-        2.3 * panels * (panels + 2) + coded * (2 * panels + coded),
+        2.3 * panels * (panels + 2) + coded * (2 * panels + 3 * coded),
     )
 
 

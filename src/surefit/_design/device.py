@@ -111,13 +111,16 @@ def affine(coef: OnDevice, block: OnDevice) -> OnDevice:
     return coef[:, :-1] @ block.T + coef[:, -1:]
 
 
+def _level(coef: OnDevice, block: OnDevice) -> OnDevice:
+    return coef[:, -1:] + 0 * block[:, :1].T
+
+
 class _Totals:
     """The sums of one pass, which stay on the device until it ends."""
 
     def __init__(self, device: Device, plan: Plan, width: int) -> None:
         self._device, self._plan = device, plan
-        most = _MOST_PANELS // 2 if device.is_processor else _MOST_PANELS
-        count = min(max(width // _LEAST_PANEL_COLUMNS, 1), most)
+        count = min(max(width // _LEAST_PANEL_COLUMNS, 1), _MOST_PANELS)
         step = -(-width // (16 * count)) * 16
         self._panels = [slice(start, min(start + step, width)) for start in range(0, width, step)]
         self._sums: dict[Any, OnDevice] = {}
@@ -144,21 +147,19 @@ class _Totals:
             self._add("squares", weights @ (block * block))
         for k in range(0 if plan.diagonal_only else plan.n_grams):
             for panel in self._panels:  # the matrix is symmetric, so each needs only later columns
-                right = (
-                    block[:, panel] if weights is None else block[:, panel] * weights[k, :, None]
-                )
-                self._add((k, panel.start), block[:, panel.start :].T @ right)
+                left = block[:, panel] if weights is None else block[:, panel] * weights[k, :, None]
+                self._add((k, panel.start), left.T @ block[:, panel.start :])
 
     def _gram(self, k: int) -> OnDevice:
         device, xp = self._device, self._device.xp
-        ones = self._sums["vectors"][self._plan.n_scores + k, None, :]
+        ones = self._sums["vectors"][self._plan.n_scores + k, :, None]
         panels = [
-            xp.concat([device.zeros(own.start, own.stop - own.start), self._sums[k, own.start]])
-            for own in self._panels
+            xp.concat([device.zeros(p.stop - p.start, p.start), self._sums[k, p.start]], axis=1)
+            for p in self._panels
         ]
-        lower = xp.concat([*panels, device.zeros(ones.shape[1] - 1, 1)], axis=1)
-        lower = xp.tril(xp.concat([lower, ones]))
-        return lower + xp.tril(lower, k=-1).T
+        upper = xp.concat([xp.concat([*panels, device.zeros(1, ones.shape[0] - 1)]), ones], axis=1)
+        order = device.arange(ones.shape[0])
+        return xp.where(order[:, None] <= order, upper, upper.T)
 
     def fetched(self, columns: Columns) -> Sums:
         device, xp, (n_scores, n_grams, *_) = self._device, self._device.xp, self._plan
@@ -204,11 +205,13 @@ class DeviceDesign(Design):
         with device.working():
             columns, kept = Columns(self), []
             own = columns.spread(coef) if len(coef) else None
+            # A fit starts with no slopes, and then its predictors need no reading of the rows.
+            is_flat = not coef[:, columns.own < len(columns.scale) - 1].any() if len(coef) else True
             arrays = [device.keep(array) if len(array) else None for array in rows[:3]]
             totals = _Totals(device, plan, len(columns.scale) - 1)
             for span, block in columns.blocks(8 * len(coef) + plan.n_grams):
                 values, weight, offset = (None if a is None else a[..., span] for a in arrays)
-                eta = None if own is None else affine(own, block)
+                eta = None if own is None else (_level if is_flat else affine)(own, block)
                 eta = eta if eta is None or offset is None else eta + offset
                 found = version(Block(device, function, plan, rows.parameters, eta, values, weight))
                 totals.add(block, found)

@@ -21,7 +21,7 @@ from surefit._engines.glm.objective import Factored, Objective, Point, Ridge
 from surefit._engines.glm.optimum import Optimum
 from surefit._engines.glm.row_space import has_few_distinct_rows, row_space
 from surefit._engines.glm.separation import Limit
-from surefit._engines.glm.starting import first_coef, fit_sample, null_point
+from surefit._engines.glm.starting import first_coef, fit_sample, null_point, point_at_null
 from surefit._engines.glm.theta import estimate_theta
 from surefit._engines.glm.tweedie import estimate_power
 from surefit._engines.losses.single import FamilyLoss, Loss, SquaredLoss
@@ -262,7 +262,7 @@ class _Fitter:
             point = objective.evaluate(rough, "expected")
             if 2 * point.value < null_totals[0]:
                 return point, null_totals
-        point = objective.evaluate(self._null_coef, "expected")
+        point = point_at_null(objective, self._null_coef)
         return point, point.totals if null_totals is None else null_totals
 
     def _change_basis(self, weight: Floats | None, coef: Floats, known: Factored | None) -> None:

@@ -4,6 +4,7 @@ Gradients are always exact, so the optimum is. Hessians cost more, and are reuse
 that they give still shrink fast.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -33,6 +34,8 @@ _FLAT_DECREMENT = 1e-12  # or, however long they are, below this: the loss is fl
 _SUFFICIENT_DECREASE = 1e-4
 _SHORTEST_STEP = 1e-12
 _REMEMBERED_STEPS = 6
+_LEAST_PRICE, _MOST_PRICE = 5, 30  # of a Hessian that is worth sparing, in passes
+_STEP_OVERHEAD = 300_000  # processor cycles that the interpreter spends on a step
 _LONGEST_STEP = 20.0  # on a log-like scale
 # Least squares needs no second pass if rounding is magnified by less than this.
 _TRUSTED_AMPLIFICATION = 3e4
@@ -137,8 +140,7 @@ def minimise(
     """
     loss, curvature = objective.loss, point.curvature
     assert curvature is not None
-    is_plain = loss.is_quadratic and objective.ridge is None
-    if is_plain and (solution := _solve_at_once(objective, point, null_deviance)):
+    if loss.is_quadratic and (solution := _solve_at_once(objective, point, null_deviance)):
         return solution
     needs_expected = not (loss.is_quadratic or objective.implicit or always_observed)
     course = _Course(objective, null_deviance, tolerance)
@@ -154,7 +156,10 @@ def minimise(
         if course.is_slow and diverges is not None and diverges(point.coef, step):
             return Solution(point.coef, point, "diverging", course.decrement, iteration)
         share, wanted = course.allowed_share, course.next_information(always_observed)
-        found = _search_line(
+        found = None
+        if iteration == 1 and needs_expected and wanted[0] and not course.settled:
+            found = _coast(objective, point, null_deviance, tolerance)
+        found = found or _search_line(
             objective, point, share * step, share * course.slope, course.decrement, *wanted
         )
         if found is None:
@@ -165,6 +170,43 @@ def minimise(
             history.append((found.coef - point.coef, point.descent - found.descent))
         point = found
     return Solution(point.coef, point, "exhausted", course.decrement, max_iter)
+
+
+def _coast(objective: Objective, point: Point, scale: float, tolerance: float) -> Point | None:
+    """Where Hessians are costly, spend the price of one on quasi-Newton steps from the first.
+
+    That spares most of those that Newton's method needs while it is far from the optimum.
+    """
+    price = min(objective.curvature_cost(_STEP_OVERHEAD), _MOST_PRICE)
+    if price < _LEAST_PRICE or not objective.loss.unit or objective.stride > 1:
+        return None
+    start, curvature, gain, goal = point, point.curvature, 1.0, tolerance / 10
+    assert curvature is not None
+    history: list[tuple[Floats, Floats]] = []
+
+    def solve(descent: Floats) -> Floats:
+        return gain * curvature.solve(descent, 0.0)
+
+    for count in itertools.count():
+        step = _corrected_step(solve, history[-_REMEMBERED_STEPS:], point.descent)
+        slope, length, travelled = _measure(point.coef - start.coef, point.descent, step)
+        # At this pace it would take over three times the price to reach the goal.
+        is_behind = count > price / 2 and length > goal ** (count / (3 * price))
+        if length <= goal or is_behind or travelled > _LONGEST_STEP:
+            break
+        decrement, share = math.sqrt(max(slope, 0) / scale), min(_LONGEST_STEP / 4 / length, 1.0)
+        progress.report("quasi-Newton step {}, decrement {:.0e}", count + 1, decrement)
+        found = _search_line(objective, point, share * step, share * slope, decrement, None, None)
+        if found is None:
+            break
+        move, rise = found.coef - point.coef, point.descent - found.descent
+        if (bend := float((move * rise).sum())) > 0:
+            gain *= bend / float((rise * solve(rise)).sum())
+        point, history = found, [*history, (move, rise)]
+    if point is start:
+        return None
+    point = objective.evaluate(point.coef, "expected")
+    return point if _is_definite(point.curvature) else None
 
 
 def settle_errors(objective: Objective, start: Point, solution: Solution, tolerance: float) -> None:
@@ -263,7 +305,7 @@ def _search_line(
     slope: float,
     decrement: float,
     information: Information | None,
-    after_cut: Information,
+    after_cut: Information | None,
 ) -> Point | None:
     """A lower point inside the domain, if there is one."""
     share = 1.0
@@ -275,7 +317,7 @@ def _search_line(
         if share < _SHORTEST_STEP:
             return None
         point = objective.evaluate(start.coef + share * step)
-    if share < 1 and not objective.loss.is_quadratic:
+    if share < 1 and after_cut and not objective.loss.is_quadratic:
         point = objective.evaluate(point.coef, after_cut)
     if point.information == "observed" and not _is_definite(point.curvature):
         point = objective.evaluate(point.coef, "expected")
@@ -300,15 +342,19 @@ def _is_acceptable(
 def _solve_at_once(objective: Objective, point: Point, null_deviance: float) -> Solution | None:
     """Finish a quadratic problem from its normal equations, where they keep enough digits."""
     curvature = point.curvature
-    assert isinstance(curvature, Factored)
-    if not isinstance(curvature.matrix, np.ndarray):
+    if not (isinstance(curvature, Factored) and isinstance(curvature.matrix, np.ndarray)):
         return None
     coef, descent, totals = point.coef.copy(), point.descent.copy(), point.totals.copy()
-    step = np.zeros(coef.shape)
+    step, ridge = np.zeros(coef.shape), objective.ridge
+    if ridge is not None:
+        totals += (ridge.times(coef) * coef).sum(axis=1)
     shrinkage, slope = _advance(curvature.matrix, curvature.root.root, step, coef, descent, totals)
+    value = 0.5 * objective.loss.deviance(totals)
+    if ridge is not None and shrinkage > 0:
+        penalised, totals = totals, totals - (ridge.times(coef) * coef).sum(axis=1)
+        shrinkage *= (totals / penalised).min()
     if not curvature.root.worst <= _TRUSTED_AMPLIFICATION * shrinkage:
         return None
-    value = 0.5 * objective.loss.deviance(totals)
     reached = Point(coef, value, descent, totals, curvature, "expected")
     return Solution(coef, reached, "converged", math.sqrt(slope / (null_deviance or 1)), 1)
 

@@ -153,15 +153,19 @@ class Objective(HasRows):
         self.design.sweep(self.loss.function, self.loss.rows(observed, out), coef, plan)
         return out
 
-    def curvature_cost(self) -> float:
-        """The cost of a pass that factorises the Hessian, in passes that do not."""
+    def curvature_cost(self, overhead: float = 0) -> float:
+        """The cost of a pass that factorises the Hessian, in passes that do not.
+
+        Either kind costs `overhead` cycles beside its work on the rows.
+        """
         design, loss = self.design, self.loss
         order = design.n_core * loss.n_coupled
         factorising = (
             order**2 * design.n_columns * loss.n_coupled / 10 * self.stride / design.n_rows
         )
         whole = design.row_work(loss.n_outputs, loss.n_grams) + factorising
-        return whole / design.row_work(loss.n_outputs, 0)
+        fixed = overhead / design.n_rows
+        return (whole + fixed) / (design.row_work(loss.n_outputs, 0) + fixed)
 
 
 def join_blocks(blocks: Any) -> Any:

@@ -9,9 +9,10 @@ from surefit._chunks.lazy import on_sample
 from surefit._design.chunked import constant_design
 from surefit._design.design import Design
 from surefit._engines.glm.newton import minimise
-from surefit._engines.glm.objective import Objective, Point, Ridge
+from surefit._engines.glm.objective import Factored, Objective, Point, Ridge
 from surefit._engines.losses.single import FamilyLoss, Loss
-from surefit._linalg.cholesky import factorise
+from surefit._engines.losses.softmax import SoftmaxLoss
+from surefit._linalg.cholesky import InverseRoot, factorise
 from surefit._types import Floats
 from surefit.errors import DataError
 
@@ -21,6 +22,7 @@ _LEAST_STRIDE = 3
 _PRIOR_ROWS = 0.5
 _MOST_STRIDE = 32
 _NULL_STEPS = 100
+_LEAST_PRODUCT_ORDER = 100
 
 
 def null_point(loss: Loss, n_rows: int, intercept: bool) -> Point:
@@ -53,6 +55,27 @@ def first_coef(design: Design, loss: Loss) -> tuple[Floats, float | None]:
     elif isinstance(loss, FamilyLoss):
         coef = _imitate_intercept(design, loss, null.value)
     return coef, loss.deviance(null.totals)
+
+
+def point_at_null(objective: Objective, coef: Floats) -> Point:
+    """With its Hessian. That of several classes is a Kronecker product there, as is its root."""
+    design, loss = objective.design, objective.loss
+    is_product = isinstance(loss, SoftmaxLoss) and objective.ridge is objective.stream is None
+    if not is_product or coef.size < _LEAST_PRODUCT_ORDER:
+        return objective.evaluate(coef, "expected")
+    odds = np.exp(coef[:, 0])
+    shares = odds / (1 + odds.sum())
+    matrices = np.diag(shares) - np.outer(shares, shares), np.asarray(design.gram(loss.weight))
+    classes, columns = (factorise(matrix, objective.least_pivot) for matrix in matrices)
+    root = InverseRoot(
+        np.asarray(np.kron(classes.root, columns.root), np.float64),
+        np.outer(classes.amplification, columns.amplification).ravel(),
+        classes.worst * columns.worst,
+    )
+    curvature = Factored(np.kron(*matrices), root)
+    return dataclasses.replace(
+        objective.evaluate(coef), curvature=curvature, information="expected"
+    )
 
 
 def _first_coef_of_sample(design: Design, loss: Loss) -> tuple[Floats, float | None]:
