@@ -14,7 +14,7 @@ from support import all_coefficients, close, mixed_frame, quietly, table
 
 import surefit as sf
 from surefit._design.design import Design
-from surefit._engines.glm import fitting
+from surefit._engines.glm import fitting, newton
 from surefit.errors import (
     AliasWarning,
     BoundaryWarning,
@@ -303,20 +303,60 @@ def test_size_limit_counts_the_empty_cells_of_a_multinomial_table():
         sf.LogisticRegression(formula="C(a) * C(b)").fit({"a": rows % 50, "b": rows // 6}, rows % 7)
 
 
-@pytest.mark.parametrize("family", ["gaussian", "poisson"])
-def test_two_large_factors_match_their_indicators(family, monkeypatch):
+@pytest.mark.parametrize(
+    ("family", "errors"),
+    [
+        ("gaussian", {}),
+        ("gaussian", {"cov": "HC1"}),
+        ("gaussian", {"cluster": ("day", "firm")}),
+        ("poisson", {"cluster": "day"}),
+    ],
+)
+def test_two_large_factors_match_their_indicators(family, errors, monkeypatch):
     """Workers 0 to 19 meet only firms 0 to 4, and `size` is constant within each worker."""
     rng = np.random.default_rng(0)
     worker = np.arange(3120) % 520
     firm = np.where(worker < 20, rng.integers(0, 5, 3120), rng.integers(5, 150, 3120))
     frame = pd.DataFrame({"worker": worker, "firm": firm, "x": rng.normal(size=3120)})
-    frame["size"] = rng.normal(size=520)[worker]
+    frame["day"], frame["size"] = rng.integers(0, 90, 3120), rng.normal(size=520)[worker]
     frame["y"] = rng.poisson(np.exp(2 + 0.3 * frame.x + 0.1 * np.sin(firm)))
-    model = sf.GLM(family, formula="y ~ C(worker) + C(firm) + x + size")
+    model = sf.GLM(family, formula="y ~ C(worker) + C(firm) + x + size", **errors)
     monkeypatch.setattr(fitting, "_MOST_TABLE_CELLS", 0)
     with pytest.warns(AliasWarning, match="2 columns aliased"):
         found = model.fit(frame).summary().coefficients
-    assert model._fitted.covariance.own is not None
+    assert len(model._fitted.covariance.matrices[0]) < 520
     monkeypatch.setattr(Design, "absorbing", Design.unabsorbed)
     with pytest.warns(AliasWarning, match="2 columns aliased"):
         close(found, model.fit(frame).summary().coefficients, 1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("rare_words_separate", [False, True])
+def test_sparing_costly_hessians_changes_no_answer(rare_words_separate, monkeypatch):
+    rng = np.random.default_rng(1)
+    X = scipy.sparse.random_array((6000, 300), density=0.03, format="csr", rng=rng)
+    y = np.digitize(X @ rng.normal(size=300) + rng.logistic(size=6000), [-1, 1])
+    y[X[:, :2].sum(axis=1) * rare_words_separate > 0] = 0
+    with quietly():
+        spared = sf.LogisticRegression().fit(X, y)
+        monkeypatch.setattr(newton, "_LEAST_PRICE", np.inf)
+        plain = sf.LogisticRegression().fit(X, y)
+    assert spared.n_iter_ < plain.n_iter_ or rare_words_separate
+    found, expected = (model.summary().coefficients for model in (spared, plain))
+    assert found.std_error.isna().sum() == 4 * rare_words_separate
+    close(found.dropna(), expected.dropna(), 1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_every_form_of_a_sparse_matrix_predicts_alike(n_classes):
+    rng = np.random.default_rng(0)
+    X = scipy.sparse.random_array((60_000, 30), density=0.2, format="csr", rng=rng)
+    model = sf.LogisticRegression().fit(X[:900], rng.integers(0, n_classes, 900))
+    close(model.predict_proba(X), model.predict_proba(X.toarray()), 1e-12)
+    close(model.predict_proba(X), model.predict_proba(X.tocsc()), 1e-14)
+    assert np.array_equal(model.predict(X), model.predict_proba(X).argmax(axis=1))
+    X.data[-1] = np.nan
+    with pytest.raises(DataError, match="NaN"):
+        model.predict(X)
+    X.data[-1], X.indices[-1] = 1, 30
+    with pytest.raises(ValueError, match="indices"):
+        model.predict(X)

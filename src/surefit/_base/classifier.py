@@ -100,4 +100,12 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             return np.asarray(scores[:, 0] > cut).astype(np.intp)
         if factors is not None:
             scores = scores * factors if are_shares else scores + np.log(factors)
-        return np.asarray(scores.argmax(axis=1))
+        if not scores.flags.f_contiguous or len(scores) < 1000 or scores.shape[1] > 16:
+            return np.asarray(scores.argmax(axis=1))
+        # NumPy would copy them, and then make a call for each short row.
+        top, best = scores.max(axis=1), np.zeros(len(scores), np.int8)
+        is_behind = np.ones(len(scores), bool)
+        for column in scores.T[:-1]:
+            is_behind &= column < top
+            best += is_behind
+        return best.astype(np.intp)

@@ -44,11 +44,11 @@ class Inputs:
         is_positive = self.class_factors is None or bool(np.all(self.class_factors > 0))
         return is_positive and self.fingerprint.ndim == 2 and len(self.fingerprint) == 3
 
-    def takes_as_it_is(self, X: Any) -> bool:
+    def takes_as_it_is(self, X: Any, kinds: tuple[type, ...] = (np.ndarray,)) -> bool:
         """Whether X is a matrix whose columns are the features, and no role is needed beside it."""
         schema = self.schema
         return (
-            type(X) is np.ndarray
+            type(X) in kinds
             and X.ndim == 2
             and not (schema.named or self.has_formula or self.has_offset or self.has_exposure)
             and X.shape[1] == len(schema.layout) == schema.kinds.count("number")

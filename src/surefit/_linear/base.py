@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
+import scipy.sparse
 from sklearn.base import clone
 
 from surefit._base.chunked.streamed import read_training
@@ -26,7 +27,7 @@ from surefit._chunks.lazy import each
 from surefit._data.sources import Source
 from surefit._data.table import Table
 from surefit._design.design import Design
-from surefit._design.plain_product import plain_product
+from surefit._design.plain_product import plain_product, sparse_product
 from surefit._engines.glm.fitting import Request, Standing, fit_linear, is_solvable
 from surefit._engines.uncertainty.covariance import Sandwich
 from surefit._formula.encoder import Encoder
@@ -59,6 +60,8 @@ from surefit._runtime.threads import Jobs
 from surefit._types import Array, Floats
 from surefit.errors import BoundaryWarning, DataError, SurefitError
 from surefit.families import FAMILIES, LINKS
+
+_PLAIN_MATRICES = (np.ndarray, scipy.sparse.csr_matrix, scipy.sparse.csr_array)
 
 
 class LinearEstimator(Estimator):
@@ -309,10 +312,14 @@ class LinearEstimator(Estimator):
         )
 
     def _plain_predictors(self, X: Any) -> Floats | None:
-        """As `_predictors`, for a small matrix that needs no reading. Otherwise None."""
+        """As `_predictors`, for a small or sparse matrix that needs no reading. Otherwise None."""
         fit = self._require_fitted()
-        is_plain = fit.inputs.takes_as_it_is(X) and not fit.encoder.variables
-        return plain_product(X, fit.coef, fit.encoder.intercept) if is_plain else None
+        if fit.encoder.variables or not fit.inputs.takes_as_it_is(X, _PLAIN_MATRICES):
+            return None
+        if type(X) is np.ndarray:
+            return plain_product(X, fit.coef, fit.encoder.intercept)
+        with Jobs(self.n_jobs):
+            return sparse_product(X, fit.coef, fit.encoder.intercept)
 
     def _predictors(self, table: Table, offset: Floats | None, exposure: Floats | None) -> Floats:
         """(output, row). Exposure is included only under links that take it as an offset."""

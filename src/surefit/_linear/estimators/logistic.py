@@ -38,6 +38,8 @@ from surefit._types import Array, Floats, Integers
 from surefit.errors import SurefitError
 from surefit.families import FAMILIES
 
+_SIGNS = np.array([[1.0], [-1.0]])
+
 
 @document_penalty
 @document_class_weight
@@ -176,9 +178,7 @@ class LogisticRegression(Classifier, OnePass, Penalised):
     def predict_proba(self, X: Any, *, offset: Any = None) -> Floats:
         """The probability of each of `classes_`."""
         rows, eta = self._scores(X, offset)
-        if len(eta) == 1:
-            return rows.spread(scipy.special.expit(np.vstack([-eta, eta])).T)
-        return rows.spread(scipy.special.softmax(eta, axis=0).T)
+        return rows.spread(_probabilities(eta).T)
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Floats:
         """The logarithm of `predict_proba`, accurate in the tails."""
@@ -234,6 +234,20 @@ class LogisticRegression(Classifier, OnePass, Penalised):
             )
             predicted = self._decide(self._predictors(sample.table, sample.offset, None).T)
         return accuracy(sample, self._fitted.response.classes, predicted)
+
+
+def _probabilities(eta: Floats) -> Floats:
+    """(class, row). NumPy's `exp` takes vectors at a time, and SciPy's `expit` does not."""
+    if len(eta) > 1:
+        shares: Floats = eta - eta.max(axis=0)
+        np.exp(shares, out=shares)
+        shares /= shares.sum(axis=0)
+        return shares
+    odds_against: Floats = eta * _SIGNS
+    with np.errstate(over="ignore"):
+        np.exp(odds_against, out=odds_against)
+    odds_against += 1
+    return np.asarray(np.divide(1, odds_against, out=odds_against))
 
 
 def _problem_of(sample: Sample, codes: Integers, n_classes: int) -> Problem:
