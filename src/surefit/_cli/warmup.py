@@ -25,8 +25,11 @@ class _Tables:
         self.long = random.random((20_000, 12))
         self.dense, self.wide = self.long[:300], random.random((300, 400))
         self.sparse = scipy.sparse.csr_array(self.wide * (self.wide > 0.97))
-        self.frame = pd.DataFrame(self.dense[:, :2], columns=["a", "b"])
-        self.frame["g"] = random.choice(list("uvwxyz"), 300)
+        self.long_sparse = scipy.sparse.vstack([self.sparse] * 60, "csr")
+        self.long_frame = pd.DataFrame(self.long[:, :2], columns=["a", "b"])
+        self.numbers = pd.DataFrame(self.long).add_prefix("x")
+        self.long_frame["g"] = random.choice(list("uvwxyz"), len(self.long))
+        self.frame = self.long_frame[:300]
         self.long_amounts = np.exp(self.long[:, 0] + random.normal(0, 0.3, len(self.long)))
         self.amounts = self.long_amounts[:300]
 
@@ -46,6 +49,8 @@ class _Tables:
 
 def _linear(tables: _Tables) -> None:
     tables.use(sf.LinearRegression(), tables.wide, tables.sparse, tables.long)
+    for long in (tables.numbers, tables.long_frame):
+        tables.use(sf.LinearRegression(), long).predict(long)
     model = tables.use(sf.LinearRegression(formula="~ s(a) + b * g + I(2 * b)"), tables.frame)
     for errors in ({"cov": "HC3"}, {"cluster": "g"}, {"lags": 2}):
         model.summary(**errors)
@@ -77,6 +82,7 @@ def _trees(tables: _Tables) -> None:
     for forest in (sf.RandomForestRegressor, sf.RandomForestClassifier, sf.AdaBoostClassifier):
         tables.use(forest(3))
     tables.use(sf.DecisionTreeRegressor(ccp_alpha="cv"))
+    sf.check(sf.RandomForestRegressor(3), tables.frame, tables.amounts)
 
 
 def _distances(tables: _Tables) -> None:
@@ -89,6 +95,7 @@ def _distances(tables: _Tables) -> None:
         sf.KNeighborsClassifier("cv"),
     ):
         tables.use(model)
+    tables.use(sf.LinearSVC(), tables.long_sparse)
     sf.SVC().fit(tables.dense, tables.amounts > 1.6).predict(tables.long)
     tables.use(sf.LocallyWeightedRegression(), tables.frame)
     sf.NearestNeighbors().fit(tables.long).kneighbors(tables.dense)
