@@ -384,3 +384,14 @@ def test_folds_reach_the_optimum_where_classes_separate():
         sf.LogisticRegression(alpha=1e-7), X, y, cv=splits, method="predict_proba"
     )
     close(model.fit(X, y).tuning_.score.iloc[-1], 2 * log_loss(y, exact), 0.03)
+
+
+@pytest.mark.parametrize(
+    "model", [sf.Lasso(0.2), sf.LogisticRegression(alpha=0.04, l1_ratio=1)], ids=str
+)
+def test_a_sparse_fit_to_many_columns_is_that_of_the_path(model):
+    """One alpha gets a working set, and a path the whole Hessian."""
+    X, y = linear(1400, 500 if isinstance(model, sf.Lasso) else 420)
+    model = clone(model).fit(X, y if isinstance(model, sf.Lasso) else y > 1)
+    assert 0 < np.count_nonzero(model.coef_) < 10
+    close(model.coef_.ravel(), model.path([model.alpha]).coefs[0], 1e-7, 1e-10)

@@ -18,7 +18,7 @@ from surefit._engines.paths.groups import group_starts, penalty_derivatives
 from surefit._engines.paths.penalty import L2, SPREAD, UNIT
 from surefit._engines.paths.rules import Penalty, Spread, n_outputs_of, response_factor, rules_for
 from surefit._engines.paths.squares import RidgeWalker, SquaresWalker
-from surefit._engines.paths.tall import TallWalker
+from surefit._engines.paths.tall import TallWalker, share_entering
 from surefit._engines.paths.walker import Solution, Walker
 from surefit._engines.paths.wide import WideWalker
 from surefit._engines.squares.sums import Squares
@@ -34,6 +34,7 @@ _SMALL_PATH_TOL, _LARGE_SQUARES_TOL, _LARGE_PATH_TOL = 1e-7, 1e-4, 1e-3
 _MOST_EXACT_ALPHAS, _MOST_SMALL_CELLS = 10, 1_000_000
 _APPROACH_TOL, _APPROACH_RATIO = 0.02, 0.6
 _MOST_TALL_ORDER, _ALWAYS_TALL_ORDER = 2500, 120
+_LEAST_SPARED_PASSES, _MOST_COPIED_CELLS, _MOST_ENTERING_SHARE = 12, 50_000_000, 0.35
 _MOST_EXACT_DF_ORDER = 2000
 _TRACE_WEIGHT = 1e-6
 
@@ -53,8 +54,10 @@ def _entries(solutions: Sequence[Solution]) -> Entries:
 
 
 class PathProblem:
-    def __init__(self, design: Design, loss: Loss, penalty: Penalty, max_iter: int = 100) -> None:
-        """The design is left normalised."""
+    def __init__(
+        self, design: Design, loss: Loss, penalty: Penalty, max_iter: int = 100, alpha: float = 0.0
+    ) -> None:
+        """The design is left normalised. Give `alpha` if it is the only one that will be fitted."""
         self.design, self.loss, self.penalty, self._max_iter = design, loss, penalty, max_iter
         self.scaling, self.n_outputs = design.normalise(), n_outputs_of(loss)
         order = design.n_columns * self.n_outputs
@@ -73,8 +76,17 @@ class PathProblem:
                 f"coefficients, but the model has {order:,}. Merge rare levels, or use a ridge "
                 "penalty with a number as alpha."
             )
-        if not (is_tall or penalty.has_groups or loss.stream):
+        if not (penalty.has_groups or loss.stream) and (not is_tall or self._selects_few(alpha)):
             self.columns, self.scaling = columns_of(design, self.scaling)
+
+    def _selects_few(self, alpha: float) -> bool:
+        """Whether a working set would repay its copy of the columns, by sparing the Hessian."""
+        design, loss = self.design, self.loss
+        is_costly = design.row_work(1, 1) > _LEAST_SPARED_PASSES * design.row_work(1, 0)
+        fits = design.n_rows * design.dense.width <= _MOST_COPIED_CELLS
+        if not (alpha and self.penalty.l1_ratio and is_costly and fits):
+            return False
+        return share_entering(design, loss, self._rules, alpha) < _MOST_ENTERING_SHARE
 
     @property
     def has_squares(self) -> bool:

@@ -15,6 +15,7 @@ from surefit._runtime.compiling import kernel
 from surefit._types import Floats
 
 _DEVIANCE, _WORST, _STEPS = range(3)
+_MOST_LEAPING_ORDER = 64
 _MOST_REFINEMENTS, _RIDGE_MARGIN = 5, 1e-3
 
 
@@ -33,6 +34,7 @@ class SquaresWalker(Walker):
         )
         self.rules = make_rules(self.spread)
         self.variables = np.arange(len(self.rules))
+        self.can_leap = len(self.rules) <= _MOST_LEAPING_ORDER
         self._start(intercepts)
 
     def _evaluate(self, coef: Floats) -> tuple[float, Floats]:

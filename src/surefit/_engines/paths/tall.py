@@ -8,8 +8,10 @@ from surefit._engines.glm.boundary import reachable_edges
 from surefit._engines.glm.objective import Objective, join_blocks
 from surefit._engines.losses.single import FamilyLoss, Loss
 from surefit._engines.paths.gram_model import GramModel
-from surefit._engines.paths.rules import RuleMaker, n_outputs_of
+from surefit._engines.paths.penalty import L1, SPREAD
+from surefit._engines.paths.rules import RuleMaker, Spread, n_outputs_of
 from surefit._engines.paths.walker import (
+    RowTerms,
     Solution,
     Walker,
     at_null,
@@ -25,6 +27,18 @@ _AHEAD_SHARE = 0.01  # of the tolerance
 _ADDED_CURVATURE = 1e-3  # as a share of the mean
 
 
+def _null_model(design: Design, loss: Loss, terms: RowTerms) -> tuple[Floats, Spread]:
+    return at_null(terms, loss, design.n_rows, design.has_intercept, *design.moments(loss.weight))
+
+
+def share_entering(design: Design, loss: Loss, make_rules: RuleMaker, alpha: float) -> float:
+    """Of the variables, at the null model. Fewer usually end off zero."""
+    terms = terms_of(loss)
+    rules = make_rules(_null_model(design, loss, terms)[1])
+    descent = design.rmatvec(terms.evaluate()[1]).T.ravel()
+    return float(np.mean(abs(descent) >= alpha * rules[:, L1] * rules[:, SPREAD]))
+
+
 class TallWalker(Walker):
     """Each evaluation is one pass over the design."""
 
@@ -34,10 +48,7 @@ class TallWalker(Walker):
     def __init__(self, design: Design, loss: Loss, make_rules: RuleMaker) -> None:
         self._design, self._loss, self._n_outputs = design, loss, n_outputs_of(loss)
         self._rows = loss.rows(observed=True)
-        moments = design.moments(loss.weight)
-        intercepts, spread = at_null(
-            terms_of(loss), loss, design.n_rows, design.has_intercept, *moments
-        )
+        intercepts, spread = _null_model(design, loss, terms_of(loss))
         self.rules, self.spread = make_rules(spread), spread
         self.variables = np.arange(len(self.rules))
         # Python's share of a small pass is the same, with or without the Hessian.

@@ -103,7 +103,8 @@ class Tuner:
                 "With more than two classes and alpha=0, only the differences between classes are "
                 "estimated, so bounds= has no meaning. Pass alpha > 0."
             )
-        return PathProblem(design, loss, penalty, request.max_iter).by_target()
+        only = 0.0 if isinstance(self.alpha, str) else self.alpha
+        return PathProblem(design, loss, penalty, request.max_iter, only).by_target()
 
     def _choose(self, method: str, curve: Curve) -> float:
         alpha = float(curve.alphas[curve.best(self.within_one_error)] if method else self.alpha)
