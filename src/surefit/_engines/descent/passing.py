@@ -87,6 +87,8 @@ class Pass:
             mean, variance = state.response.mean, state.response.variance
             squares = np.where((variance > 0) & design.has_intercept, variance, variance + mean**2)
             self._units = np.sqrt(np.where(squares > 0, squares, 1.0))
+        if shrinkage.has_faded(state.columns):
+            return
         if shrinkage.standardised is not None and shrinkage.standardised.any():
             own = _column_moments(
                 design, self._loss.weight, response.weight, shrinkage.standardised

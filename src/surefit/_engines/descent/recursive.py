@@ -65,7 +65,7 @@ class Recursion:
     ) -> None:
         self._design, self._loss = design, loss
         centre, factor = design.normalise()
-        self._units = units = np.divide(1, factor, np.zeros(len(factor)), where=factor > 0)
+        units = np.divide(1, factor, np.zeros(len(factor)), where=factor > 0)
         response, (mean, square) = response_moments(loss), design.moments(loss.weight)
         columns = Moments(
             response.weight, centre + mean * units, (square - mean * mean).clip(0) * units**2

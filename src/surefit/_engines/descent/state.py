@@ -12,6 +12,7 @@ from surefit._types import Floats, Integers, Mask
 
 _MOST_HESSIAN_CELLS = 2**22  # past this, all outputs share one
 _FROZEN = 1e100
+_FADED = 1e5
 
 
 @dataclass
@@ -21,6 +22,10 @@ class Shrinkage:
     alpha: float = 0.0
     fixed: float = 0.0
     standardised: Mask | None = None  # the columns whose spread is their standard deviation
+
+    def has_faded(self, columns: "Moments | None") -> bool:
+        """Whether the rows behind these spreads so outweigh it that better ones change nothing."""
+        return not self.alpha and columns is not None and columns.weight > _FADED * self.fixed
 
 
 @record
