@@ -18,14 +18,17 @@ from surefit._types import Floats, Index
 NO_CUT = -1
 # Gains closer than this share of the impurity tie, so that rounding never picks the winner.
 TIE = 1e-11
+_ROOT_2 = math.sqrt(2)
 
 
 @dataclass(frozen=True)
 class Tally(Pinned):
-    """The weight of each class. Both are empty if targets are numbers."""
+    """For each class; so empty if the response is a number."""
 
-    totals: Floats  # in the node
-    left: Floats  # zero between scans
+    totals: Floats  # its weight in the node
+    targets: Floats  # of its rows; for two classes, before their weights
+    held: Floats  # the totals of the classes that the node has, which its targets number
+    left: Floats  # their weights on the left; zero between scans
     is_entropy: bool
     x_log_x: Floats  # of each whole number, if all weights are whole
 
@@ -39,6 +42,7 @@ class Node(NamedTuple):
     shift: float
     impurity: float
     terms: float  # the sum over the classes' weights of x log x, or for Gini of x^2
+    n_classes: int  # that it has; or 0 if its targets are numbers
 
 
 @summing_kernel
@@ -60,24 +64,41 @@ def _x_log_x(tally: Tally, x: float) -> float:
 
 
 @inline
+def _number_classes(tally: Tally) -> int:
+    """A deep node has few of the classes, and its histograms need room for only those."""
+    count = np.uint64(0)
+    for label in range(len(tally.totals)):
+        tally.targets[label], tally.held[count] = np.int64(count), tally.totals[label]
+        count += np.uint64(tally.totals[label] > 0)
+    return int(np.int64(count))
+
+
+@inline
 def summarise(weight: Floats, y: Floats, start: Index, stop: Index, tally: Tally) -> Node:
-    """Also sets `tally.totals`. Only a pure node has no impurity."""
+    """Also sets the tally. Only a pure node has no impurity."""
     total, first, second = _moments(weight[start:stop], y[start:stop])
-    impurity, terms = second - first * first / total, 0.0
+    impurity, terms, n_held = second - first * first / total, 0.0, 0
     if len(tally.totals):
         tally.totals[:] = 0
         for row in range(np.uint64(start), np.uint64(stop)):
             tally.totals[np.uint32(y[row])] += weight[row]
-        for part in tally.totals:
+        n_held = _number_classes(tally) if second else 0
+        for part in tally.held[:n_held]:
             terms += _x_log_x(tally, part) if tally.is_entropy else part * part
         impurity = _x_log_x(tally, total) - terms if tally.is_entropy else total - terms / total
         impurity = impurity if second else 0.0
-    return Node(start, stop, total, float(y[start]), first / total, impurity, terms)
+    if n_held == 2 and not tally.is_entropy:  # Gini's impurity is then twice a variance
+        n_held, share = 0, tally.held[1] / total
+        for label in range(len(tally.targets)):
+            tally.targets[label] = _ROOT_2 * (tally.targets[label] - share)
+    return Node(start, stop, total, float(y[start]), first / total, impurity, terms, n_held)
 
 
 @inline
-def target_of(node: Node, has_classes: bool, weight: float, y: float) -> float:
-    return y if has_classes else weight * (y - node.origin - node.shift)
+def target_of(node: Node, tally: Tally, weight: float, y: float) -> float:
+    if not len(tally.targets):
+        return weight * (y - node.origin - node.shift)
+    return float(tally.targets[np.uint32(y)] * (1.0 if node.n_classes else weight))
 
 
 @inline
@@ -86,7 +107,7 @@ def best_cut(
 ) -> tuple[float, int]:
     """The best gain above `bar` from sending left the entries of `span` up to some key, and that
     key. Each side must weigh at least `least`."""
-    if not len(tally.totals):
+    if not node.n_classes:
         return _scan_means(ordered, span, node, least, bar)
     if tally.is_entropy:
         return _scan_entropy(ordered, span, node, tally, least, bar)
@@ -135,7 +156,7 @@ def _scan_gini(
         before = tally.left[label]
         tally.left[label] = before + weight
         squares += weight * (2 * before + weight)
-        products += weight * inverse * tally.totals[label]
+        products += weight * inverse * tally.held[label]
         left += weight
         right, length = node.weight - left, squares + left * (left * share_squares - 2 * products)
         if (length > needed * (left * right)) & _may_cut(
@@ -143,7 +164,7 @@ def _scan_gini(
         ):
             gain, key = length * node.weight / (left * right), ordered.keys[entry]
             needed = (gain + TIE * node.impurity) * inverse
-    tally.left[:] = 0
+    tally.left[: node.n_classes] = 0
     return gain, key
 
 
@@ -156,7 +177,7 @@ def _scan_entropy(
     gain, key = bar, NO_CUT
     for entry in range(np.uint64(span.start), np.uint64(span.stop)):
         weight, label = ordered.pairs[entry, WEIGHT], np.uint32(ordered.pairs[entry, TARGET])
-        before, total = tally.left[label], tally.totals[label]
+        before, total = tally.left[label], tally.held[label]
         tally.left[label] = after = before + weight
         joining = _x_log_x(tally, after) - _x_log_x(tally, before)
         terms += joining + _x_log_x(tally, total - after) - _x_log_x(tally, total - before)
@@ -165,5 +186,5 @@ def _scan_entropy(
         fall = node.impurity + terms - _x_log_x(tally, left) - _x_log_x(tally, right)
         if (fall > bar) & _may_cut(ordered, span, entry, min(left, right), least):
             gain, key, bar = fall, ordered.keys[entry], fall + TIE * node.impurity
-    tally.left[:] = 0
+    tally.left[: node.n_classes] = 0
     return gain, key

@@ -79,10 +79,12 @@ class Grower:
         n_rows, n_tallied, is_entropy = len(task.y), task.n_tallied, task.criterion == "entropy"
         whole = np.arange(float(min(n_rows + 1, _MOST_TABULATED) * is_entropy * has_whole_weights))
         x_log_x = scipy.special.xlogy(whole, whole) / math.log(2)
-        tally = Tally(np.zeros(n_tallied), np.zeros(n_tallied), is_entropy, x_log_x)
+        totals, targets, held, left = np.zeros((4, n_tallied))
+        tally = Tally(totals, targets, held, left, is_entropy, x_log_x)
         size, n_levels = n_rows + n_tallied + 1, int(task.features.n_levels[task.pool].max())
         self._search = Search(
             new_rows(n_rows), new_rows(n_rows), new_entries(size), np.ones(size, np.int32),
+            new_entries(size // 2 + 1),
             new_sorter(size), tally,
             new_levels(n_levels, n_tallied, new_entries(size * (n_levels > 0))), new_room(),
             task.pool, task.pool.copy(), np.zeros(1, np.uint64),

@@ -37,20 +37,19 @@ def new_levels(most_levels: int, n_classes: int, spare: Entries) -> Levels:
 
 
 @inline
-def order_levels(entries: Entries, count: int, levels: Levels) -> int:
+def order_levels(entries: Entries, count: int, n_classes: int, levels: Levels) -> int:
     """Rearrange entries that are in the order of their keys. Gives the number of levels."""
     starts, weights, scores, order = levels.starts, levels.weights, levels.scores, levels.order
-    direction, spare = levels.direction, levels.spare
-    run, weight, score = np.uint64(0), 0.0, 0.0
+    spare, run, weight, score = levels.spare, np.uint64(0), 0.0, 0.0
     for entry in range(np.uint64(count)):
         target, own = entries.pairs[entry, TARGET], entries.pairs[entry, WEIGHT]
-        weight, score = weight + own, score + (own * target if len(direction) else target)
+        weight, score = weight + own, score + (own * target if n_classes else target)
         weights[run], scores[run], starts[run + np.uint64(1)] = weight, score, entry + np.uint64(1)
         ends = entries.keys[entry] != entries.keys[entry + np.uint64(1)]
         run, weight, score = run + np.uint64(ends), weight * (not ends), score * (not ends)
     n_levels = int(np.int64(run))
     if n_levels > 2:
-        if len(direction) > 2:
+        if n_classes > 2:
             _score_by_principal_component(entries, n_levels, levels)
         _sort_by_mean(order[:n_levels], weights, scores)
         for entry in range(np.uint64(count)):

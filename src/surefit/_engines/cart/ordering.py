@@ -15,6 +15,8 @@ _MOST_COUNTED = 2**_PLACE_BITS
 _MOST_CELLS = 2**17
 _COPIES = 4
 _MOST_DIGIT_BITS = 11
+_LOWEST = 1  # the first bucket after that of nulls
+_LEAST_WEIGHT = 1e-100  # stands for what rounding has taken
 WEIGHT, TARGET = range(2)
 
 
@@ -76,10 +78,32 @@ def last_rank(buckets: Buckets, bucket: int) -> int:
 
 
 @inline
-def to_buckets(keys: Integers, count: int, buckets: Buckets) -> None:
-    base, shift = np.int32(buckets.base), np.int32(buckets.shift & 31)
+def to_buckets(keys: Integers, count: int, buckets: Buckets) -> int:
+    """Gives the number of entries in the lowest bucket of values."""
+    base, shift, n_lowest = np.int32(buckets.base), np.int32(buckets.shift & 31), np.int32(0)
     for entry in range(np.uint64(count)):
-        keys[entry] = np.int32(max(np.int32(keys[entry] - base), np.int32(0))) >> shift
+        keys[entry] = key = np.int32(max(np.int32(keys[entry] - base), np.int32(0))) >> shift
+        n_lowest = np.int32(n_lowest + (np.int32(key) == np.int32(_LOWEST)))
+    return int(np.int64(n_lowest))
+
+
+@inline
+def merge_lowest(found: Entries, count: int, weight: float, out: Entries) -> int:
+    """Copy the entries above the lowest bucket, and then one for all in it, such as most zeros.
+
+    All the entries have this `weight`, and targets that add up to 0.
+    """
+    size, target = np.uint64(0), 0.0
+    for entry in range(np.uint64(count)):
+        out.keys[size] = entry
+        size += np.uint64(found.keys[entry] != _LOWEST)
+    for place in range(size):
+        source = np.uint32(out.keys[place])
+        copy_entry(found, source, found.keys[source], out, place)
+        weight, target = weight - out.pairs[place, WEIGHT], target - out.pairs[place, TARGET]
+    out.keys[size], out.pairs[size, TARGET] = _LOWEST, target
+    out.pairs[size, WEIGHT] = max(weight, _LEAST_WEIGHT)
+    return int(np.int64(size)) + 1
 
 
 @inline

@@ -18,6 +18,7 @@ from surefit._engines.cart.ordering import (
     count_rows,
     forget_rows,
     last_rank,
+    merge_lowest,
     put_in_order,
     span_leaving,
     to_buckets,
@@ -56,6 +57,7 @@ class Search(Pinned):
     spare: Rows
     found: Entries
     found_rows: Integers  # how many rows each entry stands for
+    merged: Entries
     sorter: Sorter
     tally: Tally
     levels: Levels
@@ -134,13 +136,17 @@ def _best_of_feature(
         return _no_split()
     is_exact = limits.n_bins == EVERY_RANK or n_rows <= _ALWAYS_EXACT or len(bits) > 0
     buckets = buckets_of(low, high, EVERY_RANK if is_exact else min(limits.n_bins, n_rows))
-    to_buckets(found.keys, count, buckets)
+    n_lowest = to_buckets(found.keys, count, buckets)
     if limits.leaf_rows > 1:
         count_rows(found.keys, search.found_rows, count, sorter)
-    count = put_in_order(found, count, buckets.size, len(search.tally.totals), sorter)
+    if 2 * n_lowest > count and not node.n_classes:
+        found, count = search.merged, merge_lowest(found, count, node.weight, search.merged)
+    count = put_in_order(found, count, buckets.size, node.n_classes, sorter)
     sorter.ordered.keys[count] = EVERY_RANK
     if len(bits):
-        luck = _luck(node, limits, order_levels(sorter.ordered, count, search.levels))
+        luck = _luck(
+            node, limits, order_levels(sorter.ordered, count, node.n_classes, search.levels)
+        )
     gain, key, null_left = _best_in_order(search, node, limits, count, has_nulls, bar + luck)
     if limits.leaf_rows > 1:
         forget_rows(count, sorter)
@@ -157,7 +163,7 @@ def _best_of_dense(
 ) -> tuple[Split, int]:
     """The split, if there are few enough rows to find it at once; or else the entries gathered."""
     rows, count = search.rows, node.stop - node.start
-    if count <= MOST_FEW and not (len(search.tally.totals) or ranked.n_levels[feature]):
+    if count <= MOST_FEW and not (node.n_classes or ranked.n_levels[feature]):
         ranks, origin = ranked.ranks[feature], rows.origin[node.start : node.stop]
         first, differences, has_nulls = np.int32(ranks[origin[0]]), 0, False
         for entry in range(np.uint64(count)):
@@ -183,9 +189,9 @@ def _luck(node: Node, limits: Limits, n_levels: int) -> float:
 @inline
 def _load_targets(search: Search, node: Node) -> None:
     weight, y = search.rows.weight[node.start : node.stop], search.rows.y[node.start : node.stop]
-    pairs, has_classes = search.found.pairs, len(search.tally.totals) > 0
+    pairs = search.found.pairs
     for entry in range(len(y)):
-        target = target_of(node, has_classes, weight[entry], y[entry])
+        target = target_of(node, search.tally, weight[entry], y[entry])
         pairs[entry, WEIGHT], pairs[entry, TARGET] = weight[entry], target
     store(search.few, (0, min(len(y), MOST_FEW)), broadcast(0.0))
 

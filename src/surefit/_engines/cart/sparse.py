@@ -99,18 +99,18 @@ def gather_sparse(
 ) -> int:
     """The zeros come last, summed into one entry, or one for each class. `sizes` counts rows."""
     count = find_entries(sparse, node, column, found.keys)
-    n_classes, rest, rest_target = len(tally.totals), node.weight, 0.0
+    n_classes, rest, rest_target = node.n_classes, node.weight, 0.0
     for entry in range(np.uint64(count)):
         weight, y = rows.weight[sparse.members[entry]], rows.y[sparse.members[entry]]
         found.pairs[entry, WEIGHT], sizes[entry] = weight, 1
-        found.pairs[entry, TARGET] = target = target_of(node, n_classes > 0, weight, y)
+        found.pairs[entry, TARGET] = target = target_of(node, tally, weight, y)
         rest, rest_target = rest - weight, rest_target - target
         if n_classes:
-            tally.left[np.uint32(y)] += weight
+            tally.left[np.uint32(target)] += weight
     n_known, n_zeros = count, node.stop - node.start - count
     for label in range(max(n_classes, 1) if count else 0):
         if n_classes:
-            rest, rest_target = tally.totals[label] - tally.left[label], label
+            rest, rest_target = tally.held[label] - tally.left[label], label
             tally.left[label] = 0
         found.keys[count], sizes[count] = sparse.zeros[column], n_zeros * (count == n_known)
         found.pairs[count, WEIGHT], found.pairs[count, TARGET] = rest, rest_target
