@@ -85,7 +85,6 @@ def bagged_trees(
             grower = Grower(task, limits, bagging.has_whole_weights, bagging.bootstrap, most_trees)
         tree, outputs = grower.grow(bagging.weight, batch, share), None
         is_out = grower.is_out_of_bag() if bagging.predicts_out_of_bag else None
-        idle.append(grower)
         if bagging.ccp_alpha:
             tree = pruned(tree, collapse_alphas(tree), bagging.ccp_alpha)
         undo_class_weights(tree, bagging.class_factors)
@@ -93,6 +92,8 @@ def bagged_trees(
             outputs = Predictor(tree).totals(task.features) * is_out[:, None]
         if task.n_classes:
             _share_pure_values(tree)
+        tree.value = tree.value.copy()
+        idle.append(grower)
         return tree, is_out, outputs
 
     def keep(result: tuple[Trees, Mask | None, Floats | None]) -> None:

@@ -113,7 +113,10 @@ class Grower:
         self._task, self._sparse = task, task.sparse and new_sparse(task.sparse)
 
     def grow(self, weight: Floats, seeds: Sequence[int], factor: float = 1.0) -> Trees:
-        """A tree for each seed, on rows of positive weight. Each node's value is times `factor`."""
+        """A tree for each seed, on rows of positive weight. Each node's value is times `factor`.
+
+        The next call may overwrite those values.
+        """
         self._tree.counts[:], self._draw.weight[:] = 0, weight
         room = self._task.ranked, self._sparse, self._search, self._tree, self._draw
         while not grow(*room, self._limits, np.array(seeds, np.uint64)):
@@ -148,8 +151,9 @@ class Grower:
         value, level_bits = tree.value[:size], tree.level_bits[: tree.counts[N_BYTES]].copy()
         if task.is_coded:
             value = np.concatenate([1 - value, value], axis=1)
+        value *= task.unit * factor
         return Trees(
             sizes, np.zeros(n_trees, np.int32), *fields[:5],
-            value * (task.unit * factor), cover, gain, level_bits,
+            value, cover, gain, level_bits,
             task.features.n_levels, np.zeros(value.shape[1]),
         )  # fmt: skip
