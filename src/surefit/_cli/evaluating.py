@@ -41,6 +41,7 @@ class _Scorer:
         own = core(self._model)
         features = own._open(rows.given, own._fitted.inputs)[1].numbers
         self._ranges.append(features.scan().found[[LOW, HIGH]])
+        rows = joined_rows([rows])  # a copy, since a view would keep its whole chunk in memory
         first = self._parts[0] if self._parts else rows
         self._parts.append(replace(rows, given=first.given, training=first.training))
         return predictions
