@@ -1,5 +1,6 @@
 """A quadratic model of the loss whose Hessian is held as a matrix."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -17,13 +18,16 @@ from surefit._engines.paths.penalty import (
     worst_violation,
 )
 from surefit._engines.paths.support import (
+    IN_DESCENT,
+    SINCE_STEP,
     Support,
     dot,
     step_on_support,
     subtract_multiple,
+    update_support,
     updating_work,
 )
-from surefit._runtime.compiling import helper, inline, kernel
+from surefit._runtime.compiling import address_of, helper, inline, kernel
 from surefit._types import Floats
 
 _MOST_EPOCHS = 2000
@@ -76,7 +80,8 @@ class GramModel:
                 self._covers_groups = True
         credit = 0.0
         for _ in range(_MOST_CALLS):
-            if descend(*self.gram, rules, groups, alpha, tol, work, target, slope) < work:
+            descend(*self.gram, rules, groups, alpha, tol, work, target, slope)
+            if self.gram.support.work[IN_DESCENT] < work:
                 break
             credit += work
             if groups and credit >= len(rules) ** 3 / 20:
@@ -176,11 +181,11 @@ def descend(
     most_work: float,
     all_coef: Floats,
     all_descent: Floats,
-) -> float:
+) -> None:
     """Coordinate descent, and a Newton step whenever the epochs have cost as much as it would.
 
-    With groups, the caller takes that step. Gives its work, which reaches `most_work` only if it
-    paused before the end.
+    With groups, the caller takes that step. The support records the work, which reaches `most_work`
+    only if it paused before the end.
     """
     first, work = len(lean), 0.0
     rules, coef, descent = all_rules[first:], all_coef[first:], all_descent[first:]
@@ -190,9 +195,13 @@ def descend(
         subtract_multiple(all_coef[:first], inverse[k], -all_descent[k])
         all_descent[k] = 0.0
     for _ in range(_MOST_EPOCHS):
-        if groups is None and updating_work(support, rules, alpha, coef) <= support.credit[0]:
+        if (
+            groups is None
+            and updating_work(support, rules, alpha, coef) <= support.work[SINCE_STEP]
+        ):
+            update_support(support, centred, rules, alpha, coef)
             step_on_support(support, centred, rules, alpha, coef, descent)
-            support.credit[0] = 0.0
+            support.work[SINCE_STEP] = 0.0
         if work >= most_work or worst_violation(rules, groups, alpha, tol, coef, descent) <= 1:
             break
         spare = support.spare[0]
@@ -200,6 +209,13 @@ def descend(
         if not n_moves:
             break
         work += n_moves * (len(coef) + 200.0)
-        support.credit[0] += 4 * n_moves * (len(coef) + 200.0)
+        support.work[SINCE_STEP] += 4 * n_moves * (len(coef) + 200.0)
     _shift_intercepts(lean, -1.0, all_coef)
-    return work
+    support.work[IN_DESCENT] = work
+
+
+@functools.cache
+def descent_address() -> int:
+    """Of `descend` without groups. A kernel that named it would compile it all over again."""
+    gram, vector = GramModel(np.ones((1, 1)), 1).gram, np.empty(1)
+    return address_of(descend, *gram, np.empty((1, 1)), None, 0.0, 0.0, 0.0, vector, vector)

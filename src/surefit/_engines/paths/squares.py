@@ -5,13 +5,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from surefit._engines.paths.gram_model import CALL_WORK, GramModel, descend
+from surefit._engines.paths.gram_model import CALL_WORK, GramModel, descent_address
 from surefit._engines.paths.penalty import HIGH, L2, LOW, SPREAD, UNIT, worst_violation
 from surefit._engines.paths.rules import RuleMaker, Spread
-from surefit._engines.paths.support import Support, dot, subtract_multiple
+from surefit._engines.paths.support import IN_DESCENT, Support, dot, subtract_multiple
 from surefit._engines.paths.walker import GOOD_ENOUGH, INNER_SHARE, MOST_INNER_TOL, Solution, Walker
 from surefit._engines.squares.sums import LEAST_EIGENVALUE, Squares, principal_axes
 from surefit._runtime.compiling import kernel
+from surefit._runtime.intrinsics import call
 from surefit._types import Floats
 
 _DEVIANCE, _WORST, _STEPS = range(3)
@@ -59,7 +60,7 @@ class SquaresWalker(Walker):
             return super().advance(alphas, tol, relax)
         (gram, products, _, total, _), falling, done = self._squares, np.array(alphas), 0
         coefs, results = np.empty((len(alphas), len(self.coef))), np.zeros((len(alphas), 3))
-        model = *self._model.gram, self.rules
+        model = descent_address(), *self._model.gram, self.rules
         self.coef, self.descent = self.coef.copy(), self.descent.copy()
         while done < len(alphas):
             done = _walk(
@@ -128,7 +129,7 @@ def _fill_descent(
 
 @kernel
 def _walk(
-    gram: Floats, products: Floats, total: float,
+    gram: Floats, products: Floats, total: float, descend: int,
     centred: Floats, lean: Floats, inverse: Floats, curvatures: Floats, support: Support,
     rules: Floats, alphas: Floats, tol: float, max_iter: int, first: int,
     coef: Floats, descent: Floats, coefs: Floats, results: Floats,
@@ -145,10 +146,9 @@ def _walk(
             before, worst = worst, worst_violation(rules, None, alpha, tol, coef, descent)
             if worst <= 1 or n_steps == max_iter or 0.5 * before < worst <= GOOD_ENOUGH / tol:
                 break
-            own = descend(
-                centred, lean, inverse, curvatures, support, rules, None, alpha, inner, CALL_WORK,
-                coef, descent,
-            )  # fmt: skip
+            model = centred, lean, inverse, curvatures, support
+            call(descend, (*model, rules, None, alpha, inner, CALL_WORK, coef, descent))
+            own = support.work[IN_DESCENT]
             deviance = _fill_descent(gram, products, total, coef, descent)
             work, n_steps = work + own + 3.0 * len(coef) ** 2, n_steps + 1
             if own >= CALL_WORK:

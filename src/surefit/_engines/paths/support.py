@@ -14,6 +14,7 @@ from surefit._types import Floats, Integers
 
 # It makes a dependent support solvable: the step then runs along the null space to a zero.
 _LEAST_PIVOT = 1e-11
+SINCE_STEP, IN_DESCENT = range(2)
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Support(Pinned):
     places: Integers  # each variable's among the members, or -1
     ridges: Floats  # of each variable, when it joined
     count: Integers
-    credit: Floats  # the work of the epochs since the last step
+    work: Floats  # of the epochs: since the last step, and in the last descent
     spare: Floats  # (3, variable)
 
     @classmethod
@@ -31,7 +32,7 @@ class Support(Pinned):
         members, places = np.zeros(room, np.int64), np.full(room, -1)
         return cls(
             np.empty((room, room | 8)), members, places, np.zeros(room), np.zeros(1, np.int64),
-            np.zeros(1), np.zeros((3, room)),
+            np.zeros(2), np.zeros((3, room)),
         )  # fmt: skip
 
 
@@ -109,7 +110,7 @@ def updating_work(own: Support, rules: Floats, alpha: float, coef: Floats) -> fl
 
 
 @helper
-def _update(own: Support, gram: Floats, rules: Floats, alpha: float, coef: Floats) -> None:
+def update_support(own: Support, gram: Floats, rules: Floats, alpha: float, coef: Floats) -> None:
     for place in range(own.count[0] - 1, -1, -1):
         v = own.members[place]
         if not _belongs(rules[v], coef[v]) or own.ridges[v] != ridge(rules[v], alpha):
@@ -146,8 +147,7 @@ def _first_obstacle(
 def step_on_support(
     own: Support, gram: Floats, rules: Floats, alpha: float, coef: Floats, descent: Floats
 ) -> None:
-    """Go to the minimum over the support, which loses each member that meets an obstacle."""
-    _update(own, gram, rules, alpha, coef)
+    """Go to the minimum over an updated support, which loses members that meet an obstacle."""
     before, residual = own.spare[1], own.spare[2]
     for v in range(len(coef)):
         before[v], rule = coef[v], rules[v]
