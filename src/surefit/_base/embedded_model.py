@@ -75,7 +75,7 @@ class EmbeddedModel(Estimator):
 
     def _project(self, table: Table, projector: Projector) -> Floats:
         scores = projector(self._unchecked_matrix(table))
-        if not np.isfinite(scores[:, 0]).all():
+        if not np.isfinite(scores[:, :1]).all():
             self._require_finite(table)
         return scores
 

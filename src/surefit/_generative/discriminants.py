@@ -266,11 +266,8 @@ class QuadraticDiscriminantAnalysis(Discriminant):
         if covariances is not None:
             return moments, classes, [Scatter.of(own, scale) for own in covariances]
         in_memory = parallel_map if cells in _THREADED_CELLS else map
-        return (
-            moments,
-            classes,
-            together(matrix, lambda own: own.scatter(scale), classes, in_memory),
-        )
+        scatters = together(matrix, lambda own: own.scatter(scale), classes, in_memory)
+        return moments, classes, scatters
 
     def _learn(self, lesson: Lesson, codes: Integers, head: ClassFit) -> DiscriminantFit:
         require_number("reg_param", self.reg_param, 0, 1, "[]")

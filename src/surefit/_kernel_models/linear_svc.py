@@ -178,8 +178,7 @@ class LinearSVC(MarginClassifier):
     def _points(self, table: Table) -> Points:
         """All that the model sees of a row is its score on each plane."""
         fit: PlanesFit = self._fitted
-        with single_threaded_blas():
-            return self._project(table, prepared(fit, fit.projector))
+        return self._project(table, prepared(fit, fit.projector))
 
     def _scores(self, points: Points) -> Floats:
         return np.asarray(points[:, 0] if points.shape[1] == 1 else points)

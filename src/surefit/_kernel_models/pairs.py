@@ -91,10 +91,8 @@ class Approximate:
     def solve(self, pair: Pair) -> Dual:
         is_all = len(pair.rows) == self.features.n_rows
         features = self.features if is_all else self.features.take(pair.rows)
-        problem, steps = (
-            Hinge(pair.signs, pair.costs, False, True),
-            min(self.limits.most_steps, 1000),
-        )
+        problem = Hinge(pair.signs, pair.costs, False, True)
+        steps = min(self.limits.most_steps, 1000)
         plane = solve_by_newton(features, problem, self.limits.tol, steps)
         size = float(plane.coef @ plane.coef)
         return Dual(plane.coef, plane.intercept, plane.objective, size, plane.gap, plane.steps)

@@ -102,14 +102,9 @@ class SupportFit(ExpansionFit):
 
     def signs(self) -> Signs | None:
         """The quick way to tell two classes apart, if this fit has one."""
-        kernel, is_plain = (
-            self.basis.kernel,
-            self.basis.kind == "rows" and len(self.intercepts) == 1,
-        )
-        if (
-            not (is_plain and isinstance(kernel, RBF) and self.coef.any())
-            or self.embedding.is_sparse
-        ):
+        kernel, is_plain = self.basis.kernel, self.basis.kind == "rows" and self.coef.any()
+        is_one_dense = len(self.intercepts) == 1 and not self.embedding.is_sparse
+        if not (is_plain and is_one_dense and isinstance(kernel, RBF)):
             return None
         points = as_dense(self.basis.points.points)
         return Signs.of(points, kernel.gamma or 1.0, self.coef[0], self.intercepts[0])

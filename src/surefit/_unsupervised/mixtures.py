@@ -150,9 +150,8 @@ class GaussianMixture(MixtureModel, Criteria):
             run, objectives = self._best_run(setting, count, setting.likelihood)
             bic = _n_parameters(count, rows.matrix.width, self.covariance_type) * np.log(rows.total)
             bic -= 2 * rows.expected(run.mixture).log_likelihood
-            return (run, objectives), np.nan if count > 1 and setting.has_collapsed(
-                run.mixture
-            ) else bic
+            has_collapsed = count > 1 and setting.has_collapsed(run.mixture)
+            return (run, objectives), np.nan if has_collapsed else bic
 
         (run, objectives), bics = least_bic(fit, min(self.max_components, rows.matrix.n_rows))
         if len(run.mixture.shares) == self.max_components > 1:
@@ -223,11 +222,8 @@ class BayesianGaussianMixture(MixtureModel):
         return np.asarray(setting.likelihood.constrained(whole)[0])
 
     def _learn(self, lesson: Lesson) -> MixtureFit:
-        setting, width, kind = (
-            self._setting(lesson),
-            lesson.matrix.width,
-            self.weight_concentration_prior_type,
-        )
+        setting, width = self._setting(lesson), lesson.matrix.width
+        kind = self.weight_concentration_prior_type
         self._require_rows("n_components", self.n_components, lesson.matrix)
         require_choice(
             "weight_concentration_prior_type", kind, ("dirichlet_process", "dirichlet_distribution")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from surefit._data.memory import aligned_zeros, is_row_major
-from surefit._engines.clustering.cloud import Cloud, Points
+from surefit._engines.clustering.cloud import Cloud, PinnedCloud
 from surefit._engines.distances.centres import (
     AHEAD,
     Centres,
@@ -56,7 +56,7 @@ class Clusters(Pinned):
 
 
 @allocating_kernel
-def move_centres(points: Points, clusters: Clusters) -> None:
+def move_centres(points: PinnedCloud, clusters: Clusters) -> None:
     """Put each centre at the mean of its rows."""
     sums, drift, mean = clusters.sums, clusters.drift, np.empty(len(points.origin))
     total = farthest = second = 0.0
@@ -92,7 +92,7 @@ def _doubtful_rows(clusters: Clusters, first: int, stop: int, found: Integers) -
 
 
 @helper
-def _add_row(points: Points, row: int, x: Floats, sign: float, sums: Floats) -> None:
+def _add_row(points: PinnedCloud, row: int, x: Floats, sign: float, sums: Floats) -> None:
     weight, origin, sparse = sign * points.weight[row], points.origin, points.sparse
     if len(sparse.starts):
         add_sparse_row(sparse, row, weight, sums)
@@ -105,7 +105,7 @@ def _add_row(points: Points, row: int, x: Floats, sign: float, sums: Floats) -> 
 
 @helper
 def _transfer(
-    points: Points, clusters: Clusters, row: int, x: Floats, label: int, sums: Floats
+    points: PinnedCloud, clusters: Clusters, row: int, x: Floats, label: int, sums: Floats
 ) -> None:
     if clusters.labels[row] >= 0:
         _add_row(points, row, x, -1.0, sums[clusters.labels[row]])
@@ -116,8 +116,8 @@ def _transfer(
 
 @helper
 def _assign_dense(
-    points: Points, clusters: Clusters, rows: Integers, count: int, scores: Array, found: Array,
-    moving: Integers, x: Floats, sums: Floats,
+    points: PinnedCloud, clusters: Clusters, rows: Integers, count: int, scores: Array,
+    found: Array, moving: Integers, x: Floats, sums: Floats,
 ) -> None:  # fmt: skip
     centres, layout, n_moving = clusters.centres, points.layout, 0
     row_major = is_row_major(layout)
@@ -143,7 +143,9 @@ def _assign_dense(
 
 
 @allocating_kernel
-def assign_dense(points: Points, clusters: Clusters, start: int, stop: int, sums: Floats) -> None:
+def assign_dense(
+    points: PinnedCloud, clusters: Clusters, start: int, stop: int, sums: Floats
+) -> None:
     """Give these rows their nearest centres, and add to `sums` what that changes."""
     rows, x = np.zeros(_BATCH + TILE + AHEAD, np.uint64), np.empty(len(points.origin))
     scores = (
@@ -156,7 +158,9 @@ def assign_dense(points: Points, clusters: Clusters, start: int, stop: int, sums
 
 
 @allocating_kernel
-def assign_sparse(points: Points, clusters: Clusters, start: int, stop: int, sums: Floats) -> None:
+def assign_sparse(
+    points: PinnedCloud, clusters: Clusters, start: int, stop: int, sums: Floats
+) -> None:
     rows, scores = np.zeros(_BATCH + 1, np.uint64), np.empty(len(clusters.centres.tags))
     for first in range(start, stop, _BATCH):
         for position in rows[: _doubtful_rows(clusters, first, min(first + _BATCH, stop), rows)]:
@@ -171,7 +175,7 @@ def assign_sparse(points: Points, clusters: Clusters, start: int, stop: int, sum
 
 @allocating_kernel
 def measure_dense(
-    points: Points, clusters: Clusters, start: int, stop: int, distances: Floats, gaps: Floats
+    points: PinnedCloud, clusters: Clusters, start: int, stop: int, distances: Floats, gaps: Floats
 ) -> None:
     """Each row's squared distance to its centre; by cluster, the sums of `w (x - centre)`."""
     row_major, x = is_row_major(points.layout), np.empty(len(points.origin))
@@ -188,7 +192,7 @@ def measure_dense(
 
 @kernel
 def measure_sparse(
-    points: Points, clusters: Clusters, start: int, stop: int, distances: Floats
+    points: PinnedCloud, clusters: Clusters, start: int, stop: int, distances: Floats
 ) -> None:
     sparse = points.sparse
     for row in range(start, stop):
@@ -200,7 +204,7 @@ def measure_sparse(
 
 @kernel
 def iterate(
-    points: Points, clusters: Clusters, move: int, assign: int, most: int, tolerance: float
+    points: PinnedCloud, clusters: Clusters, move: int, assign: int, most: int, tolerance: float
 ) -> tuple[int, float]:
     """Up to `most` rounds of moving and assigning, for tables too small to repay a call each.
 

@@ -34,7 +34,9 @@ _MIDDLE_ROWS = 63
 
 
 @dataclass(frozen=True)
-class Points(Pinned):
+class PinnedCloud(Pinned):
+    """A `Cloud` as kernels read it."""
+
     layout: Integers  # of dense rows
     sparse: Rows  # with no `starts` for dense ones
     weight: Floats
@@ -52,7 +54,7 @@ class Cloud:
         self.factor, sparse = factor, matrix.sparse
         self.weight = np.ones(self.n_rows) if weight is None else np.ascontiguousarray(weight)
         self.origin = middle_of(matrix) if origin is None else origin
-        self.points = Points(
+        self.points = PinnedCloud(
             matrix.numbers.layout, _NO_ROWS if sparse is None else matrix.rows,
             self.weight, self.origin, factor,
             np.empty((self.n_rows, self.width if sparse is None else 0), np.float32),
@@ -156,12 +158,14 @@ def unit_factor(matrix: Matrix, factors: Floats) -> float:
         found = matrix.numbers.scan().found
         size = np.max((found[HIGH] / 2 - found[LOW] / 2) * factors)
     else:
-        size = np.abs(matrix.sparse.data * factors[matrix.sparse.indices]).max(initial=0)
+        values = matrix.sparse.data
+        values = values if (factors == 1).all() else values * factors[matrix.sparse.indices]
+        size = max(values.max(initial=0), -values.min(initial=0))
     return float(np.ldexp(1.0, -np.clip(np.frexp(size)[1], -1000, 1000)))
 
 
 @allocating_kernel
-def _prepare(points: Points, start: int, stop: int) -> None:
+def _prepare(points: PinnedCloud, start: int, stop: int) -> None:
     layout, origin, factor, singles = points.layout, points.origin, points.factor, points.singles
     sparse = points.sparse
     if len(sparse.starts):

@@ -97,11 +97,8 @@ def _fill_leaf(tree: KDTree, node: int) -> None:
         low, high = np.inf, -np.inf
         for place in range(start, stop):
             tree.points[place, column] = value = tree.given[tree.order[place], column]
-            low, high, earliest = (
-                min(low, value),
-                max(high, value),
-                min(earliest, tree.order[place]),
-            )
+            low, high = min(low, value), max(high, value)
+            earliest = min(earliest, tree.order[place])
         tree.boxes[node, 0, column], tree.boxes[node, 1, column] = low, high
     tree.spans[node, 2] = earliest
 

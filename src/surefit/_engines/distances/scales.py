@@ -18,7 +18,7 @@ from surefit._types import Floats, Integers
 _ROUNDING = 2.0**-51  # a column that varies by less, relatively, is constant
 
 
-class Moments(NamedTuple):
+class Spread(NamedTuple):
     means: Floats
     deviations: Floats
 
@@ -58,7 +58,7 @@ def _fill(layout: Integers, affine: Floats, first: int, out: Floats, spare: Floa
                 rows[row, k] = (spare[row] - centre[k]) * factor[k]
 
 
-def moments(points: Points, weight: Floats) -> Moments:
+def moments(points: Points, weight: Floats) -> Spread:
     """Each column's weighted mean and standard deviation, at any origin and in any unit."""
     if is_sparse(points):
         found = column_moments(Matrix.of(points), weight / weight.max())
@@ -67,7 +67,7 @@ def moments(points: Points, weight: Floats) -> Moments:
         sums = np.zeros((3, padded(points.shape[1])))
         _dense_moments(frozen(np.ascontiguousarray(points)), weight / weight.sum(), sums)
         means, deviations, _ = sums[:, : points.shape[1]]
-    return Moments(means, np.where(deviations > _ROUNDING * np.abs(means), deviations, 0.0))
+    return Spread(means, np.where(deviations > _ROUNDING * np.abs(means), deviations, 0.0))
 
 
 @kernel

@@ -107,11 +107,8 @@ class _Solver:
     def _restore(self) -> None:
         for rows, others, coef in self.shrunk:
             self._add_changes(rows, self.points[rows], others, self.fields[COEF, others] - coef)
-        self.active, self.active_points, self.shrunk = (
-            np.arange(len(self.positions)),
-            self.points,
-            [],
-        )
+        self.active, self.active_points = np.arange(len(self.positions)), self.points
+        self.shrunk = []
 
     def _choose(self, rising: Floats, falling: Floats, last: Integers, size: int) -> Integers:
         """The last round's free rows, up to half, and the worst violators in each direction."""

@@ -87,11 +87,8 @@ def _pass(task: _Descent) -> float:
             else:
                 gap += slope * (upper - alpha if slope > 0 else -alpha)
     task.counters[0] = kept
-    task.scalars[0], task.scalars[1], task.scalars[2] = (
-        intercept + task.bias * excess,
-        excess,
-        worst,
-    )
+    task.scalars[0] = intercept + task.bias * excess
+    task.scalars[1], task.scalars[2] = excess, worst
     task.scalars[3] += gain - task.bias * excess * excess
     return gap
 

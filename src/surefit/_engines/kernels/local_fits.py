@@ -105,11 +105,8 @@ def _gather(
         for k in range(len(rows)):
             roots[k] *= model.roots[rows[k]] * (factor if rows[k] == np.uint64(own) else 1.0)
         for column in range(len(model.table)):
-            values, out, centre = (
-                model.table[column],
-                block[column + 1],
-                model.table[column, nearest],
-            )
+            values, out = model.table[column], block[column + 1]
+            centre = values[nearest]
             for k in range(len(rows)):
                 out[k] = roots[k] * (values[rows[k]] - centre)
         _add_gram(block, len(rows), model.n_slopes + 1, scratch.gram)
@@ -161,12 +158,5 @@ def _predict(
         for choice in range(len(asked.bandwidths)):
             bandwidth, query = asked.bandwidths[choice], asked.rows.dense[row]
             _gather(model, scratch, nearest, 0.5 / bandwidth**2, own, factor)
-            _solve(
-                model,
-                scratch.gram,
-                query,
-                nearest,
-                bandwidth,
-                scratch.point,
-                asked.out[row, choice],
-            )
+            out = asked.out[row, choice]
+            _solve(model, scratch.gram, query, nearest, bandwidth, scratch.point, out)

@@ -106,7 +106,7 @@ class Matrix:
     def apply(self, task: Callable[[slice], Array], work: float, *shape: int) -> Floats:
         """`task` of each block of rows, stacked. A row's result has this shape."""
         out = np.empty((self.n_rows, *shape))
-        chunks = row_chunks(self.n_rows, work + 2 * self.width)
+        chunks = row_chunks(self.n_rows, work + 2 * self.width, 20 * work)  # BLAS packs its factor
 
         def fill_chunk(start: int) -> None:
             for span in self._spans(chunks, start, self.n_rows):

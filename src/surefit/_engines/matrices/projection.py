@@ -18,8 +18,6 @@ from surefit._runtime.compiling import allocating_kernel
 from surefit._runtime.intrinsics import LANES, broadcast, fma, read_lanes, start_of, store
 from surefit._types import Floats, Integers
 
-_MOST_TILED_AXES = 48  # with more, BLAS's blocking repays a copy of the rows
-
 
 class Projector:
     """`(X - centre) @ axes.T + shift`. A row with a null or an infinity gets no finite result."""
@@ -40,8 +38,6 @@ class Projector:
         count, width = self._axes.shape
         if matrix.width != width:  # kernels do not check bounds
             raise ValueError(f"The rows have {matrix.width} columns, not {width}.")
-        if matrix.sparse is None and count > _MOST_TILED_AXES:
-            return matrix.apply(functools.partial(self._by_blas, matrix), width * count / 8, count)
         out = np.empty((matrix.n_rows, count))
         if matrix.sparse is None:
             parts = matrix.numbers.layout, self._centre, self._ones, self._axes, self._shift
@@ -52,13 +48,6 @@ class Projector:
         in_chunks(task, len(out), work + 2 * count)
         return out
 
-    def _by_blas(self, matrix: Matrix, rows: slice) -> Floats:
-        block = matrix.block(rows, self._centre)
-        with np.errstate(invalid="ignore", over="ignore"):
-            scores = block @ self._by_column[:-1] + self._shift
-            scores[:, 0] += 0 * block.sum(axis=1)  # some libraries skip a column of zero slopes
-        return np.asarray(scores)
-
 
 @allocating_kernel
 def _project_dense(
@@ -66,7 +55,8 @@ def _project_dense(
     start: int, stop: int,
 ) -> None:  # fmt: skip
     (count, width), row_major = axes.shape, is_row_major(layout)
-    size = (min(rows_at_once(width), max(stop - start, 1)) + PANEL - 1) // PANEL * PANEL
+    size = max(rows_at_once(width), min(count // 4, 3 * PANEL))  # many axes are dear to read again
+    size = (min(size, max(stop - start, 1)) + PANEL - 1) // PANEL * PANEL
     spare, panels = aligned_zeros(size), aligned_zeros(size * width).reshape(-1, width, PANEL)
     dots = aligned_zeros((count + TILE) * size).reshape(-1, size)
     for first in range(start, stop, size):

@@ -49,10 +49,8 @@ def _find_winners(logs: Floats, out: Integers, start: int, stop: int) -> None:
 def _softmax(logs: Floats, flat: Floats) -> None:
     width = logs.shape[1]
     for first in range(0, len(logs), _BLOCK_ROWS):
-        block, cells = (
-            logs[first : first + _BLOCK_ROWS],
-            flat[first * width : (first + _BLOCK_ROWS) * width],
-        )
+        block = logs[first : first + _BLOCK_ROWS]
+        cells = flat[first * width : (first + _BLOCK_ROWS) * width]
         for row in range(len(block)):
             top = block[row, 0]
             for k in range(1, width):

@@ -91,7 +91,6 @@ class Gaussians(Pinned):
 
     def log_densities(self, matrix: Matrix) -> Floats:
         """(row, component)."""
-
         return matrix.apply(lambda rows: self._of(matrix.block(rows)), self.work, len(self.means))
 
     def log_sums(self, matrix: Matrix) -> Floats:
