@@ -71,6 +71,15 @@ def test_a_quantile_covers_its_share_of_new_rows(level):
     assert abs(np.mean(y[4000:] <= model.predict(X[4000:, :5])) - level) < 3 * error
 
 
+def test_a_trend_does_not_move_a_low_quantile_above_the_median():
+    frame = claims(1000).assign(y=lambda own: own.a + own.b + own.day)
+    low, middle = (
+        Regressor("quantile", quantile=level, formula="y ~ a", time="day").fit(frame).predict(frame)
+        for level in (0.1, 0.5)
+    )
+    assert np.mean(low < middle) > 0.99
+
+
 @pytest.mark.parametrize("role", ["time", "groups"])
 @pytest.mark.parametrize("kind", ["gaussian", "absolute", "classes"])
 def test_a_trend_does_not_stop_the_fit_before_it_has_the_effect(role, kind):

@@ -200,10 +200,10 @@ class GradientBoostingRegressor(RegressorMixin, Boosting):  # type: ignore[misc]
             return None
         if family is not None and family.link.name == "log":
             return balance.warn_of_total if is_auto and not tunes_itself else balance.to_total
-        if is_auto:  # a median errs to neither side
-            return (
-                balance.to_coverage if tunes_itself and self.quantile not in (None, 0.5) else None
-            )
+        if is_auto:
+            # A median errs to neither side. Later times would move other quantiles past it.
+            is_wanted = self.quantile not in (None, 0.5) and self.time is None
+            return balance.to_coverage if tunes_itself and is_wanted else None
         if self.family != "quantile" or not self._stops_early(has_validation):
             raise SurefitError("balance=True needs a log link, or a quantile and early stopping.")
         return balance.to_coverage
