@@ -360,3 +360,15 @@ def test_every_form_of_a_sparse_matrix_predicts_alike(n_classes):
     X.data[-1], X.indices[-1] = 1, 30
     with pytest.raises(ValueError, match="indices"):
         model.predict(X)
+
+
+@pytest.mark.parametrize("alpha", [1e-2, 1e-7])
+def test_ridge_without_a_last_hessian_is_at_its_optimum(alpha):
+    rng = np.random.default_rng(2)
+    X = scipy.sparse.random_array((5000, 250), density=0.04, format="csr", rng=rng)
+    y = X @ rng.normal(size=250) * 3 + rng.logistic(size=5000) > 0
+    peer = sklearn.linear_model.LogisticRegression(
+        C=1 / (5000 * alpha), solver="newton-cholesky", tol=1e-13
+    )
+    found = sf.LogisticRegression(alpha=alpha).fit(X, y)
+    close(all_coefficients(found), all_coefficients(peer.fit(X, y)), 1e-7, atol=1e-7)

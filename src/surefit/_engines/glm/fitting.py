@@ -240,6 +240,7 @@ class _Fitter:
         objective.ridge = Ridge(
             strength, loss.n_classes if isinstance(loss, SoftmaxLoss) else math.inf
         )
+        objective.ends_on_hessian = loss.is_quadratic or self._request.needs_hessian
         order = design.n_columns * loss.n_coupled
         # Conjugate gradients take some hundreds of passes in all; Newton's method a few Hessians.
         costly = objective.curvature_cost() > (300 if loss.is_quadratic else 100)
@@ -285,18 +286,11 @@ class _Fitter:
 
     def _weights_cost_digits(self, limit: Limit, solution: Solution) -> bool:
         """Whether working weights of very different sizes have spoilt a sound basis."""
+        if self._request.alpha or limit.null_space is not None:
+            return False
         curvature = solution.point.curvature
-        return (
-            isinstance(self.objective.loss, FamilyLoss)
-            and not (self._request.alpha or limit.null_space is not None)
-            and (
-                curvature is None
-                or (
-                    isinstance(curvature, Factored)
-                    and curvature.root.worst > _MOST_WEIGHTED_AMPLIFICATION
-                )
-            )
-        )
+        worst = curvature.root.worst if isinstance(curvature, Factored) else math.inf
+        return isinstance(self.objective.loss, FamilyLoss) and worst > _MOST_WEIGHTED_AMPLIFICATION
 
     def _to_user(self, coef: Floats) -> Floats:
         return self._scaling.to_user(coef if self._basis is None else self._basis.expand(coef))
@@ -349,7 +343,7 @@ class _Fitter:
         if request.estimate_parameter:
             loss, solution, parameter_error = self._estimate_parameter(limit, solution)
             null_deviance = null_point(loss, design.n_rows, design.has_intercept).totals[:1]
-        curvature = solution.point.curvature
+        curvature = solution.point.curvature if self.objective.ends_on_hessian else None
         root = curvature.root if isinstance(curvature, Factored) else None
         return Fit(
             coef=self._to_user(limit.approach(solution)),

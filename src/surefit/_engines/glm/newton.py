@@ -108,7 +108,7 @@ class _Course:
         if always_observed or objective.implicit or self.allowed_share < 1:
             return refresh, refresh
         if self.settled or self._error * self._rate <= self._tolerance:
-            return "expected", refresh
+            return "expected" if objective.ends_on_hessian else None, refresh
         keeps = self._rate < min(math.exp(-9 / objective.curvature_cost()), 0.25)
         return None if keeps else refresh, refresh
 
@@ -135,14 +135,15 @@ def minimise(
 ) -> Solution:
     """Descend from `point`, which must have a curvature.
 
-    A converged solution's point carries the expected information, unless `always_observed`. While
-    steps fail to shrink, `diverges(coef, step)` is asked if they lead to infinity.
+    If the objective `ends_on_hessian`, that is the expected information, unless `always_observed`.
+    While steps fail to shrink, `diverges(coef, step)` is asked if they lead to infinity.
     """
     loss, curvature = objective.loss, point.curvature
     assert curvature is not None
     if loss.is_quadratic and (solution := _solve_at_once(objective, point, null_deviance)):
         return solution
-    needs_expected = not (loss.is_quadratic or objective.implicit or always_observed)
+    may_reuse = not (loss.is_quadratic or objective.implicit or always_observed)
+    needs_expected = may_reuse and objective.ends_on_hessian
     course = _Course(objective, null_deviance, tolerance)
     history: list[tuple[Floats, Floats]] = []
     for iteration in range(1, max_iter + 1):
@@ -157,7 +158,7 @@ def minimise(
             return Solution(point.coef, point, "diverging", course.decrement, iteration)
         share, wanted = course.allowed_share, course.next_information(always_observed)
         found = None
-        if iteration == 1 and needs_expected and wanted[0] and not course.settled:
+        if iteration == 1 and may_reuse and wanted[0] and not course.settled:
             found = _coast(objective, point, null_deviance, tolerance)
         found = found or _search_line(
             objective, point, share * step, share * course.slope, course.decrement, *wanted
@@ -205,6 +206,8 @@ def _coast(objective: Objective, point: Point, scale: float, tolerance: float) -
         point, history = found, [*history, (move, rise)]
     if point is start:
         return None
+    if length <= goal and not objective.ends_on_hessian:
+        return point
     point = objective.evaluate(point.coef, "expected")
     return point if _is_definite(point.curvature) else None
 

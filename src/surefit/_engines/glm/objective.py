@@ -107,6 +107,7 @@ class Objective(HasRows):
     free: Mask | None = None  # coefficients that may move, flattened
     implicit: bool = False
     stride: int = 1  # use one tile of rows in this many
+    ends_on_hessian: bool = True  # whether a solution must have its own, as errors need
     least_pivot: float = 1e-14  # as for `factorise`
 
     @property

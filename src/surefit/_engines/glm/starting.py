@@ -161,4 +161,6 @@ def _sample(objective: Objective, ratio: float, row_information: float, stride: 
     strength[: objective.design.has_intercept] = 0
     if objective.ridge is not None:
         strength += objective.ridge.strength / ratio
-    return dataclasses.replace(objective, ridge=Ridge(strength), stride=stride)
+    return dataclasses.replace(
+        objective, ridge=Ridge(strength), stride=stride, ends_on_hessian=False
+    )
