@@ -9,7 +9,8 @@ from surefit._data.memory import aligned_zeros, is_row_major
 from surefit._engines.distances.centres import Centres, best_two, sparse_square, sparse_squares
 from surefit._engines.distances.measures import TILE, fill_squares
 from surefit._engines.distances.points import PANEL, Rows, in_chunks, interleave
-from surefit._engines.matrices.matrix import Matrix, rows_at_once
+from surefit._engines.matrices.matrix import Matrix
+from surefit._engines.matrices.projection import panel_rows
 from surefit._runtime.compiling import allocating_kernel, helper
 from surefit._runtime.intrinsics import LANES, broadcast, greater, lesser, load, store, where_less
 from surefit._types import Floats, Integers
@@ -78,7 +79,7 @@ def _measure_dense(
 ) -> None:  # fmt: skip
     """Fill whichever of `labels` and `out` is not empty."""
     (count, width), row_major = centres.shape, is_row_major(layout)
-    size = (min(rows_at_once(width), max(stop - start, 1)) + PANEL - 1) // PANEL * PANEL
+    size = panel_rows(width, count, row_major, stop - start)
     spare, rounding = aligned_zeros(size), 8 * (width + 8) * _EPSILON
     panels = aligned_zeros(size * width).reshape(-1, width, PANEL)
     squares, sizes = aligned_zeros((count + TILE) * size).reshape(-1, size), np.zeros(count)

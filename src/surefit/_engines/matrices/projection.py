@@ -14,7 +14,7 @@ from surefit._engines.distances.points import (
     sparse_dot,
 )
 from surefit._engines.matrices.matrix import Matrix, rows_at_once
-from surefit._runtime.compiling import allocating_kernel
+from surefit._runtime.compiling import allocating_kernel, inline
 from surefit._runtime.intrinsics import LANES, broadcast, fma, read_lanes, start_of, store
 from surefit._types import Floats, Integers
 
@@ -49,14 +49,24 @@ class Projector:
         return out
 
 
+@inline
+def panel_rows(width: int, count: int, row_major: bool, n_rows: int) -> int:
+    """How many rows to interleave at a time, to meet `count` axes or centres.
+
+    Wide rows take more than fit in cache if there is much to read again for each block, or if short
+    runs of each column would keep the processor waiting.
+    """
+    least = min(count // 4, 3 * PANEL) if row_major else 4 * PANEL
+    return (min(max(rows_at_once(width), least), max(n_rows, 1)) + PANEL - 1) // PANEL * PANEL
+
+
 @allocating_kernel
 def _project_dense(
     layout: Integers, centre: Floats, ones: Floats, axes: Floats, shift: Floats, out: Floats,
     start: int, stop: int,
 ) -> None:  # fmt: skip
     (count, width), row_major = axes.shape, is_row_major(layout)
-    size = max(rows_at_once(width), min(count // 4, 3 * PANEL))  # many axes are dear to read again
-    size = (min(size, max(stop - start, 1)) + PANEL - 1) // PANEL * PANEL
+    size = panel_rows(width, count, row_major, stop - start)
     spare, panels = aligned_zeros(size), aligned_zeros(size * width).reshape(-1, width, PANEL)
     dots = aligned_zeros((count + TILE) * size).reshape(-1, size)
     for first in range(start, stop, size):
