@@ -251,6 +251,19 @@ def test_hashing_ignores_how_a_level_is_stored():
         sf.LinearRegression().partial_fit({"x": ids}, y, hashed=["x"])
 
 
+def test_a_file_holds_no_far_row_and_still_resumes(tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 2))
+    X[7, 0] = 15
+    y = rng.gamma(5, np.exp(0.2 * X[:, 0]) / 5)
+    y[7] = 0.9 * y[8:2000].max()  # a file does hold each column's range
+    sf.GLM("gamma").partial_fit(X[:2000], y[:2000]).save(tmp_path / "model")
+    with np.load(tmp_path / "model") as parts:
+        assert not any(y[7] in parts[name] for name in parts if name.startswith("arrays"))
+    resumed = sf.load(tmp_path / "model").partial_fit(X[2000:], y[2000:])
+    np.testing.assert_allclose(resumed.coef_, sf.GLM("gamma").fit(X, y).coef_, atol=1e-3)
+
+
 @pytest.mark.parametrize("model", [sf.LogisticRegression(alpha=1e-4), sf.LinearSVC()])
 def test_saving_and_resuming_changes_no_bit(model, tmp_path):
     frame, model = clicks(6000).assign(x=np.arange(6000) % 7), clone(model).set_params(text="note")

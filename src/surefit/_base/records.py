@@ -45,7 +45,8 @@ def encode(value: Any, keep_array: Callable[[Array], str]) -> Any:
     if isinstance(value, dict):
         return {"dict": {key: encode(item, keep_array) for key, item in value.items()}}
     if RECORDS.get(type(value).__name__) is type(value):
-        return {"record": type(value).__name__, **encode(vars(value), keep_array)}
+        saved = value.as_saved() if hasattr(value, "as_saved") else value
+        return {"record": type(value).__name__, **encode(vars(saved), keep_array)}
     if type(value).__name__ in ESTIMATORS and hasattr(value, "_file_parameters"):
         parts = {"parameters": value._file_parameters(), "fitted": vars(value).get("_fitted")}
         return {"estimator": type(value).__name__, **encode(parts, keep_array)}

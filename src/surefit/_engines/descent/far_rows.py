@@ -4,12 +4,13 @@ Far out in a column, a small change of a coefficient multiplies a row's mean man
 quadratic can stand for that row, and a fit that trusted one would predict huge values there.
 """
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 
 from surefit._data.scan import HIGH, LOW
 from surefit._design.design import Design
 from surefit._engines.losses.single import FamilyLoss
-from surefit._saved import record
 from surefit._types import Floats, Integers
 from surefit.families._family import Family
 
@@ -17,8 +18,9 @@ MOST_FAR_ROWS = 32
 _FAR = 6.0  # standard deviations
 
 
-@record
+@dataclass(eq=False)
 class FarRows:
+    family: Family
     columns: Floats  # (row, column), less the pass's centre
     roles: Floats  # (row, 3): the response, weight and offset
 
@@ -27,10 +29,12 @@ class FarRows:
         own = loss.take(rows, np.ones(len(rows)))
         offset = np.zeros(len(rows)) if own.offset is None else own.offset
         roles = np.column_stack([own.values, own.row_weights, offset])
-        return cls(design.take(rows).given_columns(slice(None)) - centre, roles)
+        return cls(loss.family, design.take(rows).given_columns(slice(None)) - centre, roles)
 
     def joined(self, other: "FarRows") -> "FarRows":
-        return FarRows(np.r_[self.columns, other.columns], np.r_[self.roles, other.roles])
+        return FarRows(
+            other.family, np.r_[self.columns, other.columns], np.r_[self.roles, other.roles]
+        )
 
     def split(self, mean: Floats, deviation: Floats) -> tuple["FarRows", "FarRows"]:
         """Those to keep, and the rest."""
@@ -40,19 +44,16 @@ class FarRows:
         return self._take(kept), self._take(rest)
 
     def _take(self, rows: Integers) -> "FarRows":
-        return FarRows(self.columns[rows], self.roles[rows])
+        return replace(self, columns=self.columns[rows], roles=self.roles[rows])
 
-    def evaluate(self, family: Family, coef: Floats) -> tuple[Floats, Floats, Floats]:
+    def evaluate(self, coef: Floats) -> tuple[Floats, Floats, Floats]:
         """The loss's totals, minus its gradient, and its Hessian."""
         y, weight, offset = self.roles.T
-        terms = family.terms(np, y, self.columns @ coef[0] + offset)
-        curvature = weight * (terms.observed if family.is_convex else terms.expected)
+        terms = self.family.terms(np, y, self.columns @ coef[0] + offset)
+        curvature = weight * (terms.observed if self.family.is_convex else terms.expected)
         totals = np.array([weight @ terms.deviance, weight @ terms.pearson])
         hessian = self.columns.T * curvature @ self.columns
         return totals, (weight * terms.score)[None] @ self.columns, hessian
-
-    def is_valid(self) -> bool:
-        return self.columns.ndim == 2 and self.roles.shape == (len(self.columns), 3)
 
 
 def farthest_rows(design: Design, mean: Floats, deviation: Floats) -> Integers:

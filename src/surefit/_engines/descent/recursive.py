@@ -113,10 +113,7 @@ class Recursion:
 
     def _of_far_rows(self, rows: FarRows | None, coef: Floats) -> tuple[Any, Any, Any]:
         """The totals, descent and Hessian."""
-        if rows is None:
-            return 0.0, 0.0, 0.0
-        assert isinstance(self._loss, FamilyLoss)
-        return rows.evaluate(self._loss.family, coef)
+        return (0.0, 0.0, 0.0) if rows is None else rows.evaluate(coef)
 
     def _null_dispersion(self) -> float:
         """Times the mean weight, so that it is the deviance of a typical row."""

@@ -1,6 +1,6 @@
 """All that a pass remembers between chunks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -93,7 +93,7 @@ class Quadratic:
         old = (width * np.arange(n_outputs)[:, None] + columns).ravel()
         new.hessian[np.ix_(old, old)] = self.hessian
         if self.far is not None:
-            new.far = FarRows(np.zeros((len(self.far.roles), width)), self.far.roles)
+            new.far = replace(self.far, columns=np.zeros((len(self.far.roles), width)))
             new.far.columns[:, columns] = self.far.columns
         return new
 
@@ -103,6 +103,16 @@ class Quadratic:
         coef[:, 0] -= (coef * self.centre).sum(axis=1)
         return coef
 
+    def as_saved(self) -> "Quadratic":
+        """A file holds no training row, so the far ones join the expansion."""
+        if self.far is None:
+            return self
+        with np.errstate(all="ignore"):  # of terms that this family does not use
+            _, descent, hessian = self.far.evaluate(self.coef)
+        return replace(
+            self, descent=self.descent + descent, hessian=self.hessian + hessian, far=None
+        )
+
     def is_valid(self) -> bool:
         shape = *self.response.mean.shape, *self.columns.mean.shape
         return (
@@ -111,7 +121,6 @@ class Quadratic:
             and self.hessian.shape == (self.coef.size,) * 2
             and self.totals.ndim == 1
             and self.n_rows >= 0
-            and (self.far is None or self.far.columns.shape[1:] == shape[1:])
         )
 
 
