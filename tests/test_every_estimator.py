@@ -314,10 +314,8 @@ def test_responses_and_weights_must_be_finite(name, bad, word):
     with pytest.raises(DataError, match=f"sample_weight has .*{word}"):
         make(name).fit(X, y, sample_weight=spoiled + 1)
     if takes_y(name):
-        # By default these leave out the rows without a response, and say so.
-        strict = {"missing": "error"} if name.startswith("Auto") else {}
         with pytest.raises(DataError, match=f"y has .*{word}"):
-            make(name).set_params(**strict).fit(X, spoiled)
+            make(name).fit(X, spoiled)
 
 
 @each({name for name in NAMES if not is_classifier(make(name))})

@@ -40,7 +40,7 @@ document_auto = documenting(
         The folds that choose the model. By default five, or fewer on a large table.
     missing : {"keep", "drop", "error"}, default="keep"
         Null numbers are kept by routing them through trees, and imputing them for other models.
-        Rows without a response are left out.
+        If the response is a column of X, rows without one are left out.
     unseen : {"mean", "error"}, default="mean"
     verbose : bool, default=False
         Print each step on standard error.

@@ -204,7 +204,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             source, formula.responses, given.y, has_formula, isinstance(self, ClassifierMixin)
         )
         roles, drop = self._roles(formula), self.missing == "drop"
-        sample = read_sample(source, table, responses, roles, given, drop, self.missing == "keep")
+        drop_unanswered = self.missing == "keep" and bool(formula.responses)
+        sample = read_sample(source, table, responses, roles, given, drop, drop_unanswered)
         return sample, response_names
 
     def _roles(self, formula: Formula) -> Roles:
