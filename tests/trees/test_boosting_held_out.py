@@ -7,6 +7,7 @@ import scipy.optimize
 import scipy.sparse
 from scipy.special import log_softmax
 from sklearn.metrics import mean_gamma_deviance
+from sklearn.model_selection import TimeSeriesSplit
 from support import close
 
 from surefit import GradientBoostingClassifier as Classifier
@@ -78,6 +79,19 @@ def test_a_trend_does_not_move_a_low_quantile_above_the_median():
         for level in (0.1, 0.5)
     )
     assert np.mean(low < middle) > 0.99
+
+
+@pytest.mark.parametrize("level", [0.1, 0.9])
+@pytest.mark.parametrize("cv", [None, TimeSeriesSplit(3)], ids=["X_val", "cv"])
+def test_later_rows_move_a_quantile_towards_the_median_only_if_asked(cv, level):
+    side = np.sign(0.5 - level)
+    frame = claims(1000).assign(y=lambda own: own.a + own.b + side * own.day)
+    given = {"X": frame} if cv else {"X": frame[:800], "X_val": frame[800:]}
+    model = Regressor("quantile", quantile=level, formula="y ~ a", cv=cv)
+    default, plain, asked = (
+        model.set_params(balance=own).fit(**given).predict(frame) for own in ("auto", False, True)
+    )
+    assert np.array_equal(default, plain) and (side * (asked - plain) > 1).all()
 
 
 @pytest.mark.parametrize("role", ["time", "groups"])

@@ -10,7 +10,7 @@ from sklearn.datasets import make_friedman1
 from support import close, mixed_frame
 
 import surefit as sf
-from surefit.errors import SurefitError, SurefitWarning
+from surefit.errors import ModelFileError, SurefitError, SurefitWarning
 
 REGRESSORS = [sf.DecisionTreeRegressor(), sf.RandomForestRegressor(20, max_features=0.5)]
 CLASSIFIERS = [sf.DecisionTreeClassifier(), sf.RandomForestClassifier(20), sf.AdaBoostClassifier()]
@@ -144,6 +144,15 @@ def test_leaves_of_one_class_share_their_values(tmp_path):
     for row in (-1, len(trees.value)):
         trees.value_rows = np.append(trees.value_rows[:-1], np.int32(row))
         assert not trees.is_valid()
+
+
+def test_a_single_tree_cannot_share_values(tmp_path):
+    """Its rules would describe other leaves than those that predict."""
+    tree = sf.DecisionTreeRegressor().fit([[0.0], [1.0]], [3.0, 5.0])
+    tree._fitted.trees.value_rows = np.array([0, 2, 1], np.int32)
+    tree.save(tmp_path / "tree")
+    with pytest.raises(ModelFileError):
+        sf.load(tmp_path / "tree")
 
 
 def test_binned_splits_keep_the_leaf_limit():

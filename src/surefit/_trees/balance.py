@@ -43,3 +43,12 @@ def to_coverage(rows: Rows, watched: Ensemble, final: Ensemble) -> float:
     held_out, scores = watched.held_out()
     own = rows.objective.take(held_out)
     return weighted_quantile(own.y - scores, own.weight, own.parameter) if len(scores) else 0.0
+
+
+def outwards_to_coverage(rows: Rows, watched: Ensemble, final: Ensemble) -> float:
+    """As `to_coverage`, but never towards the median.
+
+    Held-out rows that ask for that lie at another level, as later times or a few groups do.
+    """
+    shift = to_coverage(rows, watched, final)
+    return max(shift, 0.0) if rows.objective.parameter > 0.5 else min(shift, 0.0)

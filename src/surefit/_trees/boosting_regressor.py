@@ -63,6 +63,7 @@ class GradientBoostingRegressor(RegressorMixin, Boosting):  # type: ignore[misc]
         Add a last constant to the scores. With a log link, it makes the training rows' predictions
         add up to their responses. For a quantile, it makes the held-out rows' coverage right.
         "auto" does so if the model tunes itself, and otherwise warns of totals that are 5% out.
+        It moves a quantile only away from the median.
     exposure, offset : str, optional
         Columns that multiply the mean, and that add to the linear predictor.
     {parameters}
@@ -201,9 +202,9 @@ class GradientBoostingRegressor(RegressorMixin, Boosting):  # type: ignore[misc]
         if family is not None and family.link.name == "log":
             return balance.warn_of_total if is_auto and not tunes_itself else balance.to_total
         if is_auto:
-            # A median errs to neither side. Later times would move other quantiles past it.
+            # A median errs to neither side. Later times would pass their trend to others.
             is_wanted = self.quantile not in (None, 0.5) and self.time is None
-            return balance.to_coverage if tunes_itself and is_wanted else None
+            return balance.outwards_to_coverage if tunes_itself and is_wanted else None
         if self.family != "quantile" or not self._stops_early(has_validation):
             raise SurefitError("balance=True needs a log link, or a quantile and early stopping.")
         return balance.to_coverage

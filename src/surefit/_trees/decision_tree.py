@@ -47,7 +47,8 @@ class DecisionTreeFit(TreeFit):
     ccp_alpha: float
 
     def is_valid(self) -> bool:
-        return super().is_valid() and len(self.trees) == 1
+        # Its rules give the value of every node, which shared values leave out.
+        return super().is_valid() and len(self.trees) == 1 and self.trees.value_rows is None
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
