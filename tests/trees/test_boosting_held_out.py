@@ -10,6 +10,7 @@ from sklearn.metrics import mean_gamma_deviance
 from sklearn.model_selection import TimeSeriesSplit
 from support import close
 
+from surefit import AutoRegressor
 from surefit import GradientBoostingClassifier as Classifier
 from surefit import GradientBoostingRegressor as Regressor
 from surefit._engines.boosting import losses
@@ -54,6 +55,15 @@ def test_the_textbook_algorithm_says_how_far_its_total_is_out():
         predicted = model.fit(frame).predict(frame)
     assert f"{predicted @ frame.w / (frame.y @ frame.w):.0%} of" in str(caught[0].message)
     assert np.array_equal(model.set_params(balance=False).fit(frame).predict(frame), predicted)
+
+
+def test_an_automatic_model_asks_for_no_parameter_that_it_lacks(recwarn):
+    """On a short, wide table its boosting has a fixed number of rounds."""
+    random = np.random.default_rng(4)
+    X = random.normal(size=(150, 160))
+    y = np.exp(3 * (abs(X[:, 0]) > 0.7)) * random.gamma(2, 1, 150)
+    assert type(AutoRegressor("gamma").fit(X, y).model_) is Regressor
+    assert not [own for own in recwarn if "balance" in str(own.message)]
 
 
 @pytest.mark.parametrize("options", [{}, {"family": "quantile", "n_estimators": 5}], ids=str)

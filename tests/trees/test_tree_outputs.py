@@ -151,6 +151,28 @@ def test_commands_fit_what_the_library_does(flags, model, printed):
     close(written.iloc[:, int(is_classifier(model)) :], expected, atol=1e-12)
 
 
+def test_the_advice_on_a_total_names_a_flag_that_mends_it():
+    frame = FRAME[["z"]].assign(y=np.random.default_rng(0).lognormal(0, 2, 300))
+    frame.to_csv("data.csv", index=False)
+    line = "fit data.csv --target y --model boosting --family gamma --n-estimators 60 --out model"
+    assert "Pass --balance to scale them to it." in run(*line.split()).stderr
+    assert not run(*line.split(), "--balance").stderr
+    close(sf.load("model").predict(frame).sum(), frame.y.sum(), 1e-9)
+
+
+def test_the_printed_loss_is_that_of_the_kept_round():
+    """Under a trend, that need not be the least."""
+    random, year = np.random.default_rng(2), np.arange(3000) // 300
+    x = random.normal(size=3000) - 0.4 * (year >= 5)
+    frame = pd.DataFrame({"x": x, "year": year, "y": x + year + random.normal(size=3000)})
+    frame.to_csv("data.csv", index=False)
+    line = "fit data.csv --target y --model boosting --time year --out m"
+    printed = run(*line.split()).stdout
+    model = sf.load("m")
+    kept = model.validation_loss_[model.n_estimators_ - 1]
+    assert kept > 1.001 * model.validation_loss_.min() and f"loss: {kept:.6g}" in printed
+
+
 def test_levels_match_across_formats():
     pd.DataFrame({"zone": [1, 2, 3] * 5, "y": [5.0, 7, 5] * 5}).to_parquet("data.parquet")
     run("fit", "data.parquet", "--model", "tree", "--formula", "y ~ C(zone)", "--out", "model")

@@ -103,7 +103,8 @@ class _Workshop:
         kind = "Classifier" if self.brief.n_classes else "Regressor"
         model = getattr(surefit, f"GradientBoosting{kind}")()
         is_wide = len(self.brief.layout.features) > max(len(rows), _MOST_CURVED_COLUMNS)
-        options |= _QUICK_BOOSTING if is_wide and len(rows) < SMALL else {}
+        if is_wide and len(rows) < SMALL:  # the judge corrects its total, so it need not warn
+            options |= _QUICK_BOOSTING | ({} if self.brief.n_classes else {"balance": False})
         return self._equip(model, formula=self._written(rows, Terms.for_trees), **options)
 
     def kernel(self, rows: Rows) -> Any:

@@ -192,6 +192,10 @@ def fit(
     ] = None,
     n_estimators: Annotated[int | None, typer.Option(help="Trees, or rounds of boosting.")] = None,
     learning_rate: Annotated[float | None, typer.Option(help="Of boosting.")] = None,
+    balance: Annotated[
+        bool | None,
+        typer.Option("--balance", help="With --n-estimators: make boosting's totals right."),
+    ] = None,
     quantile: Annotated[
         float | None, typer.Option(help="Model this quantile, not the mean.")
     ] = None,

@@ -44,7 +44,7 @@ def describe(model: Any) -> str:
     if hasattr(model, "oob_score_"):
         lines.append(f"Out-of-bag {'accuracy' if fit.classes else 'R^2'}: {model.oob_score_:.4f}")
     if len(losses := getattr(model, "validation_loss_", ())):
-        lines.append(f"Held-out loss: {np.min(losses):.6g}")
+        lines.append(f"Held-out loss: {losses[model.n_estimators_ - 1]:.6g}")
     shares = model.feature_importances_
     leading = np.argsort(-shares, kind="stable")[:_SHOWN_COLUMNS]
     lines += ["", "Share of gain"]
