@@ -20,6 +20,7 @@ from surefit._engines.descent.losses import (
     has_fixed_dispersion,
     response_moments,
 )
+from surefit._engines.descent.prior import prior_precision, sampled_gram
 from surefit._engines.descent.state import Moments, Quadratic, Shrinkage
 from surefit._engines.glm.objective import join_blocks
 from surefit._engines.losses.single import FamilyLoss, Loss
@@ -30,11 +31,13 @@ from surefit._types import Floats
 _MOST_ORDER = 512
 _FEW_ROWS = 50  # for each coefficient; with fewer, stochastic steps end far from the optimum
 _MOST_HESSIAN_COST = 4.0  # in plain passes, if the rows are not few
-_PRIOR, _SQUARES_PRIOR = 0.04, 1e-9  # precisions, for a move of one unit along a column's spread
+_PRIOR, _SQUARES_PRIOR = 0.04, 1e-12  # precisions, for a move of one unit along a column's spread
 _LEAST_RIDGE = 1e-12  # as a share of the Hessian's diagonal
+_REFINEMENTS = 4  # of a least-squares step, to undo that ridge
 _SAMPLED_PER_COEFFICIENT, _LEAST_STRIDE = 100, 8
 _TOLERANCE = 1e-3  # of the squared Newton decrement, in dispersions
-_MILD_MOVE = 0.15  # of a typical predictor, across which a Hessian is kept
+# A Hessian is kept across such moves: of a typical predictor, and of any row by one column.
+_MILD_MOVE, _MILD_EXTREME = 0.15, 0.5
 _FAR_OFF = 0.25  # the share of the deviance that a step promises to remove
 _MOST_STEPS, _MOST_HALVINGS = 100, 40
 
@@ -86,11 +89,15 @@ class Recursion:
         if design.has_intercept:
             self._null[:, 0] = first_intercepts(loss, response)
         self._dispersion = self._null_dispersion()
-        self._ridge = self._strengths(shrinkage)
+        self._gram = before.gram
+        with single_threaded_blas():
+            if not loss.is_quadratic:
+                self._gram = before.gram + self._basis @ sampled_gram(design) @ self._basis.T
+            self._ridge = self._penalty(shrinkage)
         if design.has_intercept and not (before.n_rows or loss.is_quadratic):
-            intercepts = np.arange(0, before.coef.size, design.n_columns)  # a class may be absent
-            before.coef[:] = self._null
-            before.hessian[intercepts, intercepts] = self._dispersion * _PRIOR / 4
+            mean_row = columns.mean - before.centre  # a prior on its predictor, for an absent class
+            block = np.outer(mean_row, mean_row) * (self._dispersion * _PRIOR / 4)
+            before.coef[:], before.hessian[:] = self._null, np.kron(np.eye(loss.n_outputs), block)
         self._far = before.far
         if isinstance(loss, FamilyLoss) and loss.family.link.name == "log":
             self._set_aside_far_rows(loss)
@@ -128,8 +135,8 @@ class Recursion:
         with np.errstate(all="ignore"):  # `away` may be out of range, which Pearson's term allows
             return weight * float(loss.family.terms(np, away, eta).pearson[0])
 
-    def _strengths(self, shrinkage: Shrinkage) -> Floats:
-        """The user's penalty on each column, or a weak one in its own unit if that is larger."""
+    def _penalty(self, shrinkage: Shrinkage) -> Floats:
+        """The user's penalty on each column, topped up to a weak one in that column's own unit."""
         design, columns = self._design, self._columns
         squares = np.where(columns.variance > 0, columns.variance, columns.mean**2)
         given = np.full(len(squares), shrinkage.alpha * columns.weight + shrinkage.fixed)
@@ -138,7 +145,9 @@ class Recursion:
         weak = np.where(design.cells < design.dense.width, squares, self._largest**2)
         weak *= self._dispersion * (_SQUARES_PRIOR if self._loss.is_quadratic else _PRIOR)
         given[: design.has_intercept] = weak[: design.has_intercept] = 0
-        return np.asarray(np.maximum(given, weak))
+        if self._loss.is_quadratic or (given >= weak).all():
+            return np.diag(np.maximum(given, weak))
+        return np.diag(given) + prior_precision((weak - given).clip(0), self._gram)
 
     def _evaluate(self, design: Design, loss: Loss, coef: Floats, kept: Floats | None) -> _Point:
         """`kept` is a Hessian that is still near enough."""
@@ -164,17 +173,21 @@ class Recursion:
         """Up to a constant; infinite if the rows overflow."""
         coef, before = point.coef, self._before
         past = -((before.descent + self._past_descent(coef)) * (coef - before.coef)).sum()
-        own = self._loss.deviance(point.totals) + (self._ridge * coef * coef).sum()
+        own = self._loss.deviance(point.totals) + (coef @ self._ridge * coef).sum()
         is_finite = math.isfinite(own + point.descent.sum() + point.hessian.trace())
         return float(own + past) / 2 if is_finite else math.inf
 
     def _newton_step(self, point: _Point) -> tuple[Floats, float]:
         """And the squared decrement."""
         coef, total = point.coef, self._before.hessian + point.hessian
-        descent = point.descent + self._past_descent(coef) - self._ridge * coef
-        total.flat[:: len(total) + 1] *= 1 + _LEAST_RIDGE
-        total.flat[:: len(total) + 1] += np.tile(self._ridge, len(coef))
-        step = factorise(total, _LEAST_RIDGE / 100).solve(descent.reshape(1, -1))
+        descent = point.descent + self._past_descent(coef) - coef @ self._ridge
+        total.flat[:: len(total) + 1] += (damping := _LEAST_RIDGE * total.diagonal())
+        for first in range(0, coef.size, width := len(self._ridge)):
+            total[first : first + width, first : first + width] += self._ridge
+        root = factorise(total, _LEAST_RIDGE / 100)
+        step = root.solve(descent.reshape(1, -1))
+        for _ in range(_REFINEMENTS * self._loss.is_quadratic):
+            step = root.solve(descent.ravel() + damping * step)
         return step.reshape(coef.shape), float(step[0] @ descent.ravel())
 
     def _minimise(self, design: Design, loss: Loss, start: Floats) -> tuple[_Point, Floats]:
@@ -185,10 +198,12 @@ class Recursion:
         value, may_restart = self._value(point), start is not self._null
         for _ in range(_MOST_STEPS):
             step, decrement = self._newton_step(point) if value < math.inf else (start, math.inf)
-            is_safe = np.abs(step @ self._basis).sum(1).max() < 1  # no row's predictor moves more
+            moves = np.abs(step @ self._basis)  # the most that each column moves any predictor
+            is_safe = moves.sum(1).max() < 1
             if decrement <= self._dispersion * _TOLERANCE * (1 if is_safe else 1e-6):
                 return point, step * is_safe
-            is_mild = value < math.inf and design.has_intercept and _is_mild(point.hessian, step)
+            is_mild = value < math.inf and design.has_intercept and moves.max() < _MILD_EXTREME
+            is_mild = is_mild and _is_mild(point.hessian, step)
             # From far above a row, steps would come down only by ones.
             if may_restart and not decrement < _FAR_OFF * loss.deviance(point.totals):
                 null, may_restart = self._evaluate(design, loss, self._null, None), False
@@ -241,11 +256,11 @@ class Recursion:
             point, step = self._minimise(self._design, self._loss, self._start())
             coef, totals = point.coef + step, self._totals(point, step)
             # At the minimum, all the rows together balance the penalty.
-            descent = self._ridge * coef - self._of_far_rows(far, coef)[1]
+            descent = coef @ self._ridge - self._of_far_rows(far, coef)[1]
             hessian = before.hessian + point.near_hessian + self._of_far_rows(absorbed, coef)[2]
         return Quadratic(
             before.centre, coef, descent, hessian, totals, self._n_rows, self._response,
-            self._columns, self._largest, far,
+            self._columns, self._largest, self._gram, far,
         )  # fmt: skip
 
 

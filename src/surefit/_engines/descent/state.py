@@ -65,6 +65,7 @@ class Quadratic:
     response: Moments
     columns: Moments
     largest: Floats  # the size of each sparse column's largest entry
+    gram: Floats  # of the columns less their centres, which shapes the prior; zero without one
     far: FarRows | None = None  # which `descent` and `hessian` leave out
 
     @property
@@ -79,7 +80,7 @@ class Quadratic:
         return cls(
             centre, coef, descent, np.zeros((n_outputs * width,) * 2),
             np.zeros(n_totals), 0, Moments(0.0, *np.zeros((2, n_outputs))),
-            Moments(0.0, *np.zeros((2, width))), np.zeros(width),
+            Moments(0.0, *np.zeros((2, width))), np.zeros(width), np.zeros((width, width)),
         )  # fmt: skip
 
     def widened(self, width: int, columns: Integers) -> "Quadratic":
@@ -91,7 +92,7 @@ class Quadratic:
         new.centre[columns], new.largest[columns] = self.centre, self.largest
         new.coef[:, columns], new.descent[:, columns] = self.coef, self.descent
         old = (width * np.arange(n_outputs)[:, None] + columns).ravel()
-        new.hessian[np.ix_(old, old)] = self.hessian
+        new.hessian[np.ix_(old, old)], new.gram[np.ix_(columns, columns)] = self.hessian, self.gram
         if self.far is not None:
             new.far = replace(self.far, columns=np.zeros((len(self.far.roles), width)))
             new.far.columns[:, columns] = self.far.columns
@@ -119,6 +120,7 @@ class Quadratic:
             self.coef.shape == self.descent.shape == shape
             and self.centre.shape == self.largest.shape == shape[1:]
             and self.hessian.shape == (self.coef.size,) * 2
+            and self.gram.shape == shape[1:] * 2
             and self.totals.ndim == 1
             and self.n_rows >= 0
         )
