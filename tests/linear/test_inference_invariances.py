@@ -143,9 +143,12 @@ def test_times_in_text_are_put_in_order_or_refused(model):
 
     days, expected = pd.Timestamp("2019-11-01") + pd.to_timedelta(FRAME.t, "D"), errors(FRAME.t)
     ordered = pd.Categorical(FRAME.t.astype(str), list(map(str, range(300))), ordered=True)
-    for times in (days.dt.strftime("%Y-%m-%d"), FRAME.t.map("day {:03}".format), ordered):
+    for times in (*map(days.dt.strftime, ("%Y-%m-%d", "%Y%m%d")), FRAME.t.map("day-{:03}".format)):
         close(errors(times), expected)
-    for times in (FRAME.t.astype(str), *map(days.dt.strftime, ("%d/%m/%Y", "%Y %b %d"))):
+    for times in (FRAME.t.map("day {:03}".format), ordered):
+        close(errors(times), expected)
+    dates = map(days.dt.strftime, ("%d/%m/%Y", "%Y %b %d", "%d%m%Y", "%m%d%Y"))
+    for times in (FRAME.t.astype(str), (FRAME.t - 300).map("day {:04}".format), *dates):
         with pytest.raises(DataError, match="'t' holds text"):
             errors(times)
 

@@ -191,13 +191,21 @@ def require_time_order(times: Column, name: str) -> None:
     """Text is refused unless it has an order of its own, or sorts as time does, like 2024-03."""
     levels = times.values.levels if isinstance(times.values, Categories) else ()
     texts = [level for level in levels if isinstance(level, str)]
-    if texts and texts == sorted(texts):
-        shape, *others = {re.sub(r"\d", "0", text) for text in texts}
-        if others or not re.match(r"\D*(0+\D*$|0000)", shape):
-            raise DataError(
-                f"The time column {name!r} holds text, such as {texts[-1]!r}, whose alphabetical "
-                "order need not be that of time. Convert it to dates or numbers."
-            )
+    if texts and texts == sorted(texts) and not _sorts_as_time(texts):
+        raise DataError(
+            f"The time column {name!r} holds text, such as {texts[-1]!r}, whose alphabetical "
+            "order need not be that of time. Convert it to dates or numbers."
+        )
+
+
+def _sorts_as_time(texts: list[str]) -> bool:
+    """All of one shape, with a single count that is not negative, or with the year first."""
+    shape, *others = {re.sub(r"\d", "0", text) for text in texts}
+    if others or not re.match(r"\D*(0+\D*$|0000)", shape) or re.match(r"(\D*\W)?-0", shape):
+        return False
+    year_first, year_last = r"\D*(19|20)\d\d(0[1-9]|1[0-2])", r"\D*(\d\d){1,2}(19|20)\d\d(?!\d)"
+    is_first, is_last = (all(re.match(p, text) for text in texts) for p in (year_first, year_last))
+    return is_first or not is_last
 
 
 def role_ranks(training: Training, role: str, name: str) -> Integers:
