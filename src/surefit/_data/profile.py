@@ -8,11 +8,10 @@ import numpy as np
 
 from surefit._data.categories import Categories, Level
 from surefit._data.device import DeviceNumbers
-from surefit._data.memory import ADDRESS, KIND, KINDS, STRIDE, read_values
 from surefit._data.numbers import Numbers
+from surefit._data.ranking import rank_columns
 from surefit._data.table import Table
-from surefit._runtime.compiling import frozen, kernel
-from surefit._runtime.intrinsics import read
+from surefit._runtime.compiling import frozen
 from surefit._saved import record
 from surefit._types import Floats, Integers
 
@@ -21,7 +20,6 @@ MOST_LEVELS = 32
 _SAMPLED_ROWS = 1024
 _MOST_SAMPLED_CELLS = 1_000_000
 _JITTER = np.random.default_rng(0).random(_SAMPLED_ROWS)
-_DOUBLE = KINDS[np.dtype(np.float64)]
 
 
 @record
@@ -97,47 +95,9 @@ def _spread(n_rows: int, size: int) -> Integers:
 
 
 def _quantiles(numbers: Numbers, rows: Integers) -> tuple[Floats, Integers]:
-    if isinstance(numbers, DeviceNumbers) and numbers.device.is_processor:  # NumPy sorts sooner
+    if isinstance(numbers, DeviceNumbers) and numbers.device.is_processor:  # kernels sort sooner
         numbers, rows = numbers.take(rows).on_host(), frozen(np.arange(len(rows)))
     if isinstance(numbers, DeviceNumbers):
         ranks = np.floor(np.linspace(0, len(rows) - 1, N_QUANTILES) + 0.5).astype(np.int64)
         return numbers.take(rows).ranked(ranks)
-    sample, shape = np.empty((numbers.width, len(rows))), (numbers.width, N_QUANTILES)
-    _gather(numbers.layout, rows, len(rows) == numbers.n_rows, sample)
-    sample.sort()
-    quantiles, at_most = np.empty(shape), np.empty(shape, np.int16)
-    _summarise(sample, quantiles, at_most)
-    return quantiles, at_most
-
-
-@kernel
-def _gather(layout: Integers, rows: Integers, is_whole: bool, sample: Floats) -> None:
-    for column in range(len(layout)):
-        address, stride, kind = (
-            layout[column, ADDRESS],
-            layout[column, STRIDE],
-            layout[column, KIND],
-        )
-        values = sample[column]
-        if is_whole:
-            read_values(address, stride, kind, len(rows), values)
-        elif kind == _DOUBLE:
-            for k in range(len(rows)):
-                values[k] = read(address, rows[k] * stride, np.float64)
-        else:
-            for k in range(len(rows)):
-                read_values(address + rows[k] * stride, 0, kind, 1, values[k:])
-
-
-@kernel
-def _summarise(ordered: Floats, quantiles: Floats, at_most: Integers) -> None:
-    for column in range(len(ordered)):
-        values, n_known, count = ordered[column], ordered.shape[1], 0
-        while n_known and math.isnan(values[n_known - 1]):
-            n_known -= 1
-        for k in range(N_QUANTILES):
-            rank = (2 * k * max(n_known - 1, 0) + N_QUANTILES - 1) // (2 * (N_QUANTILES - 1))
-            count = max(count, rank)
-            while count < n_known and values[count] <= values[rank]:
-                count += 1
-            quantiles[column, k], at_most[column, k] = values[rank], count
+    return rank_columns(numbers.layout, rows, N_QUANTILES)

@@ -39,6 +39,7 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 _ROW_WEIGHTS = 1 + np.arange(SPAN) * _GOLDEN % 1
 _ROWS_AT_ONCE = 16
 _COLUMNS_AHEAD = 4
+_MOST_LISTED_WIDTH = 32  # up to which Python's sum is quicker than NumPy's test
 
 
 class Scan(NamedTuple):
@@ -57,6 +58,8 @@ def scan_columns(layout: Integers, n_rows: int) -> Scan:
         low, high, checksum = np.stack(parts, axis=1)
         with np.errstate(invalid="ignore"):
             found = np.stack([low.min(axis=0), high.max(axis=0), checksum.sum(axis=0)])
+    if len(layout) > _MOST_LISTED_WIDTH:
+        return Scan(found, bool(np.isfinite(found[CHECKSUM]).all()))
     return Scan(found, math.isfinite(sum(found.tolist()[CHECKSUM])))
 
 

@@ -109,7 +109,9 @@ class Encoder:
     def has_units(self, table: Table) -> Mask:
         """Which columns are measurements, rather than indicators or entries of a sparse matrix."""
         plain = np.zeros(len(self.plain_names), bool)
-        if table.sparse is None:
+        if table.sparse is None and table.kinds.count("number") == table.numbers.width:
+            plain = np.ones(table.numbers.width, bool)
+        elif table.sparse is None:
             plain = np.array([k != "boolean" for k in table.kinds if k != "category"], bool)
         flags = [np.zeros(int(self.intercept), bool)]
         for term in self.terms:
