@@ -111,3 +111,15 @@ def test_saving_and_resuming_changes_no_bit(model, tmp_path):
     twin = pickle.loads(pickle.dumps(model)) if keeps_far_rows else sf.load(tmp_path / "model")
     twin.partial_fit(X[200:], y[200:])
     assert np.array_equal(twin.coef_, model.partial_fit(X[200:], y[200:]).coef_)
+
+
+@pytest.mark.parametrize("shape", [(300, 3), (1500, 600)])
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_tiny_columns_are_refused_unless_they_have_been_larger(shape, form):
+    X = np.random.default_rng(0).normal(size=shape)
+    tiny, y = X.copy(), X[:, 1].copy()
+    tiny[:, 1] *= 1e-200
+    with pytest.raises(sf.errors.DataError, match=r"'x1' are all under 1e-140"):
+        sf.LinearRegression().partial_fit(form(tiny), y)
+    model = sf.LinearRegression().partial_fit(form(X), y).partial_fit(form(tiny[:2]), np.zeros(2))
+    close(model.coef_[1], 1, 0.3)

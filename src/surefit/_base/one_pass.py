@@ -25,6 +25,7 @@ from surefit._engines.descent.losses import response_moments
 from surefit._engines.descent.passing import Pass, begin, count_coded
 from surefit._engines.descent.recursive import Recursion, suits_recursion
 from surefit._engines.descent.state import Descent, Memory, Moments, Quadratic, Shrinkage
+from surefit._engines.descent.underflow import LEAST_SIZE, tiny_columns
 from surefit._engines.losses.single import Loss
 from surefit._formula.encoder import Encoder
 from surefit._formula.growing import columns_kept, first_encoder, with_levels_of
@@ -172,6 +173,8 @@ def learn_chunk(
             f"partial_fit takes from 1 to {_MOST_DENSE_COLUMNS:,} dense columns, not "
             f"{design.dense.width:,}. A sparse matrix may have any number."
         )
+    if lesson.coef is None:
+        _refuse_tiny_columns(lesson, old, design)
     if lesson.state is not None:
         _report_order(lesson.state.response, response_moments(loss), seen, table.n_rows)
     standardised = None
@@ -197,6 +200,19 @@ def learn_chunk(
     if not np.isfinite(coef).all():
         raise DataError("The steps overflowed on this chunk. Check it for huge values or offsets.")
     return state, coef
+
+
+def _refuse_tiny_columns(lesson: Lesson, old: Encoder, design: Design) -> None:
+    tiny, before = tiny_columns(design, lesson.state), lesson.state
+    if len(tiny) and isinstance(before, Quadratic):
+        sizes = abs(before.columns.mean) + np.sqrt(before.columns.variance)
+        tiny = np.setdiff1d(tiny, columns_kept(old, lesson.encoder)[sizes >= LEAST_SIZE])
+    if len(tiny):
+        names = lesson.encoder.column_names()
+        raise DataError(
+            f"The values of {listed([names[j] for j in tiny])} are all under {LEAST_SIZE:g} in "
+            "size, which is too small for partial_fit. Rescale them, or use fit."
+        )
 
 
 def _descend(
