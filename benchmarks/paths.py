@@ -29,6 +29,7 @@ class Problem:
     def __post_init__(self) -> None:
         matrix = self.matrix()
         top = np.abs(matrix.T @ (self.y - self.y.mean())).max() / len(self.y)
+        self.spread = self.y.std()
         self.alphas = top * np.geomspace(1, self.least_share, 100)
 
     def matrix(self) -> Any:
@@ -223,7 +224,50 @@ def _cv(text: str, make: Any, l1_ratio: int = 1) -> Job:
     )
 
 
+def _at_one_alpha(library: str, kind: str, step: int, problem: Problem) -> Any:
+    from sklearn import linear_model
+
+    import surefit as sf
+
+    alpha, X, y = problem.alphas[step], problem.X, problem.y
+    l1, l2 = alpha * np.array({"Lasso": (1, 0), "ElasticNet": (0.5, 0.5), "Ridge": (0, 1)}[kind])
+    l2 /= problem.spread if l1 else 1  # surefit's elastic net is glmnet's
+    if library == "surefit":
+        model = getattr(sf, kind)(alpha, standardize=False)
+    elif l1:
+        model = linear_model.ElasticNet(l1 + l2, l1_ratio=l1 / (l1 + l2))
+    else:
+        model = linear_model.Ridge(l2 * len(y))
+    coef = model.fit(X, y).coef_
+    return lambda: (
+        np.mean((y - model.predict(X)) ** 2) / 2 + l1 * abs(coef).sum() + l2 / 2 * coef @ coef
+    )
+
+
+def _single(kind: str, n: int, p: int, step: int) -> Job:
+    return Job(
+        f"{kind}, {n:,} x {p:,}, at alpha {step} of a path's 100",
+        1,
+        partial(dense, n, p),
+        {name: partial(_at_one_alpha, name, kind, step) for name in ("surefit", "sklearn")},
+        lambda _, objective: float(objective),
+        "objective",
+    )
+
+
+_SHAPES = (200, 20), (100, 300), (100, 5000), (1000, 400), (2000, 900)
+_SINGLES = {"lasso_few": ("Lasso", 10), "lasso_many": ("Lasso", 50), "net": ("ElasticNet", 30)}
+
 JOBS = {
+    **{
+        f"single_{name}_{n}x{p}": _single(kind, n, p, step)
+        for name, (kind, step) in _SINGLES.items()
+        for n, p in _SHAPES
+    },
+    **{
+        f"single_ridge_{n}x{p}": _single("Ridge", n, p, 90)
+        for n, p in ((100, 300), (100, 5000), (2000, 3000))
+    },
     "path_wide": _path("lasso, 500 x 20,000", partial(dense, 500, 20_000), celer, scikit_learn),
     "path_tall": _path("lasso, 50,000 x 500", partial(dense, 50_000, 500), scikit_learn),
     "path_small": _path("lasso, 200 x 10", partial(dense, 200, 10), scikit_learn),

@@ -38,7 +38,8 @@ class Ridge:
         if isinstance(matrix, Bordered):
             matrix.add_diagonal(self.strength)
             return
-        n_outputs, width = len(matrix) // len(self.strength), len(self.strength)
+        width = len(self.strength)  # none, if every column is zero
+        n_outputs = len(matrix) // max(width, 1)
         coupling = np.eye(n_outputs) - 1 / self.n_classes
         blocks, columns = matrix.reshape(n_outputs, width, n_outputs, width), np.arange(width)
         if self.strength.ndim == 1:

@@ -5,13 +5,30 @@ from typing import Any
 
 import numpy as np
 
-from surefit._data.memory import SPAN, read_column
+from surefit._data.memory import (
+    CACHE_LINE,
+    SPAN,
+    aligned,
+    is_row_major,
+    read_column,
+    row_major_view,
+)
 from surefit._design.design import Design
 from surefit._design.scaling import Scaling
 from surefit._engines.paths.penalty import entry_alpha, threshold
 from surefit._engines.paths.support import dot
 from surefit._runtime.compiling import helper, inline, kernel, summing_kernel
-from surefit._runtime.intrinsics import LANES, broadcast, fma, load, store
+from surefit._runtime.intrinsics import (
+    LANES,
+    Lanes,
+    broadcast,
+    fma,
+    load,
+    prefetch,
+    read_lanes,
+    store,
+    transpose,
+)
 from surefit._runtime.pinned import Pinned
 from surefit._runtime.threads import for_each, row_chunks
 from surefit._types import Floats, Integers
@@ -83,9 +100,11 @@ class Columns(Pinned):
 def columns_of(design: Design, scaling: Scaling) -> tuple[Columns, Scaling]:
     """A copy of a normalised design, and its scaling. Any intercept centres dense columns."""
     is_coded, matrix = design.coded_columns()
-    places = np.where(is_coded, ~(is_coded.cumsum() - 1), (~is_coded).cumsum() - 1)
-    (plain,) = np.nonzero(~is_coded)
-    dense, centre = np.empty((len(plain), design.n_rows)), scaling.centre.copy()
+    places = plain = np.arange(len(is_coded))
+    if matrix is not None:
+        places = np.where(is_coded, ~(is_coded.cumsum() - 1), (~is_coded).cumsum() - 1)
+        (plain,) = np.nonzero(~is_coded)
+    dense, centre = aligned((len(plain), design.n_rows)), scaling.centre.copy()
     chunks = row_chunks(len(plain), 4 * design.n_rows, multiple=LANES)
 
     def fill(start: int) -> None:
@@ -119,9 +138,10 @@ def _fill(
     factor: Floats,
     out: Floats,
 ) -> None:
-    n_rows = out.shape[1]
+    n_rows, lie_across = out.shape[1], is_row_major(layout)
     for group in range(0, len(columns), LANES):  # neighbours share the cache lines of a C array
-        for first in range(0, n_rows, SPAN):
+        done = _turn(layout, cells, columns[group:], out[group:]) if lie_across else 0
+        for first in range(done, n_rows, SPAN):
             for k in range(group, min(group + LANES, len(columns))):
                 if cells[columns[k]] < len(layout):
                     read_column(
@@ -137,6 +157,34 @@ def _fill(
                 centre[j] += mean / scale
                 for row in range(n_rows):
                     values[row] -= mean
+
+
+@helper
+def _turn(layout: Integers, cells: Integers, columns: Integers, out: Floats) -> int:
+    """Copy eight columns of a row-major table, if they are neighbours. Gives the rows done."""
+    address, stride, is_double = row_major_view(layout, 0)
+    cell, done = cells[columns[0]], out.shape[1] // LANES * LANES
+    if not is_double or len(columns) < LANES or cell + LANES > len(layout):
+        return 0
+    for k in range(LANES):
+        if cells[columns[k]] != cell + k:
+            return 0
+    for row in range(0, done, LANES):
+        at = address + row * stride + cell * 8
+        turned = transpose((
+            _across(at), _across(at + stride), _across(at + 2 * stride), _across(at + 3 * stride),
+            _across(at + 4 * stride), _across(at + 5 * stride), _across(at + 6 * stride),
+            _across(at + 7 * stride),
+        ))  # fmt: skip
+        for k in range(LANES):
+            store(out, (k, row), turned[k])
+    return int(done)
+
+
+@inline
+def _across(address: int) -> Lanes:
+    prefetch(address + 2 * CACHE_LINE)
+    return read_lanes(address, 0, np.float64, LANES)
 
 
 @summing_kernel

@@ -15,6 +15,7 @@ from surefit._engines.glm.fitting import MOST_COEFFICIENTS
 from surefit._engines.losses.single import Loss, SquaredLoss
 from surefit._engines.paths.columns import Columns, columns_of
 from surefit._engines.paths.groups import group_starts, penalty_derivatives
+from surefit._engines.paths.leaping import LeapingWalker
 from surefit._engines.paths.penalty import L2, SPREAD, UNIT
 from surefit._engines.paths.rules import Penalty, Spread, n_outputs_of, response_factor, rules_for
 from surefit._engines.paths.squares import RidgeWalker, SquaresWalker
@@ -35,6 +36,7 @@ _MOST_EXACT_ALPHAS, _MOST_SMALL_CELLS = 10, 1_000_000
 _APPROACH_TOL, _APPROACH_RATIO = 0.02, 0.6
 _MOST_TALL_ORDER, _ALWAYS_TALL_ORDER = 2500, 120
 _LEAST_SPARED_PASSES, _MOST_COPIED_CELLS, _MOST_ENTERING_SHARE = 12, 50_000_000, 0.35
+_MOST_UNTESTED_CELLS = 4_000_000  # a copy of so few costs less than finding whether it pays
 _MOST_EXACT_DF_ORDER = 2000
 _TRACE_WEIGHT = 1e-6
 
@@ -86,7 +88,24 @@ class PathProblem:
         fits = design.n_rows * design.dense.width <= _MOST_COPIED_CELLS
         if not (alpha and self.penalty.l1_ratio and is_costly and fits):
             return False
+        if self._may_leap and design.n_rows * design.n_columns <= _MOST_UNTESTED_CELLS:
+            return True
         return share_entering(design, loss, self._rules, alpha) < _MOST_ENTERING_SHARE
+
+    @property
+    def _may_leap(self) -> bool:
+        design, penalty = self.design, self.penalty
+        is_dense = design.sparse is None and not design.factors
+        return bool(is_dense and self.loss.is_quadratic and penalty.l1_ratio and not penalty.relax)
+
+    def leaper(self) -> Walker | None:
+        """A walker that is quicker for one alpha above zero, if there is one."""
+        loss = self.loss
+        if self.columns is None or not (self._may_leap and isinstance(loss, SquaredLoss)):
+            return None
+        walker = LeapingWalker(self.columns, loss, self.design.has_intercept, self._rules)
+        walker.max_iter = self._max_iter
+        return walker
 
     @property
     def has_squares(self) -> bool:
@@ -169,8 +188,8 @@ class PathProblem:
         with single_threaded_blas():
             while len(found) < len(alphas):
                 first = alphas[len(found)]
-                between = _approach(min(walker.alpha, walker.top), first)
-                if between and not walker.can_leap:
+                start = min(walker.alpha, walker.top)
+                if not walker.can_leap and (between := _approach(start, first)):
                     walker.advance(between, _APPROACH_TOL, 0.0)
                 batch = [first]
                 for alpha in alphas[len(found) + 1 : len(found) + walker.batch_size]:

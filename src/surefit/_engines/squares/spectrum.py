@@ -55,7 +55,7 @@ class Spectrum:
         products, (gram,), totals = design.sweep(
             loss.function, loss.rows(), zeros, Plan(n_targets, 1, n_targets)
         )
-        self._levels = products[:, 0] / self.weight * first  # the targets' means
+        self._levels = products[:, :first].sum(axis=1) / self.weight  # the targets' means
         self.null_deviances = np.maximum(totals - self._levels**2 * self.weight, 0)
         values, axes = principal_axes(gram, bool(first), spreads * scaling.factor)
         is_real = values > LEAST_EIGENVALUE * values.max(initial=0)

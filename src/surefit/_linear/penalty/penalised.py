@@ -21,6 +21,7 @@ from surefit._base.splits import Split
 from surefit._data.categories import Level
 from surefit._data.columns import as_categories
 from surefit._design.design import Design
+from surefit._engines.paths.dual import fit_ridge
 from surefit._engines.paths.problem import PathProblem
 from surefit._engines.paths.rules import Penalty
 from surefit._formula.encoder import Encoder
@@ -114,7 +115,7 @@ class Penalised(LinearModel):
             not (self.l1_ratio or isinstance(self.alpha, str)) and self.penalty_factor is None
         )
         if not is_bounded and (is_ridge or not self.alpha):
-            return super()._solver(training, encoder, design)
+            return fit_ridge if self.alpha else super()._solver(training, encoder, design)
         return Tuner(
             self._penalty(training, encoder, design), self.alpha, self.alphas, self.rule == "1se",
             functools.cache(lambda: self._splits(training)),

@@ -1,5 +1,6 @@
 """The solver of penalised models: it chooses alpha if asked to, and then fits."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
@@ -14,11 +15,13 @@ from surefit._base.splits import Split
 from surefit._chunks.lazy import each
 from surefit._design.chunked import copy_of
 from surefit._design.design import Design
-from surefit._engines.glm.fitting import Fit, Request, fit_linear
+from surefit._engines.glm.fitting import Fit, Request
 from surefit._engines.glm.theta import best_theta
 from surefit._engines.losses.single import FamilyLoss, Loss, SquaredLoss
 from surefit._engines.paths.choosing import Curve, by_criterion, criterion, cross_validate
+from surefit._engines.paths.dual import fit_ridge
 from surefit._engines.paths.fitting import fit_at, without_strength
+from surefit._engines.paths.leaping import Outgrown
 from surefit._engines.paths.problem import N_ALPHAS, PathProblem
 from surefit._engines.paths.rules import Penalty
 from surefit._engines.paths.walker import Walker
@@ -82,7 +85,11 @@ class Tuner:
             alpha = self._choose("loo" if method == "cv" else method, curve)
             return self._ridge(design, loss, request, alpha)
         targets = self._targets(design, loss, request)
-        problem, walker = targets[0], targets[0].walker()
+        problem = targets[0]
+        if self.alpha and not method and (leaper := problem.leaper()):
+            with contextlib.suppress(Outgrown):
+                return fit_at(problem, leaper, self._choose("", _NO_CURVE))
+        walker = problem.walker()
         curve = self._curve(targets, walker, request) if method else _NO_CURVE
         alpha = self._choose(method, curve)
         if penalty.is_plain_ridge:
@@ -113,7 +120,7 @@ class Tuner:
 
     def _ridge(self, design: Design, loss: Loss, request: Request, alpha: float) -> Fit:
         if alpha or design.n_rows < design.n_columns or loss.n_outputs > 1:
-            return fit_linear(design, loss, dataclasses.replace(request, alpha=alpha))
+            return fit_ridge(design, loss, dataclasses.replace(request, alpha=alpha))
         # Every level of a factor was kept, which the plain solver would call aliasing.
         problem = PathProblem(design, loss, without_strength(self.penalty), request.max_iter)
         return fit_at(problem, problem.walker(), 1.0)
