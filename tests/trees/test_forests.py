@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import sklearn.ensemble
+import sklearn.tree
 from sklearn.base import clone
 from sklearn.datasets import make_friedman1
 from support import close, mixed_frame
@@ -216,6 +217,17 @@ def test_adaboost_agrees_with_scikit_learn(n_classes, rate):
     close(2 * ours.estimator_weights_, theirs.estimator_weights_)
     close(ours.feature_importances_, theirs.feature_importances_)
     assert np.array_equal(list(ours.staged_predict(X)), list(theirs.staged_predict(X)))
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+def test_adaboost_agrees_on_rows_enough_to_keep_their_order(depth):
+    X, y = make_friedman1(3000, 5, noise=2, random_state=0)
+    X, y = X.astype(np.float32), np.digitize(y, [10, 14, 18])
+    ours = sf.AdaBoostClassifier(3, max_depth=depth).fit(X, y)
+    theirs = sklearn.ensemble.AdaBoostClassifier(
+        sklearn.tree.DecisionTreeClassifier(max_depth=depth), n_estimators=3
+    ).fit(X, y)
+    close(ours.estimator_errors_, theirs.estimator_errors_)
 
 
 def test_adaboost_votes_and_margins():

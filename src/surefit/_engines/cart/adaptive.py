@@ -26,7 +26,8 @@ def voting_trees(
 
     With two classes there is one output: the second's votes less the first's.
     """
-    grower, n_classes, total = Grower(task, limits, False), task.n_classes, weight.sum()
+    grower = Grower(task, limits, False, keeps_orders=True)
+    n_classes, total = task.n_classes, weight.sum()
     ballots = np.array([[-1.0], [1.0]]) if n_classes == 2 else np.eye(n_classes)
     joiner = Joiner(len(seeds))
     votes: list[float] = []

@@ -66,7 +66,10 @@ class Bootstrap(NamedTuple):
 
 
 class Grower:
-    """Holds the room that growing needs, for up to `most_trees` at a time."""
+    """Holds the room that growing needs, for up to `most_trees` at a time.
+
+    `keeps_orders` spares later trees the root's sorting, for 4 bytes a dense cell.
+    """
 
     def __init__(
         self,
@@ -75,6 +78,7 @@ class Grower:
         has_whole_weights: bool,
         bootstrap: Bootstrap = Bootstrap(),  # noqa: B008
         most_trees: int = 1,
+        keeps_orders: bool = False,
     ) -> None:
         n_rows, n_tallied, is_entropy = len(task.y), task.n_tallied, task.criterion == "entropy"
         whole = np.arange(float(min(n_rows + 1, _MOST_TABULATED) * is_entropy * has_whole_weights))
@@ -82,10 +86,11 @@ class Grower:
         totals, targets, held, left = np.zeros((4, n_tallied))
         tally = Tally(totals, targets, held, left, is_entropy, x_log_x)
         size, n_levels = n_rows + n_tallied + 1, int(task.features.n_levels[task.pool].max())
+        n_root_rows = n_rows * (keeps_orders and task.sparse is None)
         self._search = Search(
             new_rows(n_rows), new_rows(n_rows), new_entries(size), np.ones(size, np.int32),
             new_entries(size // 2 + 1),
-            new_sorter(size), tally,
+            new_sorter(size, len(task.features.n_levels), n_root_rows), tally,
             new_levels(n_levels, n_tallied, new_entries(size * (n_levels > 0))), new_room(),
             task.pool, task.pool.copy(), np.zeros(1, np.uint64),
         )  # fmt: skip

@@ -15,6 +15,7 @@ _MOST_COUNTED = 2**_PLACE_BITS
 _MOST_CELLS = 2**17
 _COPIES = 4
 _MOST_DIGIT_BITS = 11
+_UNKNOWN = -1
 _LOWEST = 1  # the first bucket after that of nulls
 _LEAST_WEIGHT = 1e-100  # stands for what rounding has taken
 WEIGHT, TARGET = range(2)
@@ -51,17 +52,23 @@ class Sorter(Pinned):
     spare: Integers  # int32, in four rows
     digits: Integers
     sizes: Integers  # the rows in each bucket; zero between uses
+    # (feature, row): the order of all rows, once it is found, for trees that each have them all.
+    root_orders: Integers
 
 
 def new_entries(size: int) -> Entries:
     return Entries(np.zeros(size + COUNTED, np.int32), np.empty((size + COUNTED, 2)))
 
 
-def new_sorter(size: int) -> Sorter:
+def new_sorter(size: int, n_features: int, n_root_rows: int) -> Sorter:
+    """`n_root_rows` is 0 if no order is worth keeping."""
     cells = np.zeros(2 * min(3 * size + 16, _MOST_CELLS))
     spare = np.zeros((4, size + COUNTED), np.int32)
     digits = np.empty(2**_MOST_DIGIT_BITS, np.uint32)
-    return Sorter(new_entries(size), cells, spare, digits, np.zeros(size + COUNTED, np.int32))
+    root_orders = np.empty((n_features, n_root_rows), np.int32)
+    root_orders[:, :1] = _UNKNOWN
+    sizes = np.zeros(size + COUNTED, np.int32)
+    return Sorter(new_entries(size), cells, spare, digits, sizes, root_orders)
 
 
 @inline
@@ -107,7 +114,9 @@ def merge_lowest(found: Entries, count: int, weight: float, out: Entries) -> int
 
 
 @inline
-def put_in_order(found: Entries, count: int, n_buckets: int, n_classes: int, by: Sorter) -> int:
+def put_in_order(
+    found: Entries, count: int, n_buckets: int, n_classes: int, feature: int, by: Sorter
+) -> int:
     """Fill `by.ordered` from entries whose keys are buckets, and give how many it has."""
     n_cells = n_buckets * max(n_classes, 1)
     if n_cells <= min(count + (count >> 1) if count <= _MOST_COUNTED else 3 * count, _MOST_CELLS):
@@ -117,7 +126,8 @@ def put_in_order(found: Entries, count: int, n_buckets: int, n_classes: int, by:
     if count <= _MOST_COUNTED and n_buckets < 2 ** (31 - _PLACE_BITS):
         _count_places(found, count, by.spare, by.ordered)
     else:
-        _radix_sort(found, count, n_buckets, by.spare, by.digits, by.ordered)
+        kept = by.root_orders[feature]
+        _sort_many(found, count, n_buckets, kept, by.spare, by.digits, by.ordered)
     return count
 
 
@@ -184,9 +194,22 @@ def copy_entry(found: Entries, entry: Index, key: int, out: Entries, place: Inde
 
 
 @helper
-def _radix_sort(
-    found: Entries, count: int, n_buckets: int, spare: Integers, digits: Integers, out: Entries
+def _sort_many(
+    found: Entries,
+    count: int,
+    n_buckets: int,
+    kept: Integers,
+    spare: Integers,
+    digits: Integers,
+    out: Entries,
 ) -> None:
+    """By radix, unless these are all the rows and their order has been `kept`."""
+    is_root = count == len(kept)
+    if is_root and kept[0] != _UNKNOWN:
+        for entry in range(np.uint64(count)):
+            row = np.uint32(kept[entry])
+            copy_entry(found, row, found.keys[row], out, entry)
+        return
     bits = widest = 1
     while n_buckets >> bits:
         bits += 1
@@ -213,6 +236,8 @@ def _radix_sort(
         keys, order, next_keys, next_order = next_keys, next_order, keys, order
     for entry in range(np.uint64(count)):
         copy_entry(found, np.uint32(order[entry]), keys[entry], out, entry)
+    for entry in range(np.uint64(count * is_root)):
+        kept[entry] = order[entry]
 
 
 @inline

@@ -141,7 +141,7 @@ def _best_of_feature(
         count_rows(found.keys, search.found_rows, count, sorter)
     if 2 * n_lowest > count and not node.n_classes:
         found, count = search.merged, merge_lowest(found, count, node.weight, search.merged)
-    count = put_in_order(found, count, buckets.size, node.n_classes, sorter)
+    count = put_in_order(found, count, buckets.size, node.n_classes, feature, sorter)
     sorter.ordered.keys[count] = EVERY_RANK
     if len(bits):
         luck = _luck(
