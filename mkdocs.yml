@@ -32,4 +32,4 @@ nav:
        generative.md, unsupervised.md]
   - Trust: [checks.md, drift.md, decisions.md]
   - Scale: [large-data.md, one-pass.md, gpu.md]
-  - About: [performance.md, gallery.md, internals.md, reference.md]
+  - About: [performance.md, gallery.md, architecture.md, internals.md, reference.md]

@@ -21,6 +21,7 @@ _LEAST_SECONDS = 0.03
 _REPEATS = 3
 _ONCE_IS_ENOUGH = 0.3
 _WARMING_ROWS = 300
+_LARGE = 100_000  # rows, from which a fit's memory is measured
 
 
 @dataclass
@@ -90,6 +91,11 @@ def cells(name: str, rows: int, kind: str, seed: int, peers: bool) -> Iterator[C
             steps = _steps(peer, pair, table, Path(folder, "peer"), is_ours=False)
             peer_times = {verb: best_seconds(step) for verb, step in steps.items()}
         for verb, step in _steps(pair.ours(), pair, table, Path(folder, "m"), is_ours=True).items():
-            step()  # compiles, or loads compiled code
-            extra = extra_bytes(step) if verb == "fit" and rows >= 100_000 else None
+            extra = None
+            if verb == "fit" and rows >= _LARGE:
+                small = _table(name, kind, _LARGE // 20, seed)
+                pair.ours().fit(small.X, small.y)
+                extra = extra_bytes(step)
+            else:
+                step()  # compiles, or loads compiled code
             yield Cell(name, rows, kind, verb, best_seconds(step), peer_times.get(verb), extra)

@@ -1,1 +1,1 @@
-"""One pass of averaged stochastic gradient descent, with steps scaled by curvature."""
+"""One pass over chunks: by Newton's method on few columns, and by stochastic steps on many."""
