@@ -89,3 +89,14 @@ def test_zero_columns_without_an_intercept(model, width):
     y = np.random.default_rng(0).normal(size=30)
     model.set_params(fit_intercept=False).fit(np.zeros((30, width)), y)
     assert not model.coef_.any()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_lasso_that_all_but_interpolates(seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(300, 1500))
+    y = X[:, ::9] @ random.normal(size=167) + random.normal(size=300)
+    model = sf.Lasso(4e-6, standardize=False).fit(X, y)
+    pull, kept = (y - model.predict(X)) @ X / 300 / 4e-6, model.coef_ != 0
+    close(pull[kept], np.sign(model.coef_[kept]), 1e-5)
+    assert abs(pull).max() < 1 + 1e-5

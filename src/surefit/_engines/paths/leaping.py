@@ -4,6 +4,7 @@ Each round makes one pass for every variable's gradient, adds the worst offender
 and solves on that set's Gram matrix. With no path to follow, it needs few rounds and little Python.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,18 +19,20 @@ from surefit._engines.paths.walker import GOOD_ENOUGH, INNER_SHARE, Solution, Wa
 from surefit._types import Floats, Integers
 
 _LEAST_JOINERS, _FIRST_ROOM = 48, 320
-_LEVEL_RATIO, _LEVEL_TOL = 0.35, 0.02  # of the rough solutions on the way down
-_MOST_ORDER, _MOST_ORDER_PER_ROW = 2500, 4
+_LEVEL_RATIO, _LEVEL_TOL = 0.35, 0.01  # of the rough solutions on the way down
+_CROWDED_SHARE, _CROWDED_RATIO = 0.8, 0.5
+_MOST_ORDER, _MOST_ORDER_PER_ROW, _MOST_DROPS = 2500, 4, 20
 
 
 class Outgrown(Exception):
-    """The working set has become too large for a Gram matrix to pay."""
+    """The working set has become too large, or too dependent, for a Gram matrix."""
 
 
 class LeapingWalker(Walker):
     """Its `rules`, `coef` and `descent` are those of all variables, not only the working ones."""
 
     can_leap, batch_size, top, _groups = True, 1, np.inf, None
+    _n_drops = 0
 
     def __init__(
         self, columns: Columns, loss: SquaredLoss, has_intercept: bool, make_rules: RuleMaker
@@ -57,12 +60,27 @@ class LeapingWalker(Walker):
         scores = self._weighted(residuals)
         return float(scores @ residuals), self._columns.dense @ scores
 
-    def _joining(self, entries: Floats, level: float) -> Integers:
-        (joining,) = (entries > level).nonzero()
-        most = max(len(self.variables) // 2, _LEAST_JOINERS)
+    def _next_level(self, alpha: float, level: float, highest: float) -> tuple[float, float]:
+        """The alpha to solve at, and the entry alpha above which a variable joins first."""
+        if level == np.inf or np.count_nonzero(self.coef) < _CROWDED_SHARE * len(self._y):
+            level = max(alpha, _LEVEL_RATIO * min(level, highest))
+            return level, level
+        # With nearly a variable for each row, long steps would make the support dependent.
+        return max(alpha, min(level, _CROWDED_RATIO * max(level, highest))), level
+
+    def _joining(self, entries: Floats, bar: float) -> Integers:
+        (joining,) = (entries > bar).nonzero()
+        most = max(min(len(self.variables), self._most) // 2, _LEAST_JOINERS)
         if len(joining) > most:
             joining = joining[(-entries[joining]).argsort(kind="stable")[:most]]
         return joining
+
+    def _drop_zeros(self) -> None:
+        own = self.variables
+        self.variables, self._model = own[(self.coef[own] != 0) | (self.rules[own, L1] == 0)], None
+        self._n_drops += 1
+        if 2 * len(self.variables) > self._most or self._n_drops > _MOST_DROPS:
+            raise Outgrown
 
     def _join(self, joining: Integers) -> GramModel:
         first, model = len(self.variables), self._model
@@ -84,6 +102,8 @@ class LeapingWalker(Walker):
         (alpha,), level, before, n_refinements = alphas, np.inf, np.inf, 0
         while True:
             self.deviance, self.descent = self._evaluate(self.coef)
+            if not math.isfinite(self.deviance):
+                raise Outgrown
             worst = worst_violation(self.rules, None, alpha, tol, self.coef, self.descent)
             has_stalled = 0.5 * before < worst <= GOOD_ENOUGH / tol
             entries = self.entry_alphas(self.rules, self.descent)
@@ -92,13 +112,14 @@ class LeapingWalker(Walker):
             is_complete = highest <= alpha * (1 + tol)
             if worst <= 1 or (is_complete and has_stalled) or n_refinements == self.max_iter:
                 break
-            level = max(alpha, _LEVEL_RATIO * min(level, highest))
-            before, n_refinements = worst, n_refinements + is_complete
+            level, bar = self._next_level(alpha, level, highest)
+            before, n_refinements = worst, n_refinements + (is_complete and level == alpha)
             if self._model is None or not is_complete:
-                joining = self._joining(entries, level)
+                joining = self._joining(entries, bar)
                 if len(self.variables) + len(joining) > self._most:
-                    raise Outgrown
-                self._model = self._join(joining)
+                    self._drop_zeros()
+                if self._model is None or len(joining):
+                    self._model = self._join(joining)
             own, inner = self.variables, tol * INNER_SHARE if level == alpha else _LEVEL_TOL
             self.coef[own] = self._model.minimise(
                 self.rules[own], None, level, inner, self.coef[own], self.descent[own]

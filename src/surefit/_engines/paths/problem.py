@@ -36,7 +36,7 @@ _MOST_EXACT_ALPHAS, _MOST_SMALL_CELLS = 10, 1_000_000
 _APPROACH_TOL, _APPROACH_RATIO = 0.02, 0.6
 _MOST_TALL_ORDER, _ALWAYS_TALL_ORDER = 2500, 120
 _LEAST_SPARED_PASSES, _MOST_COPIED_CELLS, _MOST_ENTERING_SHARE = 12, 50_000_000, 0.35
-_MOST_UNTESTED_CELLS = 4_000_000  # a copy of so few costs less than finding whether it pays
+_MOST_UNTESTED_CELLS = 4_000_000  # if nearly square, a copy costs less than asking if it pays
 _MOST_EXACT_DF_ORDER = 2000
 _TRACE_WEIGHT = 1e-6
 
@@ -88,7 +88,8 @@ class PathProblem:
         fits = design.n_rows * design.dense.width <= _MOST_COPIED_CELLS
         if not (alpha and self.penalty.l1_ratio and is_costly and fits):
             return False
-        if self._may_leap and design.n_rows * design.n_columns <= _MOST_UNTESTED_CELLS:
+        most_rows = min(_MOST_UNTESTED_CELLS / design.n_columns, 4 * design.n_columns)
+        if self._may_leap and design.n_rows <= most_rows:
             return True
         return share_entering(design, loss, self._rules, alpha) < _MOST_ENTERING_SHARE
 

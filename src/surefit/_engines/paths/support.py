@@ -72,7 +72,8 @@ def _join(own: Support, row: Floats, v: int, penalty: float) -> None:
     for k in range(count):
         own.factor[k, count] = column[k]
     left = row[v] + penalty - dot(column, column)
-    own.factor[count, count] = np.sqrt(max(left, _LEAST_PIVOT * abs(row[v]) + 1e-300))
+    # A pivot below zero shows the size of rounding. A smaller one would magnify it without end.
+    own.factor[count, count] = np.sqrt(max(abs(left), _LEAST_PIVOT * abs(row[v]) + 1e-300))
     own.members[count], own.places[v], own.ridges[v], own.count[0] = v, count, penalty, count + 1
 
 
