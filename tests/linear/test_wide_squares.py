@@ -100,3 +100,13 @@ def test_a_lasso_that_all_but_interpolates(seed):
     pull, kept = (y - model.predict(X)) @ X / 300 / 4e-6, model.coef_ != 0
     close(pull[kept], np.sign(model.coef_[kept]), 1e-5)
     assert abs(pull).max() < 1 + 1e-5
+
+
+def test_a_lasso_that_all_but_interpolates_on_smooth_columns():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(300, 1500)).cumsum(axis=1)
+    y = X[:, ::9] @ random.normal(size=167) + random.normal(size=300)
+    model = sf.Lasso(0.002).fit(X, y)
+    pull, kept = (y - model.predict(X)) @ X / X.std(axis=0) / 300 / 0.002, model.coef_ != 0
+    close(pull[kept], np.sign(model.coef_[kept]), 1e-5)
+    assert abs(pull).max() < 1 + 1e-5

@@ -23,6 +23,7 @@ from surefit._runtime.intrinsics import (
     Lanes,
     broadcast,
     fma,
+    lane_sum,
     load,
     prefetch,
     read_lanes,
@@ -41,6 +42,7 @@ _NO_ENTRIES: tuple[Any, ...] = np.zeros(1, np.int64), np.empty(0, np.uint32), np
 class Columns(Pinned):
     places: Integers  # of each column: its row of `dense`, or the complement of its sparse number
     dense: Floats
+    dense_moments: Floats  # the unweighted mean and mean square of each row of `dense`
     starts: Integers  # these three are CSC
     rows: Integers
     values: Floats
@@ -64,6 +66,7 @@ class Columns(Pinned):
         found = Columns(
             places,
             self.dense,
+            self.dense_moments,
             starts,
             np.empty(starts[-1], np.uint32),
             np.empty(starts[-1]),
@@ -91,6 +94,9 @@ class Columns(Pinned):
 
     def moments(self, weight: Floats | None) -> tuple[Floats, Floats]:
         """The weighted mean and mean square of each column."""
+        if weight is None and self.places.min(initial=0) >= 0:
+            mean, square = self.dense_moments.take(self.places, 0).T.copy()
+            return mean, square
         weight = np.ones(self.dense.shape[1]) if weight is None else np.array(weight)
         found, chunks = np.empty((2, len(self.places))), row_chunks(len(self.places), self.work)
         for_each(lambda start: _moments(self, weight, start, start + chunks.step, found), chunks)
@@ -105,6 +111,7 @@ def columns_of(design: Design, scaling: Scaling) -> tuple[Columns, Scaling]:
         places = np.where(is_coded, ~(is_coded.cumsum() - 1), (~is_coded).cumsum() - 1)
         (plain,) = np.nonzero(~is_coded)
     dense, centre = aligned((len(plain), design.n_rows)), scaling.centre.copy()
+    moments = np.empty((len(plain), 2))
     chunks = row_chunks(len(plain), 4 * design.n_rows, multiple=LANES)
 
     def fill(start: int) -> None:
@@ -117,11 +124,12 @@ def columns_of(design: Design, scaling: Scaling) -> tuple[Columns, Scaling]:
             centre,
             scaling.factor,
             rows,
+            moments[start : start + chunks.step],
         )
 
     for_each(fill, chunks)
     entries = _NO_ENTRIES * 2 if matrix is None else _entries(matrix.tocsc()) + _entries(matrix)
-    return Columns(places, dense, *entries), Scaling(centre, scaling.factor)
+    return Columns(places, dense, moments, *entries), Scaling(centre, scaling.factor)
 
 
 def _entries(matrix: Any) -> tuple[Any, ...]:
@@ -137,6 +145,7 @@ def _fill(
     centre: Floats,
     factor: Floats,
     out: Floats,
+    moments: Floats,
 ) -> None:
     n_rows, lie_across = out.shape[1], is_row_major(layout)
     for group in range(0, len(columns), LANES):  # neighbours share the cache lines of a C array
@@ -149,14 +158,37 @@ def _fill(
                     )
         for k in range(group, min(group + LANES, len(columns))):
             j, values = columns[k], out[k]
-            is_ones, shift, scale = cells[j] == len(layout), centre[j], factor[j]
-            for row in range(n_rows):
-                values[row] = 1.0 if is_ones else (values[row] - shift) * scale
-            if centres and not is_ones and scale > 0:
-                mean = sum_of(values) / n_rows
-                centre[j] += mean / scale
+            if cells[j] == len(layout):
                 for row in range(n_rows):
-                    values[row] -= mean
+                    values[row] = 1.0
+                moments[k, 0] = moments[k, 1] = 1.0
+                continue
+            mean, square = _rescale(values, centre[j], factor[j])
+            if centres and factor[j] > 0:
+                centre[j] += mean / factor[j]
+                mean, square = _rescale(values, mean, 1.0)
+            moments[k, 0], moments[k, 1] = mean, square
+
+
+@helper
+def _rescale(values: Floats, shift: float, scale: float) -> tuple[float, float]:
+    """Gives the new mean and mean square."""
+    whole = len(values) // LANES * LANES
+    shifts, scales, sums, squares = (
+        broadcast(shift),
+        broadcast(scale),
+        broadcast(0.0),
+        broadcast(0.0),
+    )
+    for row in range(np.uint64(0), np.uint64(whole), np.uint64(LANES)):
+        x = (load(values, (row,)) - shifts) * scales
+        store(values, (row,), x)
+        sums, squares = sums + x, fma(x, x, squares)
+    total, square = lane_sum(sums), lane_sum(squares)
+    for row in range(whole, len(values)):
+        values[row] = value = (values[row] - shift) * scale
+        total, square = total + value, square + value * value
+    return total / len(values), square / len(values)
 
 
 @helper

@@ -6,6 +6,7 @@ and solves on that set's Gram matrix. With no path to follow, it needs few round
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -16,11 +17,13 @@ from surefit._engines.paths.penalty import HIGH, L1, LOW, worst_violation
 from surefit._engines.paths.products import lower_products
 from surefit._engines.paths.rules import RuleMaker, Spread
 from surefit._engines.paths.walker import GOOD_ENOUGH, INNER_SHARE, Solution, Walker
+from surefit._runtime.blas import single_threaded_blas
+from surefit._runtime.threads import for_each, row_chunks
 from surefit._types import Floats, Integers
 
 _LEAST_JOINERS, _FIRST_ROOM = 48, 320
-_LEVEL_RATIO, _LEVEL_TOL = 0.35, 0.01  # of the rough solutions on the way down
-_CROWDED_SHARE, _CROWDED_RATIO = 0.8, 0.5
+_TALL_RATIO, _WIDE_RATIO, _LEVEL_TOL = 0.22, 0.4, 0.006  # of the rough solutions on the way down
+_CROWDED_SHARE, _CROWDED_RATIO = 0.7, 0.6
 _MOST_ORDER, _MOST_ORDER_PER_ROW, _MOST_DROPS = 2500, 4, 20
 
 
@@ -58,12 +61,23 @@ class LeapingWalker(Walker):
         own, residuals = self.variables, self._y.copy()
         add_columns(self._columns, own, np.zeros(len(own), np.int64), -coef[own], residuals[None])
         scores = self._weighted(residuals)
-        return float(scores @ residuals), self._columns.dense @ scores
+        dense = self._columns.dense
+        descent, chunks = np.empty(len(dense)), row_chunks(len(dense), 1.5 * len(scores))
+
+        def task(start: int) -> None:
+            part = slice(start, start + chunks.step)
+            with single_threaded_blas() if len(chunks) > 1 else nullcontext():  # in this thread too
+                np.dot(dense[part], scores, descent[part])
+
+        for_each(task, chunks)
+        return float(scores @ residuals), descent
 
     def _next_level(self, alpha: float, level: float, highest: float) -> tuple[float, float]:
         """The alpha to solve at, and the entry alpha above which a variable joins first."""
-        if level == np.inf or np.count_nonzero(self.coef) < _CROWDED_SHARE * len(self._y):
-            level = max(alpha, _LEVEL_RATIO * min(level, highest))
+        n_rows, n_kept = len(self._y), np.count_nonzero(self.coef)
+        if n_rows >= len(self.coef) or level == np.inf or n_kept < _CROWDED_SHARE * n_rows:
+            ratio = _TALL_RATIO if n_rows >= len(self.coef) else _WIDE_RATIO
+            level = max(alpha, ratio * min(level, highest))
             return level, level
         # With nearly a variable for each row, long steps would make the support dependent.
         return max(alpha, min(level, _CROWDED_RATIO * max(level, highest))), level

@@ -73,7 +73,10 @@ def _join(own: Support, row: Floats, v: int, penalty: float) -> None:
         own.factor[k, count] = column[k]
     left = row[v] + penalty - dot(column, column)
     # A pivot below zero shows the size of rounding. A smaller one would magnify it without end.
-    own.factor[count, count] = np.sqrt(max(abs(left), _LEAST_PIVOT * abs(row[v]) + 1e-300))
+    least = _LEAST_PIVOT * abs(row[v]) + 1e-300
+    own.factor[count, count] = np.sqrt(max(abs(left), least))
+    if left < -least:  # its pivot is false, so it must join afresh before the next step
+        penalty = -1.0
     own.members[count], own.places[v], own.ridges[v], own.count[0] = v, count, penalty, count + 1
 
 
