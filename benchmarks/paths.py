@@ -1,6 +1,6 @@
 """Penalised paths. Every contender gets the same alphas and unscaled columns.
 
-adelie needs NumPy 1, so run it in an environment of its own, which needs no surefit.
+adelie needs NumPy 1, so run it in an environment of its own, with PYTHONPATH=src.
 """
 
 import os
