@@ -6,7 +6,10 @@ import zipfile
 
 import numpy as np
 
-ODD_VALUES = [None, -1, 0, 10**12, 0.5, True, "x", "__import__('os')", [], [7], {"float": "nan"}]
+ODD_VALUES = [
+    None, -1, 0, 10**9, 10**12, 0.5, True, "x", "__import__('os')", [], [7], {"float": "nan"},
+    {"array": "arrays/0.npy"},
+]  # fmt: skip
 
 
 def rewritten(source, target, changes, compression=zipfile.ZIP_STORED):
